@@ -1,0 +1,29 @@
+//! Prints the tables of `docs/performance.md`. Run it through `scripts/bench`.
+
+mod command;
+mod measure;
+mod ring;
+mod workload;
+
+const SECTIONS: &[(&str, fn())] = &[
+    ("ring-locate", ring::locate),
+    ("ring-build", ring::build),
+    ("ring-plan", ring::plan),
+    ("command", command::locate),
+];
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|part| name.contains(part));
+    let sections: Vec<_> = SECTIONS.iter().filter(|(name, _)| is_wanted(name)).collect();
+    if sections.is_empty() {
+        let names: Vec<_> = SECTIONS.iter().map(|(name, _)| *name).collect();
+        eprintln!("no such section; use any of {}", names.join(", "));
+        std::process::exit(2);
+    }
+    for (name, run) in sections {
+        println!("<!-- scripts/bench {name} -->");
+        run();
+        println!();
+    }
+}

@@ -1,0 +1,5 @@
+//! One module a command: its arguments, and `run`.
+
+pub mod locate;
+pub mod plan;
+pub mod show;

@@ -1,0 +1,79 @@
+mod changes;
+mod report;
+
+use std::path::PathBuf;
+
+use changes::Changes;
+use report::Report;
+use ringway::{Placement, Plan};
+
+use crate::failure::{Failure, Result};
+use crate::figures::live_nodes;
+use crate::input::{KeyReader, TopologyFile};
+use crate::{output, rewrite};
+
+/// Show what moves when the nodes change, against the least possible
+///
+/// The new topology is NEW, or else OLD, with the changes applied: first every --remove, then
+/// every --add, then every --weight. No server is contacted.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ringway plan examples/three-nodes.toml --add cache-d
+  ringway plan examples/three-nodes.toml examples/zones.toml --keys examples/keys.txt
+  ringway plan examples/three-nodes.toml --add cache-d=127.0.0.1:7004 --write four-nodes.toml")]
+pub struct Args {
+    /// The topology file as it is now
+    old: PathBuf,
+    /// The topology file to change to
+    new: Option<PathBuf>,
+    #[command(flatten)]
+    changes: Changes,
+    /// Count these keys, one to a line, instead of all possible keys ("-" is standard input)
+    #[arg(long, value_name = "FILE")]
+    keys: Option<PathBuf>,
+    /// Write the new topology, keeping its comments; FILE is replaced without asking
+    #[arg(long, value_name = "FILE")]
+    write: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> Result {
+    let old_file = TopologyFile::read(&args.old)?;
+    let old = old_file.place()?;
+    let base = match &args.new {
+        Some(path) => TopologyFile::read(path)?,
+        None if !args.changes.is_empty() => old_file,
+        None => {
+            let message =
+                "there is no change to plan; give a NEW topology, --add, --remove or --weight";
+            return Err(Failure::BadInput(message.to_owned()));
+        }
+    };
+    let new =
+        if args.changes.is_empty() { base.place()? } else { place_changed(&base, &args.changes)? };
+    let plan = match &args.keys {
+        Some(path) => KeyReader::open(path)?.stream(|keys| Plan::for_keys(&old, &new, keys))?,
+        None => Plan::between(&old, &new),
+    };
+    let report = Report::new(&old, &new, &plan);
+    report.warnings.iter().for_each(output::warn);
+    // Before the report, whose reader may close the pipe.
+    if let Some(path) = &args.write {
+        output::write_file(path, &rewrite::keeping_comments(&base.text, new.topology())?)?;
+        output::note(format!("wrote {}", path.display()));
+    }
+    if args.json { output::print_json(&report) } else { output::print(&report.to_string()) }
+}
+
+fn place_changed(base: &TopologyFile, changes: &Changes) -> Result<Placement> {
+    let refused = |message: String| Failure::in_file(&base.path, None, message);
+    let topology = changes.applied_to(&base.topology).map_err(refused)?;
+    if live_nodes(&topology).next().is_none() {
+        let message = "the change leaves no nodes, or only drained ones; keep one, or --add one";
+        return Err(refused(message.to_owned()));
+    }
+    Placement::new(&topology).map_err(|error| refused(format!("after the change, {error}")))
+}

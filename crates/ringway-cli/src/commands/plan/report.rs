@@ -1,0 +1,153 @@
+use std::collections::HashMap;
+use std::fmt;
+
+use ringway::{Placement, Plan, Topology};
+
+use crate::figures::{live_nodes, modulo_share, untouched_share};
+use crate::output::{Table, bar, counted, percent};
+
+/// The table lists this many flows; JSON has them all.
+const LISTED_FLOWS: usize = 20;
+
+#[derive(serde::Serialize)]
+pub struct Report<'a> {
+    pub moved_share: f64,
+    pub minimum_share: f64,
+    pub modulo_share: f64,
+    pub untouched_share: f64,
+    pub exact: bool,
+    pub keys: Option<u64>,
+    pub moved_keys: Option<u64>,
+    pub flows: Vec<Flow<'a>>,
+    pub warnings: Vec<String>,
+    #[serde(skip)]
+    weighted: bool,
+}
+
+#[derive(serde::Serialize)]
+pub struct Flow<'a> {
+    pub from: &'a str,
+    pub to: &'a str,
+    pub share: f64,
+    pub keys: Option<u64>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(old: &Placement, new: &Placement, plan: &'a Plan) -> Self {
+        let (before, after) = (old.topology(), new.topology());
+        let keys_of = |share: f64| plan.keys().map(|keys| (share * keys as f64).round() as u64);
+        let flows = plan.flows().iter().map(|flow| Flow {
+            from: flow.from(),
+            to: flow.to(),
+            share: flow.share(),
+            keys: keys_of(flow.share()),
+        });
+        let mut warnings = new.warnings();
+        warnings.extend(readdressed(before, after));
+        if before.option("hash_tag") != after.option("hash_tag") {
+            warnings.push("the hash tag changes, so keys that hold a tag are hashed anew; pass your own with --keys to count them".to_owned());
+        }
+        Self {
+            moved_share: plan.moved_share(),
+            minimum_share: plan.minimum_share(),
+            modulo_share: modulo_share(before, after),
+            untouched_share: untouched_share(before, after, plan),
+            exact: plan.is_exact(),
+            keys: plan.keys(),
+            moved_keys: keys_of(plan.moved_share()),
+            flows: flows.collect(),
+            warnings,
+            weighted: is_weighted(before) || is_weighted(after),
+        }
+    }
+
+    /// How the figures were found.
+    pub fn method(&self) -> String {
+        match (self.keys.zip(self.moved_keys), self.exact) {
+            (None, _) => "Exact: counted over every hash.".to_owned(),
+            (Some((keys, moved)), true) => {
+                format!("Counted on your {}: {moved} would move.", counted(keys, "key"))
+            }
+            (Some((keys, _)), false) => format!("Estimated: sampled on {keys} fixed keys."),
+        }
+    }
+
+    pub fn headline(&self) -> [(&'static str, f64); 3] {
+        let modulo = if self.weighted { "hash % n, which has no weights" } else { "hash % n" };
+        [
+            ("this plan", self.moved_share),
+            ("least possible", self.minimum_share),
+            (modulo, self.modulo_share),
+        ]
+    }
+
+    fn flow_table(&self) -> Table {
+        let own_keys = self.exact && self.keys.is_some();
+        let mut table =
+            Table::new(&["from", "to"], if own_keys { &["keys", "share"] } else { &["share"] });
+        for flow in self.flows.iter().take(LISTED_FLOWS) {
+            let keys = flow.keys.filter(|_| own_keys).map(|keys| keys.to_string());
+            let cells = [flow.from, flow.to].map(str::to_owned).into_iter().chain(keys);
+            table.row(cells.chain([percent(flow.share)]), bar(flow.share, self.moved_share));
+        }
+        table
+    }
+}
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut headline = Table::new(&["keys that move"], &["share"]);
+        for (label, share) in self.headline() {
+            headline.row([label.to_owned(), percent(share)], bar(share, 1.0));
+        }
+        writeln!(f, "{headline}")?;
+        if !self.flows.is_empty() {
+            write!(f, "{}", self.flow_table())?;
+            if let Some(rest) = self.flows.get(LISTED_FLOWS..).filter(|rest| !rest.is_empty()) {
+                let share = percent(rest.iter().map(|flow| flow.share).sum());
+                writeln!(
+                    f,
+                    "and {share} in {}; --json lists all",
+                    counted(rest.len(), "smaller flow")
+                )?;
+            }
+            writeln!(f)?;
+        }
+        if self.untouched_share > 0.0 {
+            let share = percent(self.untouched_share);
+            writeln!(f, "{share} of the keys move between nodes that do not change.")?;
+        }
+        writeln!(f, "{}", self.method())?;
+        if self.moved_share < self.minimum_share * 0.999 {
+            writeln!(
+                f,
+                "Shares stray from the weights, which lets this plan come in under the least."
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn is_weighted(topology: &Topology) -> bool {
+    let first = live_nodes(topology).next().map(|node| node.weight());
+    live_nodes(topology).any(|node| Some(node.weight()) != first)
+}
+
+/// A plan goes by names, so it says nothing of a name that changes server, or the reverse.
+fn readdressed(old: &Topology, new: &Topology) -> Option<String> {
+    let addressed =
+        |topology| live_nodes(topology).filter_map(|node| Some((node.name(), node.address()?)));
+    let address_of: HashMap<_, _> = addressed(old).collect();
+    let name_at: HashMap<_, _> = addressed(old).map(|(name, address)| (address, name)).collect();
+    addressed(new).find_map(|(name, address)| match (address_of.get(name), name_at.get(address)) {
+        (Some(&before), _) if before != address => Some(format!(
+            "{name:?} goes from {before} to {address}; its keys keep their owner, but if that is \
+             another server, their data is not there"
+        )),
+        (None, Some(before)) => Some(format!(
+            "{address} is {before:?} before and {name:?} after; a plan goes by names, so it \
+             counts keys that stay on that server as moved"
+        )),
+        _ => None,
+    })
+}

@@ -1,0 +1,91 @@
+//! Runs every example in the manual and in `--help`. The Rust examples run as doctests.
+//!
+//! With `UPDATE_DOCS=1`, it writes the real output into the pages instead of comparing.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::support::*;
+
+fn pages() -> Vec<PathBuf> {
+    let folders = [repository(), repository().join("docs")];
+    let files = folders.into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
+    files
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|end| end == "md"))
+        .collect()
+}
+
+/// Runs a shell line, and returns whether it succeeded and all that it printed.
+fn shell(sandbox: &Sandbox, line: &str) -> (bool, String) {
+    let path = format!(
+        "{}:{}",
+        Path::new(BINARY).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    let script = format!("exec 2>&1; {}", line.replace("cargo run --release --", "ringway"));
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", &script])
+        .current_dir(sandbox.path(""))
+        .env("PATH", path)
+        .env_remove("CLICOLOR_FORCE");
+    let output = command.stdin(Stdio::null()).output().unwrap();
+    (output.status.success(), String::from_utf8(output.stdout).unwrap())
+}
+
+fn replayed(sandbox: &Sandbox, block: &str) -> String {
+    let commands = block.lines().filter_map(|line| line.strip_prefix("$ "));
+    commands.map(|command| format!("$ {command}\n{}", shell(sandbox, command).1)).collect()
+}
+
+#[test]
+fn the_manual_shows_real_output_and_valid_topologies() {
+    let mut checked = 0;
+    for page in pages() {
+        let (sandbox, text) = (Sandbox::new(), fs::read_to_string(&page).unwrap());
+        let mut updated = text.clone();
+        for (language, block) in
+            text.split("```").skip(1).step_by(2).map(|fenced| fenced.split_once('\n').unwrap())
+        {
+            match language {
+                "console" if std::env::var_os("UPDATE_DOCS").is_some() => {
+                    updated = updated.replace(
+                        &format!("\n{block}```"),
+                        &format!("\n{}```", replayed(&sandbox, block)),
+                    );
+                }
+                "console" => assert_eq!(replayed(&sandbox, block), block, "in {}", page.display()),
+                "toml" => assert!(!block.parse::<ringway::Topology>().unwrap().nodes().is_empty()),
+                _ => continue,
+            }
+            checked += 1;
+        }
+        if updated != text {
+            fs::write(page, updated).unwrap();
+        }
+    }
+    assert!(checked >= 8);
+}
+
+#[test]
+fn every_command_has_examples_that_run() {
+    let sandbox = Sandbox::new();
+    let overview = sandbox.run("--help").text();
+    let listed = overview
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .take_while(|line| !line.is_empty());
+    let commands = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    for command in commands.filter(|command| !["", "help"].contains(command)).chain([""]) {
+        let help = sandbox.run(&format!("{command} --help")).text();
+        let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  ringway ")).collect();
+        assert!(!examples.is_empty(), "{command} has no example");
+        for example in examples {
+            let (succeeded, output) = shell(&sandbox, example);
+            assert!(succeeded, "{example}: {output}");
+        }
+    }
+}

@@ -1,0 +1,87 @@
+use std::fmt;
+
+/// Why a topology was refused, and how to mend it.
+#[derive(Clone, Debug)]
+pub struct Error {
+    message: String,
+    line: Option<usize>,
+    pub(crate) site: Option<Site>,
+}
+
+/// The part of a topology at fault, from which the file reader finds the line.
+#[derive(Clone, Debug)]
+pub(crate) enum Site {
+    Option(String),
+    Node { index: usize, key: &'static str },
+}
+
+impl Error {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), line: None, site: None }
+    }
+
+    pub(crate) fn in_option(key: &str, message: impl Into<String>) -> Self {
+        Self { site: Some(Site::Option(key.to_owned())), ..Self::new(message) }
+    }
+
+    pub(crate) fn in_node(index: usize, key: &'static str, message: impl Into<String>) -> Self {
+        Self { site: Some(Site::Node { index, key }), ..Self::new(message) }
+    }
+
+    pub(crate) fn on_line(self, line: Option<usize>) -> Self {
+        Self { line, ..self }
+    }
+
+    /// Returns the cause and the cure, without the line.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// Returns the line at fault, counted from 1, if the topology was parsed from text.
+    pub fn line(&self) -> Option<usize> {
+        self.line
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(line) = self.line {
+            write!(f, "line {line}: ")?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// How much of a user's word a message repeats or compares.
+const ECHOED_CHARS: usize = 80;
+
+/// Quotes a user's word for a message, escaped and cut to a readable length.
+pub(crate) fn quoted(word: &str) -> String {
+    match word.char_indices().nth(ECHOED_CHARS) {
+        Some((end, _)) => format!("{:?}...", &word[..end]),
+        None => format!("{word:?}"),
+    }
+}
+
+/// The cure for an unknown word: the nearest right one, or else the first few.
+pub(crate) fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const LISTED: usize = 20;
+    let fold = |word: &str| word.chars().take(ECHOED_CHARS).collect::<String>().to_lowercase();
+    let wrong = fold(wrong);
+    let known: Vec<&str> = known.into_iter().collect();
+    let nearest = known
+        .iter()
+        .rev() // so that the first of equals wins
+        .map(|word| (strsim::jaro_winkler(&wrong, &fold(word)), word))
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    match nearest {
+        None => "there are none".to_owned(),
+        Some((likeness, word)) if likeness > 0.75 => format!("did you mean {}?", quoted(word)),
+        Some(_) if known.len() > LISTED => {
+            format!("use one of {}, ...", known[..LISTED].join(", "))
+        }
+        Some(_) => format!("use one of {}", known.join(", ")),
+    }
+}

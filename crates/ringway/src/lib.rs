@@ -1,0 +1,48 @@
+//! Consistent hashing: which node owns a key, and what moves when the nodes change.
+//!
+//! A [`Topology`] is a scheme and its nodes. A [`Placement`] is a topology built for lookups.
+//! A [`Plan`] compares two placements.
+//!
+//! ```
+//! use ringway::{Node, Placement, Plan, Topology};
+//!
+//! let mut topology = Topology::builder()
+//!     .nodes(["cache-a", "cache-b", "cache-c"].map(Node::new))
+//!     .build()?;
+//! let before = Placement::new(&topology)?;
+//! assert!(before.locate("user:42").is_some());
+//!
+//! topology.add_node(Node::new("cache-d"))?;
+//! let plan = Plan::between(&before, &Placement::new(&topology)?);
+//! assert!(plan.moved_share() < 0.27);
+//! assert!(plan.flows().iter().all(|flow| flow.to() == "cache-d"));
+//! # Ok::<(), ringway::Error>(())
+//! ```
+//!
+//! The crate does no I/O. A key's owner is the same on every platform and in every release.
+
+#![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
+
+mod circle;
+mod error;
+mod hashes;
+mod lookup;
+mod placement;
+mod plan;
+mod replicas;
+mod schemes;
+mod topology;
+mod warnings;
+
+pub use error::Error;
+pub use placement::{Placement, Share};
+pub use plan::{Flow, Plan};
+pub use schemes::Scheme;
+pub use topology::{Node, Topology, TopologyBuilder};
+
+/// Runs the Rust examples of the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+}

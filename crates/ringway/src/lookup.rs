@@ -1,0 +1,66 @@
+//! What a scheme builds from a topology, and all that the rest of the crate knows about it.
+
+/// A node's place in its topology's list.
+pub(crate) type NodeIndex = u16;
+
+/// Nodes in failover order. It may repeat nodes, and need not reach them all.
+pub(crate) type Walk<'a> = Box<dyn Iterator<Item = NodeIndex> + Send + 'a>;
+
+/// Answers lookups for a topology that has a live node. Keys arrive with the hash tag applied.
+pub(crate) trait Lookup: Send + Sync {
+    fn owner(&self, key: &[u8]) -> NodeIndex;
+
+    fn owners(&self, keys: &[&[u8]], owners: &mut [NodeIndex]) {
+        for (key, owner) in keys.iter().zip(owners) {
+            *owner = self.owner(key);
+        }
+    }
+
+    /// Starts with the owner.
+    fn failover(&self, key: &[u8]) -> Walk<'_>;
+
+    fn layout(&self) -> Layout<'_>;
+
+    fn heap_bytes(&self) -> usize;
+}
+
+/// How hashes are divided among the nodes, from which shares and plans are counted.
+pub(crate) enum Layout<'a> {
+    /// Consecutive stretches of a 32-bit hash, from 0 up to `u32::MAX`.
+    Arcs { hash: &'static str, arcs: Arcs<'a> },
+    /// There is no structure to count.
+    Unstructured,
+}
+
+pub(crate) type Arcs<'a> = Box<dyn Iterator<Item = HashArc> + 'a>;
+
+/// The hashes after the previous arc, up to and including `last`.
+#[derive(Clone, Copy)]
+pub(crate) struct HashArc {
+    pub(crate) last: u32,
+    pub(crate) node: NodeIndex,
+}
+
+/// How many hashes all the arcs of a layout hold together.
+pub(crate) const HASHES: u64 = 1 << 32;
+
+/// Stands in when every node is drained, so that `locate` needs no test of its own.
+pub(crate) struct NoOwner;
+
+impl Lookup for NoOwner {
+    fn owner(&self, _: &[u8]) -> NodeIndex {
+        NodeIndex::MAX
+    }
+
+    fn failover(&self, _: &[u8]) -> Walk<'_> {
+        Box::new(std::iter::empty())
+    }
+
+    fn layout(&self) -> Layout<'_> {
+        Layout::Unstructured
+    }
+
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+}

@@ -1,0 +1,193 @@
+use std::fmt;
+use std::sync::Arc;
+
+use crate::error::Error;
+use crate::hashes::HashTag;
+use crate::lookup::{HASHES, Layout, Lookup, NoOwner, NodeIndex};
+use crate::replicas::Roster;
+use crate::topology::{Node, Topology};
+use crate::warnings;
+
+/// How many keys go to a scheme in one call.
+const BATCH: usize = 64;
+
+/// A topology built for lookups.
+///
+/// It is immutable and cheap to clone. To change the nodes, build another and swap it in.
+///
+/// ```
+/// use ringway::{Node, Placement, Topology};
+///
+/// let topology = Topology::builder().nodes(["a", "b", "c"].map(Node::new)).build()?;
+/// let placement = Placement::new(&topology)?;
+/// let replicas: Vec<&Node> = placement.replicas("user:42").take(2).collect();
+/// assert_eq!(placement.locate("user:42"), Some(replicas[0]));
+/// # Ok::<(), ringway::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Placement {
+    pub(crate) lookup: Arc<dyn Lookup>,
+    pub(crate) tag: Option<HashTag>,
+    topology: Topology,
+    roster: Arc<Roster>,
+}
+
+impl Placement {
+    /// Builds the topology's lookup structure. For a ring, the time is linear in the points.
+    ///
+    /// # Errors
+    ///
+    /// If changes have taken the topology past one of its scheme's limits.
+    pub fn new(topology: &Topology) -> Result<Self, Error> {
+        let rules = topology.scheme().rules();
+        rules.check(topology)?;
+        let has_owners = topology.live_nodes().next().is_some();
+        Ok(Self {
+            lookup: if has_owners { rules.build(topology) } else { Arc::new(NoOwner) },
+            tag: topology.option("hash_tag").and_then(HashTag::new),
+            topology: topology.clone(),
+            roster: Arc::new(Roster::new(topology)),
+        })
+    }
+
+    /// Returns the topology that this was built from.
+    #[inline]
+    pub fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    /// Returns the node that owns `key`, or `None` if there are no nodes or all are drained.
+    ///
+    /// The answer is the same on every platform and in every release. On a ring it takes
+    /// constant expected time after hashing the key. It never allocates.
+    #[inline]
+    pub fn locate(&self, key: impl AsRef<[u8]>) -> Option<&Node> {
+        self.node(self.lookup.owner(self.hashed_part(key.as_ref())))
+    }
+
+    /// Returns the owner of each key, in order. It is faster than [`locate`](Self::locate) in a loop.
+    pub fn locate_many<K: AsRef<[u8]>>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+    ) -> Vec<Option<&Node>> {
+        let keys = keys.into_iter();
+        let mut owners = Vec::with_capacity(keys.size_hint().0);
+        in_batches(keys, |batch| owners.extend(self.owners(batch).map(|index| self.node(index))));
+        owners
+    }
+
+    /// Returns every node that is not drained, once each, in failover order: the owner first.
+    ///
+    /// With zones, it takes one node from each zone before any zone's second. Without, the
+    /// second node on a ring is the one that would own `key` if the first were removed.
+    /// The iterator is lazy, so `take` as many as you need.
+    pub fn replicas<K: AsRef<[u8]>>(
+        &self,
+        key: K,
+    ) -> impl Iterator<Item = &Node> + Send + use<'_, K> {
+        self.failover_order(key.as_ref()).map(|index| &self.topology.nodes()[usize::from(index)])
+    }
+
+    /// Returns each node's share of all keys, in the topology's order.
+    ///
+    /// Shares are counted over every hash value, not sampled.
+    pub fn shares(&self) -> Vec<Share<'_>> {
+        let targets = self.topology.targets();
+        let shares = match self.lookup.layout() {
+            Layout::Arcs { arcs, .. } => {
+                let (mut shares, mut start) = (vec![0.0; targets.len()], 0);
+                for arc in arcs {
+                    let end = u64::from(arc.last) + 1;
+                    shares[usize::from(arc.node)] += (end - start) as f64 / HASHES as f64;
+                    start = end;
+                }
+                shares
+            }
+            Layout::Unstructured => targets.clone(),
+        };
+        let nodes = self.topology.nodes().iter().zip(shares).zip(targets);
+        nodes.map(|((node, share), target)| Share { node, share, target }).collect()
+    }
+
+    /// Describes what is allowed in this placement, but probably not meant.
+    pub fn warnings(&self) -> Vec<String> {
+        warnings::of(self)
+    }
+
+    /// Returns the bytes that the lookup structure takes, beside the topology that it shares.
+    pub fn memory(&self) -> usize {
+        self.lookup.heap_bytes()
+    }
+
+    /// `keys` are one batch from [`in_batches`].
+    pub(crate) fn owners<K: AsRef<[u8]>>(&self, keys: &[K]) -> impl Iterator<Item = NodeIndex> {
+        let (mut parts, mut owners) = ([&[][..]; BATCH], [0; BATCH]);
+        for (part, key) in parts.iter_mut().zip(keys) {
+            *part = self.hashed_part(key.as_ref());
+        }
+        self.lookup.owners(&parts[..keys.len()], &mut owners[..keys.len()]);
+        owners.into_iter().take(keys.len())
+    }
+
+    pub(crate) fn failover_order(
+        &self,
+        key: &[u8],
+    ) -> impl Iterator<Item = NodeIndex> + Send + use<'_> {
+        self.roster.order(self.lookup.failover(self.hashed_part(key)))
+    }
+
+    #[inline]
+    fn hashed_part<'k>(&self, key: &'k [u8]) -> &'k [u8] {
+        self.tag.map_or(key, |tag| tag.apply(key))
+    }
+
+    #[inline]
+    fn node(&self, index: NodeIndex) -> Option<&Node> {
+        self.topology.nodes().get(usize::from(index))
+    }
+}
+
+/// Hands `keys` to `each` a batch at a time, in constant memory.
+pub(crate) fn in_batches<K>(keys: impl Iterator<Item = K>, mut each: impl FnMut(&[K])) {
+    let mut keys = keys.fuse();
+    let mut batch = Vec::with_capacity(BATCH);
+    loop {
+        batch.clear();
+        batch.extend(keys.by_ref().take(BATCH));
+        if batch.is_empty() {
+            return;
+        }
+        each(&batch);
+    }
+}
+
+impl fmt::Debug for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Placement").field("topology", &self.topology).finish_non_exhaustive()
+    }
+}
+
+/// How much of the key space one node owns, and how much its weight asks for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Share<'a> {
+    node: &'a Node,
+    share: f64,
+    target: f64,
+}
+
+impl<'a> Share<'a> {
+    /// Returns the node.
+    pub fn node(&self) -> &'a Node {
+        self.node
+    }
+
+    /// Returns the share of all keys that the node owns, from 0 to 1.
+    pub fn share(&self) -> f64 {
+        self.share
+    }
+
+    /// Returns the node's share of the total weight, from 0 to 1.
+    pub fn target(&self) -> f64 {
+        self.target
+    }
+}

@@ -1,0 +1,193 @@
+use std::collections::HashMap;
+
+use crate::lookup::{Arcs, HASHES, Layout, NodeIndex};
+use crate::placement::{Placement, in_batches};
+use crate::topology::{Node, Topology};
+
+/// How many keys a plan draws when it cannot count every hash.
+const SAMPLES: u64 = 1_000_000;
+
+/// What moves between two placements. Nodes are matched by name.
+///
+/// If the old placement has no owners, nothing moves. If only the new one has none, everything
+/// does, with no flows.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    moved_share: f64,
+    minimum_share: f64,
+    exact: bool,
+    keys: Option<u64>,
+    flows: Vec<Flow>,
+}
+
+/// The keys that move from one node to another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Flow {
+    from: String,
+    to: String,
+    share: f64,
+}
+
+impl Plan {
+    /// Compares two placements over all possible keys.
+    ///
+    /// If both hash keys the same way, the plan is exact, and takes time linear in their points.
+    /// Otherwise it is drawn from a fixed sample: see [`is_exact`](Self::is_exact).
+    pub fn between(old: &Placement, new: &Placement) -> Self {
+        let mut tally = Tally::new(old, new);
+        match (old.lookup.layout(), new.lookup.layout()) {
+            (Layout::Arcs { hash, arcs }, Layout::Arcs { hash: new_hash, arcs: new_arcs })
+                if hash == new_hash && old.tag == new.tag =>
+            {
+                tally.add_arcs(arcs, new_arcs);
+                tally.finish()
+            }
+            _ => Self { exact: false, ..Self::for_keys(old, new, (0..SAMPLES).map(sample_key)) },
+        }
+    }
+
+    /// Compares two placements on the keys given, each counted as often as it occurs.
+    ///
+    /// The keys are not kept, so there may be any number.
+    pub fn for_keys<K: AsRef<[u8]>>(
+        old: &Placement,
+        new: &Placement,
+        keys: impl IntoIterator<Item = K>,
+    ) -> Self {
+        let mut tally = Tally::new(old, new);
+        in_batches(keys.into_iter(), |batch| {
+            for (from, to) in old.owners(batch).zip(new.owners(batch)) {
+                tally.add(from, to, 1);
+            }
+        });
+        Self { keys: Some(tally.total), ..tally.finish() }
+    }
+
+    /// Returns the share of the keys that change owner, from 0 to 1.
+    pub fn moved_share(&self) -> f64 {
+        self.moved_share
+    }
+
+    /// Returns the least that must move for each node to go from its old share of the weight to
+    /// its new one.
+    ///
+    /// A scheme whose shares stray from the weights can move a little less than this.
+    pub fn minimum_share(&self) -> f64 {
+        self.minimum_share
+    }
+
+    /// Returns `false` if the shares were estimated from a sample. It is the same on every run.
+    pub fn is_exact(&self) -> bool {
+        self.exact
+    }
+
+    /// Returns how many keys were given or sampled, or `None` if every hash was counted.
+    pub fn keys(&self) -> Option<u64> {
+        self.keys
+    }
+
+    /// Returns what moves between each pair of nodes, the largest flow first.
+    pub fn flows(&self) -> &[Flow] {
+        &self.flows
+    }
+}
+
+impl Flow {
+    /// Returns the name of the old owner.
+    pub fn from(&self) -> &str {
+        &self.from
+    }
+
+    /// Returns the name of the new owner.
+    pub fn to(&self) -> &str {
+        &self.to
+    }
+
+    /// Returns the share of all keys that take this way, from 0 to 1.
+    pub fn share(&self) -> f64 {
+        self.share
+    }
+}
+
+/// Sixteen random-looking hex digits, which even a weak hash spreads evenly.
+fn sample_key(number: u64) -> [u8; 16] {
+    let bits = xxhash_rust::xxh3::xxh3_64(&number.to_le_bytes());
+    std::array::from_fn(|digit| b"0123456789abcdef"[(bits >> (4 * digit)) as usize % 16])
+}
+
+/// Counts keys or hashes by their old and new owner.
+struct Tally<'a> {
+    old: &'a Topology,
+    new: &'a Topology,
+    /// For each old node, its place in the new topology.
+    new_index: Vec<Option<NodeIndex>>,
+    moved: HashMap<(NodeIndex, NodeIndex), u64>,
+    total: u64,
+}
+
+impl<'a> Tally<'a> {
+    fn new(old: &'a Placement, new: &'a Placement) -> Self {
+        let (old, new) = (old.topology(), new.topology());
+        let by_name: HashMap<_, _> =
+            new.nodes().iter().map(Node::name).zip(0..=NodeIndex::MAX).collect();
+        let new_index = old.nodes().iter().map(|node| by_name.get(node.name()).copied()).collect();
+        Self { old, new, new_index, moved: HashMap::new(), total: 0 }
+    }
+
+    #[inline]
+    fn add(&mut self, from: NodeIndex, to: NodeIndex, amount: u64) {
+        self.total += amount;
+        if self.new_index.get(usize::from(from)).is_some_and(|&kept| kept != Some(to)) {
+            *self.moved.entry((from, to)).or_default() += amount;
+        }
+    }
+
+    fn add_arcs(&mut self, mut old: Arcs<'_>, mut new: Arcs<'_>) {
+        let (mut old_arc, mut new_arc) = (old.next(), new.next());
+        while let (Some(from), Some(to)) = (old_arc, new_arc) {
+            let last = from.last.min(to.last);
+            self.add(from.node, to.node, u64::from(last) + 1 - self.total);
+            if from.last == last {
+                old_arc = old.next();
+            }
+            if to.last == last {
+                new_arc = new.next();
+            }
+        }
+        debug_assert_eq!(self.total, HASHES);
+    }
+
+    fn finish(&self) -> Plan {
+        let share = |amount: u64| amount as f64 / self.total.max(1) as f64;
+        let name = |topology: &Topology, index: NodeIndex| {
+            Some(topology.nodes().get(usize::from(index))?.name().to_owned())
+        };
+        let mut flows: Vec<_> = (self.moved.iter())
+            .filter_map(|(&(from, to), &amount)| {
+                Some(Flow {
+                    from: name(self.old, from)?,
+                    to: name(self.new, to)?,
+                    share: share(amount),
+                })
+            })
+            .collect();
+        flows.sort_unstable_by(|a, b| {
+            b.share.total_cmp(&a.share).then_with(|| (&a.from, &a.to).cmp(&(&b.from, &b.to)))
+        });
+        Plan {
+            moved_share: share(self.moved.values().sum()),
+            minimum_share: self.minimum_share(),
+            exact: true,
+            keys: None,
+            flows,
+        }
+    }
+
+    fn minimum_share(&self) -> f64 {
+        let new_targets = self.new.targets();
+        let losses = self.old.targets().into_iter().zip(&self.new_index).map(|(target, kept)| {
+            (target - kept.map_or(0.0, |index| new_targets[usize::from(index)])).max(0.0)
+        });
+        losses.fold(0.0, |sum, loss| sum + loss).min(1.0)
+    }
+}

@@ -1,0 +1,186 @@
+mod builder;
+mod fingerprint;
+mod node;
+mod options;
+mod read;
+mod write;
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+pub use builder::TopologyBuilder;
+pub use node::Node;
+pub(crate) use options::{OptionRule, Options, Values};
+
+use crate::error::{Error, quoted, suggest};
+use crate::lookup::NodeIndex;
+use crate::schemes::Scheme;
+
+/// The version of the file format that this release reads and writes.
+const FORMAT_VERSION: i64 = 1;
+
+/// Leaves the last index free to mean "no node".
+const MAX_NODES: usize = NodeIndex::MAX as usize;
+
+/// A scheme, its options and its nodes.
+///
+/// Parse one from TOML or use [`Topology::builder`]. `to_string` gives TOML back, with the
+/// defaults spelled out. Clones are cheap, and a change that fails leaves the topology as it was.
+///
+/// ```
+/// let mut topology: ringway::Topology = r#"
+///     [[nodes]]
+///     name = "cache-a"
+///
+///     [[nodes]]
+///     name = "cache-b"
+/// "#.parse()?;
+/// topology.set_weight("cache-b", 2.5)?;
+/// assert!(topology.to_string().contains("weight = 2.5"));
+/// # Ok::<(), ringway::Error>(())
+/// ```
+#[derive(Clone, PartialEq)]
+pub struct Topology(Arc<Parts>);
+
+#[derive(Clone, PartialEq)]
+struct Parts {
+    scheme: Scheme,
+    options: Options,
+    nodes: Vec<Node>,
+    names: HashSet<String>,
+}
+
+impl Topology {
+    /// Starts a topology in code.
+    pub fn builder() -> TopologyBuilder {
+        TopologyBuilder::default()
+    }
+
+    fn assemble(scheme: Scheme, options: Options, nodes: Vec<Node>) -> Result<Self, Error> {
+        let mut parts = Parts { scheme, options, nodes: Vec::new(), names: HashSet::new() };
+        nodes.into_iter().try_for_each(|node| parts.push(node))?;
+        Ok(Self(Arc::new(parts)))
+    }
+
+    /// Returns the scheme.
+    pub fn scheme(&self) -> Scheme {
+        self.0.scheme
+    }
+
+    /// Returns the value of an option such as `points` or `hash_tag`, or else its default.
+    pub fn option(&self, key: &str) -> Option<&str> {
+        self.0.options.get(key)
+    }
+
+    /// Returns the nodes, in the order given.
+    #[inline]
+    pub fn nodes(&self) -> &[Node] {
+        &self.0.nodes
+    }
+
+    /// Adds a node after the others.
+    ///
+    /// # Errors
+    ///
+    /// If the node is not valid under the scheme, or its name is taken.
+    pub fn add_node(&mut self, node: Node) -> Result<(), Error> {
+        Arc::make_mut(&mut self.0).push(node)
+    }
+
+    /// Removes the node of this name, and returns it.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such node.
+    pub fn remove_node(&mut self, name: &str) -> Result<Node, Error> {
+        let index = self.index_of(name)?;
+        let parts = Arc::make_mut(&mut self.0);
+        parts.names.remove(name);
+        Ok(parts.nodes.remove(index))
+    }
+
+    /// Changes the weight of the node of this name. Weight 0 drains it.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such node, or the weight is not valid under the scheme.
+    pub fn set_weight(&mut self, name: &str, weight: f64) -> Result<(), Error> {
+        let index = self.index_of(name)?;
+        let node = self.nodes()[index].clone().with_weight(weight);
+        node.check(index)?;
+        Arc::make_mut(&mut self.0).nodes[index] = node;
+        Ok(())
+    }
+
+    /// Returns 16 hex digits that stand for this topology's placement.
+    ///
+    /// Clients with equal fingerprints agree on every key's owner and failover order. Comments,
+    /// spelled-out defaults and access settings play no part. Nor do node order, addresses and
+    /// drained nodes, unless the scheme depends on them. The value is the same in every release.
+    pub fn fingerprint(&self) -> String {
+        fingerprint::of(self)
+    }
+
+    fn index_of(&self, name: &str) -> Result<usize, Error> {
+        let names = || self.nodes().iter().map(Node::name);
+        names().position(|other| other == name).ok_or_else(|| {
+            Error::new(format!("no node is named {}; {}", quoted(name), suggest(name, names())))
+        })
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.0.options
+    }
+
+    /// The nodes that are not drained, in the order given.
+    pub(crate) fn live_nodes(&self) -> impl Iterator<Item = (NodeIndex, &Node)> {
+        (0..=NodeIndex::MAX).zip(self.nodes()).filter(|(_, node)| !node.is_drained())
+    }
+
+    /// The nodes that are not drained, in the order that settles ties: by name, bytewise.
+    pub(crate) fn live_nodes_by_name(&self) -> Vec<(NodeIndex, &Node)> {
+        let mut nodes: Vec<_> = self.live_nodes().collect();
+        nodes.sort_unstable_by_key(|(_, node)| node.name());
+        nodes
+    }
+
+    /// Each node's share of the total weight; all 0 if there is none.
+    pub(crate) fn targets(&self) -> Vec<f64> {
+        let weights = || self.nodes().iter().map(|node| u128::from(node.milliweight()));
+        let total = weights().sum::<u128>().max(1);
+        weights().map(|weight| weight as f64 / total as f64).collect()
+    }
+}
+
+impl Parts {
+    fn push(&mut self, node: Node) -> Result<(), Error> {
+        let index = self.nodes.len();
+        node.check(index)?;
+        let identity = if node.is_named() { "name" } else { "address" };
+        if index == MAX_NODES {
+            let message = format!("a topology holds at most {MAX_NODES} nodes; split the pool");
+            return Err(Error::in_node(index, identity, message));
+        }
+        if !self.names.insert(node.name().to_owned()) {
+            let message = format!(
+                "two nodes are named {}; a name decides which keys a node owns, so rename or \
+                 remove the duplicate",
+                quoted(node.name())
+            );
+            return Err(Error::in_node(index, identity, message));
+        }
+        self.nodes.push(node);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Topology {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Topology")
+            .field("scheme", &self.0.scheme)
+            .field("options", &self.0.options)
+            .field("nodes", &self.0.nodes)
+            .finish()
+    }
+}

@@ -1,0 +1,149 @@
+use crate::error::{Error, quoted};
+
+const MAX_TEXT_BYTES: usize = 1024;
+const MAX_WEIGHT: f64 = 1e12;
+
+/// One server.
+///
+/// Its name is its identity: it decides which keys the node owns, so the address is free to
+/// change. A node is checked when it joins a [`Topology`](crate::Topology).
+///
+/// ```
+/// let node = ringway::Node::new("cache-a").with_address("10.0.0.1:6379").with_weight(1.5);
+/// assert_eq!(node.name(), "cache-a");
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    name: String,
+    named: bool,
+    address: Option<String>,
+    weight: f64,
+    zone: Option<String>,
+}
+
+impl Node {
+    /// Makes a node of weight 1.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), named: true, address: None, weight: 1.0, zone: None }
+    }
+
+    /// Makes a node of weight 1 that is known only by its address. Its keys move if that changes.
+    pub fn unnamed(address: impl Into<String>) -> Self {
+        Self { named: false, ..Self::new("") }.with_address(address)
+    }
+
+    /// Sets where the server listens.
+    #[must_use]
+    pub fn with_address(mut self, address: impl Into<String>) -> Self {
+        let address = address.into();
+        if !self.named {
+            self.name.clone_from(&address);
+        }
+        self.address = Some(address);
+        self
+    }
+
+    /// Sets the weight, in steps of 0.001. Weight 0 drains the node: it owns nothing.
+    #[must_use]
+    pub fn with_weight(self, weight: f64) -> Self {
+        // A computed weight such as 0.1 + 0.2 is taken for the step that it misses by rounding.
+        let step = (weight * 1000.0).round() / 1000.0 + 0.0;
+        Self { weight: if (step - weight).abs() <= weight * 1e-15 { step } else { weight }, ..self }
+    }
+
+    /// Sets the zone. Replicas take one node from each zone before any zone's second.
+    #[must_use]
+    pub fn with_zone(self, zone: impl Into<String>) -> Self {
+        Self { zone: Some(zone.into()), ..self }
+    }
+
+    /// Returns the name, which for an unnamed node is its address.
+    #[inline]
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Returns where the server listens, if that was given.
+    pub fn address(&self) -> Option<&str> {
+        self.address.as_deref()
+    }
+
+    /// Returns the weight.
+    pub fn weight(&self) -> f64 {
+        self.weight
+    }
+
+    /// Returns the zone, if one was given.
+    pub fn zone(&self) -> Option<&str> {
+        self.zone.as_deref()
+    }
+
+    /// Returns `false` if the node is known only by its address.
+    pub fn is_named(&self) -> bool {
+        self.named
+    }
+
+    /// The weight in thousandths. Schemes work in these, so that no rounding decides an owner.
+    pub(crate) fn milliweight(&self) -> u64 {
+        (self.weight * 1000.0).round() as u64
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.weight == 0.0
+    }
+
+    /// Checks what holds under every scheme. `index` is the node's place in its topology.
+    pub(super) fn check(&self, index: usize) -> Result<(), Error> {
+        let texts =
+            [("address", self.address()), ("name", Some(self.name())), ("zone", self.zone())];
+        for (key, text) in texts {
+            if let Some(fault) = text.and_then(|text| text_fault(key, text)) {
+                return Err(Error::in_node(index, key, fault));
+            }
+        }
+        match weight_fault(self.weight) {
+            Some(fault) => {
+                let message = format!("the weight of {} {fault}", quoted(&self.name));
+                Err(Error::in_node(index, "weight", message))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn text_fault(key: &str, text: &str) -> Option<String> {
+    let holds_credentials = text.rsplit_once('@').is_some_and(|(before, _)| {
+        before.contains(':') && !before.to_ascii_lowercase().starts_with("unix:/")
+    });
+    if key == "address" && holds_credentials {
+        // Never echoed: addresses appear in every report.
+        Some("an address holds a user or a password; write only host:port".to_owned())
+    } else if text.trim().is_empty() {
+        Some(format!("a node's {key} is empty; write one, or leave the key out"))
+    } else if text.len() > MAX_TEXT_BYTES {
+        Some(format!("the {key} {} is over {MAX_TEXT_BYTES} bytes; shorten it", quoted(text)))
+    } else if text.contains(char::is_control) {
+        Some(format!(
+            "the {key} {} holds a control character, which would garble output; remove it",
+            quoted(text)
+        ))
+    } else {
+        None
+    }
+}
+
+fn weight_fault(weight: f64) -> Option<String> {
+    if !weight.is_finite() {
+        Some(format!("is {weight}, not a finite number; write one such as 1 or 2.5"))
+    } else if weight < 0.0 {
+        Some(format!("is negative ({weight:?}); write a positive number, or 0 to drain the node"))
+    } else if weight > MAX_WEIGHT {
+        Some(format!("is {weight:e}, over the limit of {MAX_WEIGHT:e}; scale all weights down"))
+    } else if (weight * 1000.0).round() / 1000.0 != weight {
+        Some(format!(
+            "is {weight:?}, finer than the step of 0.001; round it, or scale all weights up"
+        ))
+    } else {
+        None
+    }
+}

@@ -1,0 +1,131 @@
+//! The keys above the nodes in a topology file: which exist, their values and their defaults.
+
+use std::ops::RangeInclusive;
+
+use crate::error::{Error, quoted, suggest};
+use crate::schemes::Scheme;
+
+/// One option, as a scheme declares it.
+pub(crate) struct OptionRule {
+    pub(crate) key: &'static str,
+    pub(crate) values: Values,
+    pub(crate) default: Option<&'static str>,
+}
+
+pub(crate) enum Values {
+    Number(RangeInclusive<u32>),
+    OneOf(&'static [&'static str]),
+    /// An opening and a closing character.
+    Tag,
+}
+
+const HASH_TAG: OptionRule = OptionRule { key: "hash_tag", values: Values::Tag, default: None };
+
+/// How to reach the data. These never change an owner.
+const ACCESS: &[OptionRule] = &[OptionRule {
+    key: "protocol",
+    values: Values::OneOf(&["redis", "memcached"]),
+    default: None,
+}];
+
+fn rules_of(scheme: Scheme) -> impl Iterator<Item = &'static OptionRule> {
+    scheme.rules().options().iter().chain([&HASH_TAG]).chain(ACCESS)
+}
+
+/// Every key that some scheme takes.
+pub(super) fn known_keys() -> Vec<&'static str> {
+    let mut keys: Vec<_> = Scheme::all().flat_map(rules_of).map(|rule| rule.key).collect();
+    keys.sort_unstable();
+    keys.dedup();
+    keys
+}
+
+/// Checked options with their defaults filled in, in the order in which they are written.
+#[derive(Clone, Default, PartialEq, Debug)]
+pub(crate) struct Options(Vec<(&'static OptionRule, String)>);
+
+impl Options {
+    /// Checks `given` against `scheme`. Of two values for one key, the last counts.
+    pub(super) fn resolve(scheme: Scheme, given: &[(String, String)]) -> Result<Self, Error> {
+        for (key, _) in given {
+            if !rules_of(scheme).any(|rule| rule.key == key) {
+                return Err(not_taken(scheme, key));
+            }
+        }
+        let mut options = Self::default();
+        for rule in rules_of(scheme) {
+            let given = given.iter().rfind(|(key, _)| key == rule.key);
+            if let Some(value) = given.map(|(_, value)| value.as_str()).or(rule.default) {
+                options.0.push((rule, rule.accept(value)?));
+            }
+        }
+        Ok(options)
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+        self.iter().find(|(rule, _)| rule.key == key).map(|(_, value)| value)
+    }
+
+    /// The value of a numeric option that has a default.
+    pub(crate) fn number(&self, key: &str) -> u32 {
+        self.get(key).and_then(|value| value.parse().ok()).expect("resolved to a number")
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&'static OptionRule, &str)> {
+        self.0.iter().map(|(rule, value)| (*rule, value.as_str()))
+    }
+
+    /// The options that bear on who owns a key.
+    pub(super) fn of_placement(&self) -> impl Iterator<Item = (&'static OptionRule, &str)> {
+        self.iter().filter(|(rule, _)| !ACCESS.contains(rule))
+    }
+}
+
+impl OptionRule {
+    /// Returns `value` in its one spelling.
+    fn accept(&self, value: &str) -> Result<String, Error> {
+        let cure = match &self.values {
+            Values::Number(range) => match value.parse() {
+                Ok(number) if range.contains(&number) => return Ok(number.to_string()),
+                _ => format!("write a whole number from {} to {}", range.start(), range.end()),
+            },
+            Values::OneOf(words) if words.contains(&value) => return Ok(value.to_owned()),
+            Values::OneOf(words) => suggest(value, words.iter().copied()),
+            Values::Tag if value.len() == 2 && value.is_ascii() => return Ok(value.to_owned()),
+            Values::Tag => "write an opening and a closing ASCII character, such as \"{}\"".into(),
+        };
+        Err(Error::in_option(
+            self.key,
+            format!("`{}` cannot be {}; {cure}", self.key, quoted(value)),
+        ))
+    }
+}
+
+impl PartialEq for OptionRule {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key
+    }
+}
+
+impl std::fmt::Debug for OptionRule {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.key)
+    }
+}
+
+fn not_taken(scheme: Scheme, key: &str) -> Error {
+    let takers: Vec<_> = Scheme::all()
+        .filter(|other| rules_of(*other).any(|rule| rule.key == key))
+        .map(Scheme::name)
+        .collect();
+    let message = if takers.is_empty() {
+        let keys = rules_of(scheme).map(|rule| rule.key);
+        format!("unknown option {}; {}", quoted(key), suggest(key, keys))
+    } else {
+        format!(
+            "the {scheme} scheme would ignore `{key}`; remove it, or use a scheme that takes it: {}",
+            takers.join(", ")
+        )
+    };
+    Error::in_option(key, message)
+}

@@ -1,0 +1,189 @@
+//! Reads a topology from TOML, and gives each fault its line.
+//!
+//! No message quotes a line of the file, or the value of an unknown key: either may be a secret.
+
+use std::ops::Range;
+use std::str::FromStr;
+
+use toml_edit::{Document, Item, Table, TableLike, TomlError, Value};
+
+use super::{FORMAT_VERSION, Node, Topology, options};
+use crate::error::{Error, Site, quoted, suggest};
+
+const MAX_TEXT_BYTES: usize = 16 << 20;
+const FILE_KEYS: [&str; 3] = ["version", "scheme", "nodes"];
+const NODE_KEYS: [&str; 4] = ["name", "address", "weight", "zone"];
+
+type Span = Option<Range<usize>>;
+
+impl FromStr for Topology {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        if text.len() > MAX_TEXT_BYTES {
+            let limit = MAX_TEXT_BYTES >> 20;
+            return Err(Error::new(format!(
+                "a topology is at most {limit} MiB; is this another file?"
+            )));
+        }
+        let reader = Reader { text };
+        let document = Document::parse(text)
+            .map_err(|error| reader.fault(error.span(), syntax_message(text, &error)))?;
+        reader.topology(document.as_table())
+    }
+}
+
+struct Reader<'a> {
+    text: &'a str,
+}
+
+impl Reader<'_> {
+    fn topology(&self, root: &Table) -> Result<Topology, Error> {
+        // First, because a newer file may well hold keys that this release does not know.
+        self.check_version(root.get("version"))?;
+        let file_keys = [FILE_KEYS.as_slice(), &options::known_keys()].concat();
+        self.check_keys(root, &file_keys, &NODE_KEYS, "under a [[nodes]] line")?;
+
+        let mut builder = Topology::builder();
+        if let Some(name) = self.text_of(root, "scheme")? {
+            let on_its_line = |error: Error| error.on_line(self.line(key_span(root, "scheme")));
+            builder = builder.scheme(name.parse().map_err(on_its_line)?);
+        }
+        for (key, item) in root.iter().filter(|(key, _)| !FILE_KEYS.contains(key)) {
+            builder = match item.as_value() {
+                Some(Value::String(text)) => builder.option(key, text.value()),
+                Some(Value::Integer(number)) => builder.option(key, number.value()),
+                _ => {
+                    let message = format!("`{key}` must be a whole number, or text in quotes");
+                    return Err(self.fault(key_span(root, key), message));
+                }
+            };
+        }
+        let tables = self.node_tables(root)?;
+        for (table, span) in &tables {
+            self.check_keys(*table, &NODE_KEYS, &file_keys, "above the first [[nodes]] line")?;
+            builder = builder.node(self.node(*table, span)?);
+        }
+        builder.build().map_err(|error| {
+            let span = match &error.site {
+                Some(Site::Option(key)) => key_span(root, key),
+                Some(Site::Node { index, key }) => {
+                    let (table, span) = &tables[*index];
+                    key_span(*table, key).or(span.clone())
+                }
+                None => None,
+            };
+            error.on_line(self.line(span))
+        })
+    }
+
+    fn check_version(&self, item: Option<&Item>) -> Result<(), Error> {
+        let Some(item) = item else { return Ok(()) };
+        let message = match item.as_integer() {
+            Some(FORMAT_VERSION) => return Ok(()),
+            Some(version) if version > FORMAT_VERSION => format!(
+                "the file has format version {version}, but this release reads only version \
+                 {FORMAT_VERSION}; upgrade Ringway"
+            ),
+            _ => format!("`version` is that of the file format; write version = {FORMAT_VERSION}"),
+        };
+        Err(self.fault(item.span(), message))
+    }
+
+    /// Refuses any key not in `known`. Those in `misplaced` belong `elsewhere`.
+    fn check_keys(
+        &self,
+        table: &dyn TableLike,
+        known: &[&str],
+        misplaced: &[&str],
+        elsewhere: &str,
+    ) -> Result<(), Error> {
+        let Some((key, _)) = table.iter().find(|(key, _)| !known.contains(key)) else {
+            return Ok(());
+        };
+        let message = if misplaced.contains(&key) {
+            format!("`{key}` is in the wrong place; move it {elsewhere}")
+        } else {
+            format!("unknown key {}; {}", quoted(key), suggest(key, known.iter().copied()))
+        };
+        Err(self.fault(key_span(table, key), message))
+    }
+
+    fn node_tables<'t>(&self, root: &'t Table) -> Result<Vec<(&'t dyn TableLike, Span)>, Error> {
+        let tables = match root.get("nodes") {
+            None => Some(Vec::new()),
+            Some(Item::ArrayOfTables(tables)) => {
+                Some(tables.iter().map(|table| (table as &dyn TableLike, table.span())).collect())
+            }
+            Some(Item::Value(Value::Array(values))) => values
+                .iter()
+                .map(|value| Some((value.as_inline_table()? as &dyn TableLike, value.span())))
+                .collect(),
+            Some(_) => None,
+        };
+        tables.ok_or_else(|| {
+            let message = "`nodes` must be a list of tables; start each node with a [[nodes]] \
+                           line, in double brackets, and write name = \"...\" under it";
+            self.fault(key_span(root, "nodes"), message)
+        })
+    }
+
+    fn node(&self, table: &dyn TableLike, span: &Span) -> Result<Node, Error> {
+        let mut node = match (self.text_of(table, "name")?, self.text_of(table, "address")?) {
+            (Some(name), Some(address)) => Node::new(name).with_address(address),
+            (Some(name), None) => Node::new(name),
+            (None, Some(address)) => Node::unnamed(address),
+            (None, None) => {
+                let message = "a node has neither a name nor an address; add name = \"...\"";
+                return Err(self.fault(span.clone(), message));
+            }
+        };
+        if let Some(item) = table.get("weight") {
+            let weight = item.as_float().or(item.as_integer().map(|whole| whole as f64));
+            let message = "`weight` must be a number without quotes, such as 1 or 2.5";
+            let not_a_number = || self.fault(key_span(table, "weight"), message);
+            node = node.with_weight(weight.ok_or_else(not_a_number)?);
+        }
+        if let Some(zone) = self.text_of(table, "zone")? {
+            node = node.with_zone(zone);
+        }
+        Ok(node)
+    }
+
+    fn text_of<'t>(&self, table: &'t dyn TableLike, key: &str) -> Result<Option<&'t str>, Error> {
+        let not_text =
+            || self.fault(key_span(table, key), format!("`{key}` must be text; put it in quotes"));
+        table.get(key).map(|item| item.as_str().ok_or_else(not_text)).transpose()
+    }
+
+    fn fault(&self, span: Span, message: impl Into<String>) -> Error {
+        Error::new(message).on_line(self.line(span))
+    }
+
+    fn line(&self, span: Span) -> Option<usize> {
+        let before = self.text.bytes().take(span?.start);
+        Some(1 + before.filter(|&byte| byte == b'\n').count())
+    }
+}
+
+fn key_span(table: &dyn TableLike, key: &str) -> Span {
+    table.key(key)?.span()
+}
+
+/// Names what the parser's own message hides, because it came with text that was pasted.
+fn syntax_message(text: &str, error: &TomlError) -> String {
+    let at = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
+    let line_start = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
+    let line = text[line_start..].split(['\n', '#']).next().unwrap_or_default();
+    let is_pasted =
+        |c: &char| (c.is_whitespace() && !c.is_ascii()) || "“”‘’\u{200b}\u{feff}".contains(*c);
+    let cause = match line.chars().find(is_pasted) {
+        Some(c) => format!(
+            "the line holds U+{:04X}; retype its spaces and quotes as plain ones",
+            u32::from(c)
+        ),
+        None if line.starts_with("```") => "the line is a Markdown fence; remove it".to_owned(),
+        None => error.message().to_owned(),
+    };
+    format!("not valid TOML: {cause}")
+}

@@ -1,0 +1,32 @@
+//! Writes a topology as TOML, with its defaults spelled out.
+
+use std::fmt;
+
+use toml_edit::Value;
+
+use super::{FORMAT_VERSION, Topology, Values};
+
+impl fmt::Display for Topology {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "version = {FORMAT_VERSION}")?;
+        write_text(f, "scheme", Some(self.scheme().name()))?;
+        for (rule, value) in self.options().iter() {
+            match rule.values {
+                Values::Number(_) => writeln!(f, "{} = {value}", rule.key)?,
+                _ => write_text(f, rule.key, Some(value))?,
+            }
+        }
+        for node in self.nodes() {
+            writeln!(f, "\n[[nodes]]")?;
+            write_text(f, "name", node.is_named().then(|| node.name()))?;
+            write_text(f, "address", node.address())?;
+            writeln!(f, "weight = {}", node.weight())?;
+            write_text(f, "zone", node.zone())?;
+        }
+        Ok(())
+    }
+}
+
+fn write_text(f: &mut fmt::Formatter<'_>, key: &str, text: Option<&str>) -> fmt::Result {
+    text.map_or(Ok(()), |text| writeln!(f, "{key} = {}", Value::from(text)))
+}

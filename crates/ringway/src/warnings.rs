@@ -1,0 +1,80 @@
+//! What is allowed in a placement under any scheme, but probably not meant.
+
+use std::collections::HashMap;
+
+use crate::error::quoted;
+use crate::{Node, Placement, Topology};
+
+pub(crate) fn of(placement: &Placement) -> Vec<String> {
+    let topology = placement.topology();
+    let mut warnings = topology.scheme().rules().warnings(topology);
+    warnings.extend(
+        [
+            starved(placement),
+            unnamed(topology),
+            shared_address(topology),
+            partly_zoned(topology),
+            hard_to_retype(topology),
+        ]
+        .into_iter()
+        .flatten(),
+    );
+    warnings
+}
+
+/// Names the first few of `nodes`, or returns `None` if there are none.
+pub(crate) fn listed<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Option<String> {
+    let mut nodes = nodes.into_iter().fuse();
+    let names: Vec<_> = nodes.by_ref().take(3).map(|node| quoted(node.name())).collect();
+    match nodes.count() {
+        0 => (!names.is_empty()).then(|| names.join(", ")),
+        more => Some(format!("{} and {more} more", names.join(", "))),
+    }
+}
+
+fn live(topology: &Topology) -> impl Iterator<Item = &Node> {
+    topology.live_nodes().map(|(_, node)| node)
+}
+
+fn starved(placement: &Placement) -> Option<String> {
+    let shares = placement.shares();
+    let starved = shares.iter().filter(|share| share.share() == 0.0 && share.target() > 0.0);
+    let nodes = listed(starved.map(|share| share.node()))?;
+    Some(format!("no points or slots lead to {nodes}, so no key goes there; check the weights"))
+}
+
+fn unnamed(topology: &Topology) -> Option<String> {
+    let nodes = listed(live(topology).filter(|node| !node.is_named()))?;
+    Some(format!(
+        "an unnamed node's keys move if its address changes: {nodes}; to pin them, give it its \
+         present address as its name"
+    ))
+}
+
+fn shared_address(topology: &Topology) -> Option<String> {
+    let mut first_at = HashMap::new();
+    live(topology).find_map(|node| {
+        let first = first_at.insert(node.address()?, node)?;
+        Some(format!(
+            "{} and {} have the same address, so one server takes the keys of both",
+            quoted(first.name()),
+            quoted(node.name())
+        ))
+    })
+}
+
+fn partly_zoned(topology: &Topology) -> Option<String> {
+    live(topology).find_map(Node::zone)?;
+    let nodes = listed(live(topology).filter(|node| node.zone().is_none()))?;
+    Some(format!("a node without a zone counts as a zone of its own: {nodes}"))
+}
+
+fn hard_to_retype(topology: &Topology) -> Option<String> {
+    let is_combining = |c| matches!(c, '\u{300}'..='\u{36f}' | '\u{3099}'..='\u{309a}');
+    let is_tricky = |name: &str| name.trim() != name || name.contains(is_combining);
+    let nodes = listed(live(topology).filter(|node| is_tricky(node.name())))?;
+    Some(format!(
+        "outer spaces and combining accents are part of a name, so a copy that looks the same \
+         may own other keys: {nodes}"
+    ))
+}

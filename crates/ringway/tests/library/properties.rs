@@ -1,0 +1,273 @@
+//! The one suite that every scheme must pass.
+
+use std::collections::{HashMap, HashSet};
+
+use fastrand::Rng;
+use ringway::{Node, Plan, Scheme, Topology, TopologyBuilder};
+
+use crate::support::*;
+use crate::twin;
+
+const SEEDS: u64 = 25;
+
+const WITH_A_TWIN: &[Scheme] = &[Scheme::RING];
+/// Owners depend on nothing but the nodes' names and weights.
+const STATELESS: &[Scheme] = &[Scheme::RING];
+/// A change to one node moves keys only to or from that node.
+const MONOTONE: &[Scheme] = &[Scheme::RING];
+/// Without its owner, a key goes to its second replica.
+const FAILS_OVER_AS_IF_REMOVED: &[Scheme] = &[Scheme::RING];
+
+struct Case {
+    scheme: Scheme,
+    rng: Rng,
+    builder: TopologyBuilder,
+    nodes: Vec<Node>,
+    topology: Topology,
+    keys: Vec<Vec<u8>>,
+}
+
+fn for_each_case(schemes: impl IntoIterator<Item = Scheme>, check: impl Fn(Case)) {
+    for scheme in schemes {
+        for seed in 0..SEEDS {
+            // The test harness shows this only on failure, when the last one is the culprit.
+            println!("{scheme}, seed {seed}");
+            let mut rng = Rng::with_seed(seed);
+            let (builder, nodes) = (small(scheme, &mut rng), random_nodes(scheme, &mut rng));
+            let (topology, keys) = (build(&builder, &nodes), random_keys(&mut rng, 150));
+            check(Case { scheme, rng, builder, nodes, topology, keys });
+        }
+    }
+}
+
+impl Case {
+    /// Adds, removes or reweights one node, and keeps the first live. Returns its name too.
+    fn changed(&mut self) -> (Topology, String) {
+        let mut topology = self.topology.clone();
+        let weight = random_weight(self.scheme, &mut self.rng);
+        let victim = self.rng.choice(&self.nodes[1..]).map(|node| node.name().to_owned());
+        match (self.rng.u8(..3), victim) {
+            (0, Some(name)) => topology.remove_node(&name).map(|_| (topology, name)),
+            (1, Some(name)) => topology.set_weight(&name, weight).map(|()| (topology, name)),
+            _ => topology
+                .add_node(newcomer("new").with_weight(weight))
+                .map(|()| (topology, "new".into())),
+        }
+        .unwrap()
+    }
+}
+
+fn newcomer(name: &str) -> Node {
+    Node::new(name).with_address(format!("{name}.test:6379"))
+}
+
+#[test]
+fn owners_and_failover_match_the_naive_twin() {
+    for_each_case(WITH_A_TWIN.iter().copied(), |case| {
+        let placement = place(&case.topology);
+        for key in &case.keys {
+            let expected = twin::order(&case.topology, key);
+            assert_eq!(owner(&placement, key), expected[0]);
+            assert_eq!(order(&placement, key), expected);
+        }
+    });
+}
+
+#[test]
+fn node_order_history_and_addresses_play_no_part() {
+    for_each_case(STATELESS.iter().copied(), |mut case| {
+        case.rng.shuffle(&mut case.nodes);
+        let mut other =
+            build(&case.builder, &[newcomer("gone"), newcomer("idle").with_weight(0.0)]);
+        for node in &case.nodes {
+            other.add_node(node.clone().with_address("elsewhere:1").with_weight(7.0)).unwrap();
+            other.set_weight(node.name(), node.weight()).unwrap();
+        }
+        other.remove_node("gone").unwrap();
+        assert_eq!(other.fingerprint(), case.topology.fingerprint());
+        let (placement, other) = (place(&case.topology), place(&other));
+        assert_eq!(Plan::between(&placement, &other).moved_share(), 0.0);
+        for key in &case.keys {
+            assert_eq!(order(&placement, key), order(&other, key));
+        }
+    });
+}
+
+#[test]
+fn a_change_moves_keys_only_to_or_from_the_changed_node() {
+    for_each_case(MONOTONE.iter().copied(), |mut case| {
+        let (changed, name) = case.changed();
+        let (old, new) = (place(&case.topology), place(&changed));
+        let weight = |topology: &Topology| {
+            topology.nodes().iter().find(|node| node.name() == name).map_or(0.0, Node::weight)
+        };
+        let gains = weight(&changed) > weight(&case.topology);
+        let is_allowed = |from, to| from == to || name == if gains { to } else { from };
+        assert!(case.keys.iter().all(|key| is_allowed(owner(&old, key), owner(&new, key))));
+        assert!(
+            Plan::between(&old, &new).flows().iter().all(|flow| is_allowed(flow.from(), flow.to()))
+        );
+    });
+}
+
+#[test]
+fn replicas_are_every_live_node_once_with_the_owner_first() {
+    for_each_case(Scheme::all(), |case| {
+        let placement = place(&case.topology);
+        let expected: HashSet<_> = live(&case.topology).into_iter().map(Node::name).collect();
+        for key in &case.keys {
+            let order = order(&placement, key);
+            assert_eq!((order[0], order.len()), (owner(&placement, key), expected.len()));
+            assert_eq!(order.into_iter().collect::<HashSet<_>>(), expected);
+        }
+    });
+}
+
+#[test]
+fn the_second_replica_owns_the_key_once_the_first_is_gone() {
+    for_each_case(FAILS_OVER_AS_IF_REMOVED.iter().copied(), |case| {
+        let placement = place(&case.topology);
+        for gone in live(&case.topology) {
+            let mut rest = case.topology.clone();
+            rest.remove_node(gone.name()).unwrap();
+            let rest = place(&rest);
+            for key in case.keys.iter().filter(|key| owner(&placement, key) == gone.name()) {
+                assert_eq!(order(&rest, key), order(&placement, key)[1..]);
+            }
+        }
+    });
+}
+
+#[test]
+fn replicas_take_one_node_from_each_zone_before_any_second() {
+    for_each_case(Scheme::all(), |mut case| {
+        let zoned = case.nodes.iter().cloned().map(|node| match case.rng.u8(..4) {
+            0 => node,
+            zone => node.with_zone(format!("zone-{zone}")),
+        });
+        let zoned = build(&case.builder, &zoned.collect::<Vec<_>>());
+        let (plain, placement) = (place(&case.topology), place(&zoned));
+        for key in &case.keys {
+            assert_eq!(order(&placement, key), twin::across_zones(&zoned, &order(&plain, key)));
+        }
+    });
+}
+
+#[test]
+fn locate_many_agrees_with_locate_and_neither_allocates_for_a_key() {
+    for_each_case(Scheme::all(), |mut case| {
+        let placement = place(&case.topology);
+        let keys = &case.keys[case.rng.usize(..=case.keys.len())..];
+        let mut one_by_one = Vec::with_capacity(keys.len());
+        let allocations = allocation_counter::measure(|| {
+            one_by_one.extend(keys.iter().map(|key| placement.locate(key)));
+        });
+        assert_eq!(allocations.count_total, 0);
+        assert_eq!(placement.locate_many(keys), one_by_one);
+        assert!(allocation_counter::measure(|| drop(placement.locate_many(keys))).count_total <= 2);
+    });
+}
+
+#[test]
+fn keys_with_one_tag_stay_together() {
+    for_each_case(Scheme::all(), |case| {
+        let tagged = place(&build(&case.builder.clone().option("hash_tag", "{}"), &case.nodes));
+        let plain = place(&case.topology);
+        for id in 0..50 {
+            let keys = [format!("a:{{{id}}}"), format!("{{{id}}}{{b}}"), format!("}}{{{id}}}}}")];
+            assert!(keys.iter().all(|key| order(&tagged, key) == order(&plain, id.to_string())));
+            assert!(tagged.locate_many(&keys).iter().all(|node| *node == tagged.locate(&keys[0])));
+            for whole in [format!("{{}}{{{id}}}"), format!("{id}{{"), format!("}}{id}{{")] {
+                assert_eq!(order(&tagged, &whole), order(&plain, &whole));
+            }
+        }
+    });
+}
+
+#[test]
+fn shares_and_plans_agree_with_counting_keys() {
+    const KEYS: usize = 10_000;
+    // Five standard deviations of a share that is counted on that many keys.
+    let tolerance = |share: f64| 5.0 * (share.max(1e-3) / KEYS as f64).sqrt();
+    for_each_case(Scheme::all(), |mut case| {
+        let (old, new) = (place(&case.topology), place(&case.changed().0));
+        let keys: Vec<_> = (0..KEYS).map(|_| format!("{:x}", case.rng.u64(..))).collect();
+        let mut counted = HashMap::new();
+        for key in &keys {
+            *counted.entry((owner(&old, key), owner(&new, key))).or_insert(0.0) +=
+                1.0 / KEYS as f64;
+        }
+        assert_near(old.shares().iter().map(|share| share.share()).sum(), 1.0, 1e-12);
+        for share in old.shares() {
+            let from_node = counted.iter().filter(|((from, _), _)| *from == share.node().name());
+            assert_near(
+                from_node.map(|(_, share)| share).sum(),
+                share.share(),
+                tolerance(share.share()),
+            );
+            assert!(share.node().weight() > 0.0 || share.share() == 0.0);
+        }
+        let moved: f64 =
+            counted.iter().filter(|((from, to), _)| from != to).map(|(_, share)| share).sum();
+        assert_near(Plan::for_keys(&old, &new, &keys).moved_share(), moved, 1e-9);
+        let plan = Plan::between(&old, &new);
+        assert_near(plan.moved_share(), moved, tolerance(moved));
+        assert_near(plan.flows().iter().map(|flow| flow.share()).sum(), plan.moved_share(), 1e-12);
+        for flow in plan.flows() {
+            let counted = counted.get(&(flow.from(), flow.to())).unwrap_or(&0.0);
+            assert_near(*counted, flow.share(), tolerance(flow.share()));
+        }
+    });
+}
+
+#[test]
+fn equal_fingerprints_mean_equal_answers() {
+    for_each_case(Scheme::all(), |mut case| {
+        let mut shuffled = case.nodes.clone();
+        case.rng.shuffle(&mut shuffled);
+        let moved: Vec<_> = (case.nodes.iter().zip(1..))
+            .map(|(node, port)| node.clone().with_address(format!("elsewhere:{port}")))
+            .collect();
+        let placement = place(&case.topology);
+        for other in
+            [case.changed().0, build(&case.builder, &shuffled), build(&case.builder, &moved)]
+        {
+            let other = place(&other);
+            let agree = case.keys.iter().all(|key| order(&placement, key) == order(&other, key));
+            assert!(agree || other.topology().fingerprint() != case.topology.fingerprint());
+        }
+    });
+}
+
+#[test]
+fn a_topology_reads_back_from_its_own_text() {
+    for_each_case(Scheme::all(), |mut case| {
+        let (topology, _) = case.changed();
+        assert_eq!(topology.to_string().parse::<Topology>().unwrap(), topology);
+    });
+}
+
+#[test]
+fn without_live_nodes_there_is_no_owner_and_no_nan() {
+    for scheme in Scheme::all() {
+        let builder = Topology::builder().scheme(scheme);
+        let one = place(&build(&builder, &[newcomer("a")]));
+        for nodes in [vec![], vec![newcomer("a").with_weight(0.0)]] {
+            let empty = place(&build(&builder, &nodes));
+            assert_eq!(empty.locate("key"), None);
+            assert_eq!(empty.locate_many(["key"]), [None]);
+            assert_eq!(empty.replicas("key").count(), 0);
+            assert!(
+                empty.shares().iter().all(|share| share.share() == 0.0 && share.target() == 0.0)
+            );
+            for (old, new, moved) in
+                [(&empty, &empty, 0.0), (&empty, &one, 0.0), (&one, &empty, 1.0)]
+            {
+                let plan = Plan::between(old, new);
+                assert_eq!((plan.moved_share(), plan.minimum_share()), (moved, moved));
+                assert!(plan.flows().is_empty());
+            }
+        }
+        assert_eq!(Plan::for_keys(&one, &one, [""; 0]).moved_share(), 0.0);
+    }
+}

@@ -1,0 +1,70 @@
+use fastrand::Rng;
+use ringway::{Node, Placement, Scheme, Topology, TopologyBuilder};
+
+/// A scheme with options small enough for its naive twin.
+pub fn small(scheme: Scheme, rng: &mut Rng) -> TopologyBuilder {
+    // Few points take the wide layout, and many the packed one.
+    Topology::builder().scheme(scheme).option("points", rng.choice([1, 5, 60, 160]).unwrap())
+}
+
+pub fn random_weight(_scheme: Scheme, rng: &mut Rng) -> f64 {
+    rng.choice([0.0, 0.001, 0.25, 1.0, 1.0, 1.0, 1.5, 2.0, 3.333]).unwrap()
+}
+
+/// Up to nine nodes, of which the first is live.
+pub fn random_nodes(scheme: Scheme, rng: &mut Rng) -> Vec<Node> {
+    let prefix = rng.choice(["node", "cache-", "节点"]).unwrap();
+    let mut numbers: Vec<u32> = (1..120).collect();
+    rng.shuffle(&mut numbers);
+    let nodes = numbers.iter().take(rng.usize(1..10)).enumerate().map(|(index, number)| {
+        let weight = if index == 0 { 1.0 } else { random_weight(scheme, rng) };
+        Node::new(format!("{prefix}{number}"))
+            .with_address(format!("10.0.0.{number}:6379"))
+            .with_weight(weight)
+    });
+    nodes.collect()
+}
+
+pub fn random_keys(rng: &mut Rng, count: usize) -> Vec<Vec<u8>> {
+    let key = |_| {
+        let longest = rng.choice([4, 20, 20, 300]).unwrap();
+        (0..rng.usize(0..longest)).map(|_| rng.u8(..)).collect()
+    };
+    (0..count).map(key).collect()
+}
+
+pub fn build(builder: &TopologyBuilder, nodes: &[Node]) -> Topology {
+    builder.clone().nodes(nodes.to_vec()).build().unwrap()
+}
+
+pub fn place(topology: &Topology) -> Placement {
+    Placement::new(topology).unwrap()
+}
+
+pub fn numbered(count: usize) -> impl Iterator<Item = Node> {
+    (0..count).map(|number| Node::new(format!("node-{number}")))
+}
+
+pub fn owner(placement: &Placement, key: impl AsRef<[u8]>) -> &str {
+    placement.locate(key).unwrap().name()
+}
+
+pub fn order(placement: &Placement, key: impl AsRef<[u8]>) -> Vec<&str> {
+    placement.replicas(key).map(Node::name).collect()
+}
+
+pub fn live(topology: &Topology) -> Vec<&Node> {
+    topology.nodes().iter().filter(|node| node.weight() > 0.0).collect()
+}
+
+pub fn refusal(text: &str) -> String {
+    text.parse::<Topology>().unwrap_err().to_string()
+}
+
+#[track_caller]
+pub fn assert_near(actual: f64, expected: f64, tolerance: f64) {
+    assert!(
+        (actual - expected).abs() <= tolerance,
+        "{actual} is not within {tolerance} of {expected}"
+    );
+}
