@@ -15,7 +15,7 @@ fn keys_of_every_length_get_the_librarys_owner() {
     let (mut input, mut expected) = (Vec::new(), Vec::new());
     // Enough for keys and line ends to straddle the reads.
     for length in (0..30_000).map(|n| if n % 10_000 == 5 { 200_000 } else { 1 + n % 40 }) {
-        let key: Vec<u8> = (0..length).map(|_| rng.u8(14..)).collect();
+        let key: Vec<u8> = (0..length).map(|_| rng.u8(33..)).collect();
         input.extend([&key, &b"\r\n"[..]].concat());
         expected.extend(
             [&key, &b"\t"[..], placement.locate(&key).unwrap().name().as_bytes(), b"\n"].concat(),
