@@ -3,12 +3,16 @@
 mod command;
 mod measure;
 mod ring;
+mod schemes;
 mod workload;
 
 const SECTIONS: &[(&str, fn())] = &[
     ("ring-locate", ring::locate),
     ("ring-build", ring::build),
     ("ring-plan", ring::plan),
+    ("table-locate", schemes::table_locate),
+    ("table-balance", schemes::table_balance),
+    ("classics", schemes::classics),
     ("command", command::locate),
 ];
 

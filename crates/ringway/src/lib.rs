@@ -23,6 +23,7 @@
 
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
+mod bounded;
 mod circle;
 mod error;
 mod hashes;
@@ -34,6 +35,7 @@ mod schemes;
 mod topology;
 mod warnings;
 
+pub use bounded::{BoundedLoads, LoadGuard};
 pub use error::Error;
 pub use placement::{Placement, Share};
 pub use plan::{Flow, Plan};

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use crate::error::Error;
 use crate::hashes::HashTag;
-use crate::lookup::{HASHES, Layout, Lookup, NoOwner, NodeIndex};
+use crate::lookup::{HASHES, Layout, Lookup, NoOwner, NodeIndex, hashes_leaving};
 use crate::replicas::Roster;
 use crate::topology::{Node, Topology};
 use crate::warnings;
@@ -58,11 +58,17 @@ impl Placement {
 
     /// Returns the node that owns `key`, or `None` if there are no nodes or all are drained.
     ///
-    /// The answer is the same on every platform and in every release. On a ring it takes
-    /// constant expected time after hashing the key. It never allocates.
+    /// The answer is the same on every platform and in every release. On a ring or a table it
+    /// takes constant expected time after hashing the key. It never allocates.
     #[inline]
     pub fn locate(&self, key: impl AsRef<[u8]>) -> Option<&Node> {
-        self.node(self.lookup.owner(self.hashed_part(key.as_ref())))
+        self.node(self.owner(key.as_ref()))
+    }
+
+    /// Returns the key's slot under `redis-cluster`, `table` or `maglev`, and otherwise `None`.
+    #[inline]
+    pub fn slot(&self, key: impl AsRef<[u8]>) -> Option<u32> {
+        self.lookup.slot(self.hashed_part(key.as_ref()))
     }
 
     /// Returns the owner of each key, in order. It is faster than [`locate`](Self::locate) in a loop.
@@ -79,7 +85,8 @@ impl Placement {
     /// Returns every node that is not drained, once each, in failover order: the owner first.
     ///
     /// With zones, it takes one node from each zone before any zone's second. Without, the
-    /// second node on a ring is the one that would own `key` if the first were removed.
+    /// second node under `ring`, `table`, `rendezvous`, `jump` and `modulo` is the one that would
+    /// own `key` if the first were removed.
     /// The iterator is lazy, so `take` as many as you need.
     pub fn replicas<K: AsRef<[u8]>>(
         &self,
@@ -90,7 +97,8 @@ impl Placement {
 
     /// Returns each node's share of all keys, in the topology's order.
     ///
-    /// Shares are counted over every hash value, not sampled.
+    /// Shares are counted over every hash value, not sampled. Schemes without a layout to count,
+    /// such as `jump` and `rendezvous`, give each node its target by construction.
     pub fn shares(&self) -> Vec<Share<'_>> {
         let targets = self.topology.targets();
         let shares = match self.lookup.layout() {
@@ -103,10 +111,29 @@ impl Placement {
                 }
                 shares
             }
+            Layout::Remainders { hash_bits, list, .. } => {
+                let hashes = |places| hashes_leaving(places, list.places(), hash_bits) as f64;
+                let mut shares = vec![0.0; targets.len()];
+                for (node, places) in list.runs() {
+                    shares[usize::from(node)] = hashes(places) / hashes(0..list.places());
+                }
+                shares
+            }
             Layout::Unstructured => targets.clone(),
         };
         let nodes = self.topology.nodes().iter().zip(shares).zip(targets);
         nodes.map(|((node, share), target)| Share { node, share, target }).collect()
+    }
+
+    /// Returns the ring or the slot map, or `None` if the scheme has neither.
+    ///
+    /// Each item is the end of an arc, as a fraction of the way round, and the arc's owner. The
+    /// first arc starts at 0, each other where the one before ends, and the last ends at 1.
+    pub fn arcs(&self) -> Option<impl Iterator<Item = (f64, &Node)>> {
+        let Layout::Arcs { arcs, .. } = self.lookup.layout() else { return None };
+        Some(arcs.filter_map(|arc| {
+            Some(((f64::from(arc.last) + 1.0) / HASHES as f64, self.node(arc.node)?))
+        }))
     }
 
     /// Describes what is allowed in this placement, but probably not meant.
@@ -117,6 +144,11 @@ impl Placement {
     /// Returns the bytes that the lookup structure takes, beside the topology that it shares.
     pub fn memory(&self) -> usize {
         self.lookup.heap_bytes()
+    }
+
+    #[inline]
+    pub(crate) fn owner(&self, key: &[u8]) -> NodeIndex {
+        self.lookup.owner(self.hashed_part(key))
     }
 
     /// `keys` are one batch from [`in_batches`].

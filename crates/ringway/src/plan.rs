@@ -1,11 +1,18 @@
+use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use crate::lookup::{Arcs, HASHES, Layout, NodeIndex};
+use crate::lookup::{Arcs, HASHES, Layout, NodeIndex, hashes_leaving};
 use crate::placement::{Placement, in_batches};
 use crate::topology::{Node, Topology};
 
-/// How many keys a plan draws when it cannot count every hash.
-const SAMPLES: u64 = 1_000_000;
+/// How many keys a plan draws when it cannot count every hash. Slow lookups get fewer.
+const SAMPLES: RangeInclusive<u64> = 100_000..=1_000_000;
+const SAMPLING_STEPS: u64 = 2_000_000_000;
+
+/// Two lists of nodes are compared place by place if they repeat within this many hashes.
+const LONGEST_PERIOD: u64 = 1 << 22;
 
 /// What moves between two placements. Nodes are matched by name.
 ///
@@ -23,15 +30,16 @@ pub struct Plan {
 /// The keys that move from one node to another.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Flow {
-    from: String,
-    to: String,
+    from: Arc<str>,
+    to: Arc<str>,
     share: f64,
 }
 
 impl Plan {
     /// Compares two placements over all possible keys.
     ///
-    /// If both hash keys the same way, the plan is exact, and takes time linear in their points.
+    /// If both are rings or slot maps over one hash, the plan is exact, and takes time linear in
+    /// their points or slots. So is one between two `modulo` lists of up to about 2,000 nodes.
     /// Otherwise it is drawn from a fixed sample: see [`is_exact`](Self::is_exact).
     pub fn between(old: &Placement, new: &Placement) -> Self {
         let mut tally = Tally::new(old, new);
@@ -42,7 +50,25 @@ impl Plan {
                 tally.add_arcs(arcs, new_arcs);
                 tally.finish()
             }
-            _ => Self { exact: false, ..Self::for_keys(old, new, (0..SAMPLES).map(sample_key)) },
+            (
+                Layout::Remainders { hash, hash_bits, list },
+                Layout::Remainders { hash: new_hash, list: new_list, .. },
+            ) if hash == new_hash
+                && old.tag == new.tag
+                && let Some(period) = common_period(list.places(), new_list.places()) =>
+            {
+                for hash in 0..period {
+                    let (from, to) =
+                        (list.at(hash % list.places()), new_list.at(hash % new_list.places()));
+                    tally.add(from, to, hashes_leaving(hash..hash + 1, period, hash_bits));
+                }
+                tally.finish()
+            }
+            _ => {
+                let affordable = SAMPLING_STEPS / (old.lookup.steps() + new.lookup.steps());
+                let keys = (0..affordable.clamp(*SAMPLES.start(), *SAMPLES.end())).map(sample_key);
+                Self { exact: false, ..Self::for_keys(old, new, keys) }
+            }
         }
     }
 
@@ -109,6 +135,11 @@ impl Flow {
     }
 }
 
+/// The least common multiple, if it is short enough to go through.
+fn common_period(a: u64, b: u64) -> Option<u64> {
+    (1..=LONGEST_PERIOD / a).map(|times| times * a).find(|multiple| multiple.is_multiple_of(b))
+}
+
 /// Sixteen random-looking hex digits, which even a weak hash spreads evenly.
 fn sample_key(number: u64) -> [u8; 16] {
     let bits = xxhash_rust::xxh3::xxh3_64(&number.to_le_bytes());
@@ -160,26 +191,23 @@ impl<'a> Tally<'a> {
     fn finish(&self) -> Plan {
         let share = |amount: u64| amount as f64 / self.total.max(1) as f64;
         let name = |topology: &Topology, index: NodeIndex| {
-            Some(topology.nodes().get(usize::from(index))?.name().to_owned())
+            Some(Arc::clone(&topology.nodes().get(usize::from(index))?.name))
         };
-        let mut flows: Vec<_> = (self.moved.iter())
-            .filter_map(|(&(from, to), &amount)| {
-                Some(Flow {
-                    from: name(self.old, from)?,
-                    to: name(self.new, to)?,
-                    share: share(amount),
-                })
+        let mut moved: Vec<_> = self.moved.iter().filter(|(_, amount)| **amount > 0).collect();
+        moved.sort_unstable_by_key(|&(&pair, &amount)| (Reverse(amount), pair));
+        let flows = moved.into_iter().filter_map(|(&(from, to), &amount)| {
+            Some(Flow {
+                from: name(self.old, from)?,
+                to: name(self.new, to)?,
+                share: share(amount),
             })
-            .collect();
-        flows.sort_unstable_by(|a, b| {
-            b.share.total_cmp(&a.share).then_with(|| (&a.from, &a.to).cmp(&(&b.from, &b.to)))
         });
         Plan {
             moved_share: share(self.moved.values().sum()),
             minimum_share: self.minimum_share(),
             exact: true,
             keys: None,
-            flows,
+            flows: flows.collect(),
         }
     }
 

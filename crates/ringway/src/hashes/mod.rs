@@ -1,5 +1,6 @@
 //! From a key to the number that a scheme looks up.
 
+pub(crate) mod crc16;
 mod tag;
 
 pub(crate) use tag::HashTag;

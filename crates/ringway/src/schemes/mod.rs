@@ -1,6 +1,12 @@
 //! The rules from key to node. A scheme is one file that implements [`Rules`], named in [`ALL`].
 
+mod jump;
+mod maglev;
+mod modulo;
+mod redis_cluster;
+mod rendezvous;
 mod ring;
+mod table;
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,7 +16,18 @@ use crate::error::{Error, quoted, suggest};
 use crate::lookup::Lookup;
 use crate::topology::{OptionRule, Topology};
 
-const ALL: &[Scheme] = &[Scheme::RING];
+const ALL: &[Scheme] = &[
+    Scheme::RING,
+    Scheme::TABLE,
+    Scheme::REDIS_CLUSTER,
+    Scheme::RENDEZVOUS,
+    Scheme::MAGLEV,
+    Scheme::JUMP,
+    Scheme::MODULO,
+];
+
+/// The most slots that a table may have.
+const MAX_SLOTS: u32 = 1 << 24;
 
 /// A rule from key to node. Its owners and its failover order never change between releases.
 ///
@@ -28,6 +45,20 @@ pub(crate) trait Rules: Sync + std::panic::RefUnwindSafe {
         &[]
     }
 
+    fn weights(&self) -> Weights {
+        Weights::Any
+    }
+
+    /// Whether the order of the nodes can decide an owner.
+    fn is_ordered(&self) -> bool {
+        false
+    }
+
+    /// Whether the topology itself says which node holds each slot.
+    fn lists_slots(&self) -> bool {
+        false
+    }
+
     /// Refuses a topology that cannot be built, before anything large is allocated.
     fn check(&self, _topology: &Topology) -> Result<(), Error> {
         Ok(())
@@ -40,6 +71,13 @@ pub(crate) trait Rules: Sync + std::panic::RefUnwindSafe {
     fn warnings(&self, _topology: &Topology) -> Vec<String> {
         Vec::new()
     }
+}
+
+/// What a scheme makes of weights other than 1, and 0 for a drained node.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Weights {
+    Any,
+    Refused,
 }
 
 impl Scheme {

@@ -14,9 +14,17 @@ pub(super) fn of(topology: &Topology) -> String {
     for (rule, value) in topology.options().of_placement() {
         field(rule.key, value);
     }
-    for (_, node) in topology.live_nodes_by_name() {
+    let nodes = if topology.scheme().rules().is_ordered() {
+        topology.live_nodes().collect()
+    } else {
+        topology.live_nodes_by_name()
+    };
+    for (_, node) in nodes {
         field("name", node.name());
-        field("weight", &node.milliweight().to_string());
+        match node.slots() {
+            Some(slots) => field("slots", slots),
+            None => field("weight", &node.milliweight().to_string()),
+        }
         if let Some(zone) = node.zone() {
             field("zone", zone);
         }

@@ -3,6 +3,7 @@ mod fingerprint;
 mod node;
 mod options;
 mod read;
+pub(crate) mod slots;
 mod write;
 
 use std::collections::HashSet;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 
 pub use builder::TopologyBuilder;
 pub use node::Node;
-pub(crate) use options::{OptionRule, Options, Values};
+pub(crate) use options::{BRACES_ONLY, OptionRule, Options, Values};
 
 use crate::error::{Error, quoted, suggest};
 use crate::lookup::NodeIndex;
@@ -48,7 +49,7 @@ struct Parts {
     scheme: Scheme,
     options: Options,
     nodes: Vec<Node>,
-    names: HashSet<String>,
+    names: HashSet<Arc<str>>,
 }
 
 impl Topology {
@@ -58,8 +59,10 @@ impl Topology {
     }
 
     fn assemble(scheme: Scheme, options: Options, nodes: Vec<Node>) -> Result<Self, Error> {
-        let mut parts = Parts { scheme, options, nodes: Vec::new(), names: HashSet::new() };
-        nodes.into_iter().try_for_each(|node| parts.push(node))?;
+        let mut parts = Parts::new(scheme, options, nodes)?;
+        if scheme.rules().lists_slots() {
+            slots::settle(&mut parts.nodes)?;
+        }
         Ok(Self(Arc::new(parts)))
     }
 
@@ -85,7 +88,12 @@ impl Topology {
     ///
     /// If the node is not valid under the scheme, or its name is taken.
     pub fn add_node(&mut self, node: Node) -> Result<(), Error> {
-        Arc::make_mut(&mut self.0).push(node)
+        if node.slots().is_some() && self.scheme().rules().lists_slots() {
+            return Err(Error::new(
+                "a node that is added gets its slots from the others; list none",
+            ));
+        }
+        self.edit(|parts| parts.push(node))
     }
 
     /// Removes the node of this name, and returns it.
@@ -95,9 +103,10 @@ impl Topology {
     /// If there is no such node.
     pub fn remove_node(&mut self, name: &str) -> Result<Node, Error> {
         let index = self.index_of(name)?;
-        let parts = Arc::make_mut(&mut self.0);
-        parts.names.remove(name);
-        Ok(parts.nodes.remove(index))
+        self.edit(|parts| {
+            parts.names.remove(name);
+            Ok(parts.nodes.remove(index))
+        })
     }
 
     /// Changes the weight of the node of this name. Weight 0 drains it.
@@ -108,9 +117,38 @@ impl Topology {
     pub fn set_weight(&mut self, name: &str, weight: f64) -> Result<(), Error> {
         let index = self.index_of(name)?;
         let node = self.nodes()[index].clone().with_weight(weight);
-        node.check(index)?;
-        Arc::make_mut(&mut self.0).nodes[index] = node;
-        Ok(())
+        node.check(self.scheme(), index)?;
+        self.edit(|parts| {
+            parts.nodes[index] = node;
+            Ok(())
+        })
+    }
+
+    /// Replaces all the nodes in one change.
+    ///
+    /// Under `redis-cluster` the slots are reassigned from the present ones, whatever `nodes`
+    /// list. That can move fewer than making the same changes one by one.
+    ///
+    /// # Errors
+    ///
+    /// If a node is not valid under the scheme, or two have one name.
+    pub fn set_nodes(&mut self, nodes: impl IntoIterator<Item = Node>) -> Result<(), Error> {
+        let replacement = Parts::new(self.scheme(), self.options().clone(), nodes)?;
+        self.edit(|parts| {
+            *parts = replacement;
+            Ok(())
+        })
+    }
+
+    /// Applies a change that does nothing if it fails, and then reassigns any slots.
+    fn edit<T>(&mut self, change: impl FnOnce(&mut Parts) -> Result<T, Error>) -> Result<T, Error> {
+        let before = self.scheme().rules().lists_slots().then(|| self.clone());
+        let parts = Arc::make_mut(&mut self.0);
+        let result = change(parts)?;
+        if let Some(before) = before {
+            slots::reassign(before.nodes(), &mut parts.nodes);
+        }
+        Ok(result)
     }
 
     /// Returns 16 hex digits that stand for this topology's placement.
@@ -145,24 +183,38 @@ impl Topology {
         nodes
     }
 
+    /// Each node's weight in thousandths, as the scheme takes it.
+    pub(crate) fn weights(&self) -> impl Iterator<Item = u64> {
+        self.nodes().iter().map(Node::milliweight)
+    }
+
     /// Each node's share of the total weight; all 0 if there is none.
     pub(crate) fn targets(&self) -> Vec<f64> {
-        let weights = || self.nodes().iter().map(|node| u128::from(node.milliweight()));
-        let total = weights().sum::<u128>().max(1);
-        weights().map(|weight| weight as f64 / total as f64).collect()
+        let total = self.weights().map(u128::from).sum::<u128>().max(1);
+        self.weights().map(|weight| weight as f64 / total as f64).collect()
     }
 }
 
 impl Parts {
+    fn new(
+        scheme: Scheme,
+        options: Options,
+        nodes: impl IntoIterator<Item = Node>,
+    ) -> Result<Self, Error> {
+        let mut parts = Self { scheme, options, nodes: Vec::new(), names: HashSet::new() };
+        nodes.into_iter().try_for_each(|node| parts.push(node))?;
+        Ok(parts)
+    }
+
     fn push(&mut self, node: Node) -> Result<(), Error> {
         let index = self.nodes.len();
-        node.check(index)?;
+        node.check(self.scheme, index)?;
         let identity = if node.is_named() { "name" } else { "address" };
         if index == MAX_NODES {
             let message = format!("a topology holds at most {MAX_NODES} nodes; split the pool");
             return Err(Error::in_node(index, identity, message));
         }
-        if !self.names.insert(node.name().to_owned()) {
+        if !self.names.insert(Arc::clone(&node.name)) {
             let message = format!(
                 "two nodes are named {}; a name decides which keys a node owns, so rename or \
                  remove the duplicate",

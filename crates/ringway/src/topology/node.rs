@@ -1,4 +1,7 @@
+use std::sync::Arc;
+
 use crate::error::{Error, quoted};
+use crate::schemes::{Scheme, Weights};
 
 const MAX_TEXT_BYTES: usize = 1024;
 const MAX_WEIGHT: f64 = 1e12;
@@ -14,17 +17,25 @@ const MAX_WEIGHT: f64 = 1e12;
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
-    name: String,
+    pub(crate) name: Arc<str>,
     named: bool,
     address: Option<String>,
     weight: f64,
     zone: Option<String>,
+    pub(super) slots: Option<String>,
 }
 
 impl Node {
     /// Makes a node of weight 1.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), named: true, address: None, weight: 1.0, zone: None }
+        Self {
+            name: name.into().into(),
+            named: true,
+            address: None,
+            weight: 1.0,
+            zone: None,
+            slots: None,
+        }
     }
 
     /// Makes a node of weight 1 that is known only by its address. Its keys move if that changes.
@@ -37,7 +48,7 @@ impl Node {
     pub fn with_address(mut self, address: impl Into<String>) -> Self {
         let address = address.into();
         if !self.named {
-            self.name.clone_from(&address);
+            self.name = address.as_str().into();
         }
         self.address = Some(address);
         self
@@ -55,6 +66,12 @@ impl Node {
     #[must_use]
     pub fn with_zone(self, zone: impl Into<String>) -> Self {
         Self { zone: Some(zone.into()), ..self }
+    }
+
+    /// Sets the slots that the node holds under `redis-cluster`, such as `0-5460,6000`.
+    #[must_use]
+    pub fn with_slots(self, slots: impl Into<String>) -> Self {
+        Self { slots: Some(slots.into()), ..self }
     }
 
     /// Returns the name, which for an unnamed node is its address.
@@ -78,6 +95,11 @@ impl Node {
         self.zone.as_deref()
     }
 
+    /// Returns the slots that the node holds under `redis-cluster`.
+    pub fn slots(&self) -> Option<&str> {
+        self.slots.as_deref()
+    }
+
     /// Returns `false` if the node is known only by its address.
     pub fn is_named(&self) -> bool {
         self.named
@@ -92,8 +114,8 @@ impl Node {
         self.weight == 0.0
     }
 
-    /// Checks what holds under every scheme. `index` is the node's place in its topology.
-    pub(super) fn check(&self, index: usize) -> Result<(), Error> {
+    /// `index` is the node's place in its topology.
+    pub(super) fn check(&self, scheme: Scheme, index: usize) -> Result<(), Error> {
         let texts =
             [("address", self.address()), ("name", Some(self.name())), ("zone", self.zone())];
         for (key, text) in texts {
@@ -101,7 +123,14 @@ impl Node {
                 return Err(Error::in_node(index, key, fault));
             }
         }
-        match weight_fault(self.weight) {
+        if self.slots.is_some() && !scheme.rules().lists_slots() {
+            let message = format!(
+                "the {scheme} scheme would ignore a node's `slots`; remove it, or use redis-cluster \
+                 (the size of a table goes above the nodes)"
+            );
+            return Err(Error::in_node(index, "slots", message));
+        }
+        match weight_fault(self.weight, scheme) {
             Some(fault) => {
                 let message = format!("the weight of {} {fault}", quoted(&self.name));
                 Err(Error::in_node(index, "weight", message))
@@ -132,7 +161,7 @@ fn text_fault(key: &str, text: &str) -> Option<String> {
     }
 }
 
-fn weight_fault(weight: f64) -> Option<String> {
+fn weight_fault(weight: f64, scheme: Scheme) -> Option<String> {
     if !weight.is_finite() {
         Some(format!("is {weight}, not a finite number; write one such as 1 or 2.5"))
     } else if weight < 0.0 {
@@ -142,6 +171,10 @@ fn weight_fault(weight: f64) -> Option<String> {
     } else if (weight * 1000.0).round() / 1000.0 != weight {
         Some(format!(
             "is {weight:?}, finer than the step of 0.001; round it, or scale all weights up"
+        ))
+    } else if scheme.rules().weights() == Weights::Refused && weight != 0.0 && weight != 1.0 {
+        Some(format!(
+            "is {weight}, but {scheme} cannot honour weights; remove it, or use ring or table"
         ))
     } else {
         None

@@ -21,6 +21,10 @@ pub(crate) enum Values {
 
 const HASH_TAG: OptionRule = OptionRule { key: "hash_tag", values: Values::Tag, default: None };
 
+/// Takes the place of [`HASH_TAG`] in a scheme whose original always has tags.
+pub(crate) const BRACES_ONLY: OptionRule =
+    OptionRule { key: "hash_tag", values: Values::OneOf(&["{}"]), default: Some("{}") };
+
 /// How to reach the data. These never change an owner.
 const ACCESS: &[OptionRule] = &[OptionRule {
     key: "protocol",
@@ -29,7 +33,8 @@ const ACCESS: &[OptionRule] = &[OptionRule {
 }];
 
 fn rules_of(scheme: Scheme) -> impl Iterator<Item = &'static OptionRule> {
-    scheme.rules().options().iter().chain([&HASH_TAG]).chain(ACCESS)
+    let own = scheme.rules().options();
+    own.iter().chain(Some(&HASH_TAG).filter(|tag| !own.contains(tag))).chain(ACCESS)
 }
 
 /// Every key that some scheme takes.
@@ -90,6 +95,9 @@ impl OptionRule {
                 _ => format!("write a whole number from {} to {}", range.start(), range.end()),
             },
             Values::OneOf(words) if words.contains(&value) => return Ok(value.to_owned()),
+            Values::OneOf([only]) => {
+                format!("this scheme always uses \"{only}\", so remove the line")
+            }
             Values::OneOf(words) => suggest(value, words.iter().copied()),
             Values::Tag if value.len() == 2 && value.is_ascii() => return Ok(value.to_owned()),
             Values::Tag => "write an opening and a closing ASCII character, such as \"{}\"".into(),

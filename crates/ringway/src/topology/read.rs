@@ -12,7 +12,7 @@ use crate::error::{Error, Site, quoted, suggest};
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
 const FILE_KEYS: [&str; 3] = ["version", "scheme", "nodes"];
-const NODE_KEYS: [&str; 4] = ["name", "address", "weight", "zone"];
+const NODE_KEYS: [&str; 5] = ["name", "address", "weight", "zone", "slots"];
 
 type Span = Option<Range<usize>>;
 
@@ -146,6 +146,11 @@ impl Reader<'_> {
         }
         if let Some(zone) = self.text_of(table, "zone")? {
             node = node.with_zone(zone);
+        }
+        if let Some(slot) = table.get("slots").and_then(Item::as_integer) {
+            node = node.with_slots(slot.to_string());
+        } else if let Some(slots) = self.text_of(table, "slots")? {
+            node = node.with_slots(slots);
         }
         Ok(node)
     }

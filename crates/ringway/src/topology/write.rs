@@ -22,6 +22,7 @@ impl fmt::Display for Topology {
             write_text(f, "address", node.address())?;
             writeln!(f, "weight = {}", node.weight())?;
             write_text(f, "zone", node.zone())?;
+            write_text(f, "slots", node.slots())?;
         }
         Ok(())
     }

@@ -1,8 +1,12 @@
 //! The library through its public API. Every random case is seeded, and a failure names its seed.
 
+mod bounded;
 mod golden;
 mod properties;
+mod recorded;
+mod redis_cluster;
 mod ring;
+mod schemes;
 mod support;
 mod topology;
 mod twin;

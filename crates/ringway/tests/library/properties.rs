@@ -10,13 +10,23 @@ use crate::twin;
 
 const SEEDS: u64 = 25;
 
-const WITH_A_TWIN: &[Scheme] = &[Scheme::RING];
+const WITH_A_TWIN: &[Scheme] = &[
+    Scheme::RING,
+    Scheme::TABLE,
+    Scheme::REDIS_CLUSTER,
+    Scheme::RENDEZVOUS,
+    Scheme::MAGLEV,
+    Scheme::JUMP,
+    Scheme::MODULO,
+];
 /// Owners depend on nothing but the nodes' names and weights.
-const STATELESS: &[Scheme] = &[Scheme::RING];
+const STATELESS: &[Scheme] = &[Scheme::RING, Scheme::TABLE, Scheme::RENDEZVOUS, Scheme::MAGLEV];
 /// A change to one node moves keys only to or from that node.
-const MONOTONE: &[Scheme] = &[Scheme::RING];
+const MONOTONE: &[Scheme] =
+    &[Scheme::RING, Scheme::TABLE, Scheme::RENDEZVOUS, Scheme::REDIS_CLUSTER];
 /// Without its owner, a key goes to its second replica.
-const FAILS_OVER_AS_IF_REMOVED: &[Scheme] = &[Scheme::RING];
+const FAILS_OVER_AS_IF_REMOVED: &[Scheme] =
+    &[Scheme::RING, Scheme::TABLE, Scheme::RENDEZVOUS, Scheme::JUMP, Scheme::MODULO];
 
 struct Case {
     scheme: Scheme,
@@ -65,8 +75,9 @@ fn newcomer(name: &str) -> Node {
 fn owners_and_failover_match_the_naive_twin() {
     for_each_case(WITH_A_TWIN.iter().copied(), |case| {
         let placement = place(&case.topology);
+        let twin = twin::of(&case.topology);
         for key in &case.keys {
-            let expected = twin::order(&case.topology, key);
+            let expected = twin(key);
             assert_eq!(owner(&placement, key), expected[0]);
             assert_eq!(order(&placement, key), expected);
         }

@@ -141,7 +141,7 @@ fn a_large_ring_matches_the_twin() {
     let topology = ring(160, numbered(1025));
     let placement = place(&topology);
     for key in random_keys(&mut fastrand::Rng::with_seed(1), 10) {
-        assert_eq!(order(&placement, &key), twin::order(&topology, &key));
+        assert_eq!(order(&placement, &key), twin::of(&topology)(&key));
     }
 }
 

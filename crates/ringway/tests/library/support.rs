@@ -3,12 +3,22 @@ use ringway::{Node, Placement, Scheme, Topology, TopologyBuilder};
 
 /// A scheme with options small enough for its naive twin.
 pub fn small(scheme: Scheme, rng: &mut Rng) -> TopologyBuilder {
-    // Few points take the wide layout, and many the packed one.
-    Topology::builder().scheme(scheme).option("points", rng.choice([1, 5, 60, 160]).unwrap())
+    let builder = Topology::builder().scheme(scheme);
+    match scheme.name() {
+        // Few points take the wide layout, and many the packed one.
+        "ring" => builder.option("points", rng.choice([1, 5, 60, 160]).unwrap()),
+        "table" => builder.option("slots", rng.choice([2, 32, 128, 2048]).unwrap()),
+        "maglev" => builder.option("slots", rng.choice([2, 13, 251]).unwrap()),
+        _ => builder,
+    }
 }
 
-pub fn random_weight(_scheme: Scheme, rng: &mut Rng) -> f64 {
-    rng.choice([0.0, 0.001, 0.25, 1.0, 1.0, 1.0, 1.5, 2.0, 3.333]).unwrap()
+pub fn random_weight(scheme: Scheme, rng: &mut Rng) -> f64 {
+    let weights: &[f64] = match scheme.name() {
+        "modulo" | "jump" => &[0.0, 1.0, 1.0, 1.0],
+        _ => &[0.0, 0.001, 0.25, 1.0, 1.0, 1.0, 1.5, 2.0, 3.333],
+    };
+    *rng.choice(weights).unwrap()
 }
 
 /// Up to nine nodes, of which the first is live.
@@ -67,4 +77,13 @@ pub fn assert_near(actual: f64, expected: f64, tolerance: f64) {
         (actual - expected).abs() <= tolerance,
         "{actual} is not within {tolerance} of {expected}"
     );
+}
+
+/// Reads a file of what a real system answered.
+pub fn recording(name: &str) -> String {
+    std::fs::read_to_string(recordings().join(name)).unwrap()
+}
+
+pub fn recordings() -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recordings")
 }

@@ -1,22 +1,157 @@
 //! Each scheme's rule written the slow and obvious way. It shares no code with the library.
 
+use std::collections::HashMap;
+
 use ringway::{Node, Topology};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
 use crate::support::live;
 
-/// The failover order, zones aside.
-pub fn order<'a>(topology: &'a Topology, key: &[u8]) -> Vec<&'a str> {
-    let mut nodes = live(topology);
-    nodes.sort_by_key(|node| node.name());
-    let hash = xxh3_64(key);
+type Twin<'a> = Box<dyn Fn(&[u8]) -> Vec<&'a str> + 'a>;
+
+/// Gives each key's failover order, zones aside.
+pub fn of(topology: &Topology) -> Twin<'_> {
     match topology.scheme().name() {
-        "ring" => nodes.sort_by_cached_key(|node| {
-            ring_points(topology, node).map(|point| point.wrapping_sub((hash >> 32) as u32)).min()
+        "ring" => Box::new(|key| {
+            let position = (xxh3_64(key) >> 32) as u32;
+            sorted_by(topology, |node| {
+                ring_points(topology, node).map(|point| point.wrapping_sub(position)).min()
+            })
         }),
+        "table" => table(topology),
+        "rendezvous" => Box::new(|key| {
+            sorted_by(topology, |node| {
+                let mut draw = (xxh3_64(key) ^ xxh3_64(node.name().as_bytes()))
+                    .wrapping_mul(0xBF58476D1CE4E5B9);
+                draw = (draw ^ (draw >> 32)).wrapping_mul(0x94D049BB133111EB);
+                (time(draw | 1, 64, node), !draw)
+            })
+        }),
+        "maglev" => {
+            let owners = maglev(topology);
+            Box::new(move |key| walk(topology, &owners, scaled_slot(key, owners.len()), 1))
+        }
+        "redis-cluster" => {
+            let owners = slot_owners(topology);
+            Box::new(move |key| walk(topology, &owners, redis_slot(key), 10_125))
+        }
+        "modulo" => Box::new(|key| one_by_one(topology, |count| xxh3_64(key) % count)),
+        "jump" => Box::new(|key| one_by_one(topology, |count| jump(xxh3_64(key), count))),
         other => panic!("{other} has no twin"),
     }
+}
+
+fn sorted_by<K: Ord>(topology: &Topology, rank: impl Fn(&Node) -> K) -> Vec<&str> {
+    let mut nodes = live(topology);
+    nodes.sort_by_cached_key(|node| (rank(node), node.name()));
     nodes.into_iter().map(Node::name).collect()
+}
+
+fn one_by_one(topology: &Topology, pick: impl Fn(u64) -> u64) -> Vec<&str> {
+    let mut nodes = live(topology);
+    (1..=nodes.len()).rev().map(|count| nodes.remove(pick(count as u64) as usize).name()).collect()
+}
+
+fn walk<'a>(topology: &'a Topology, owners: &[&str], slot: usize, stride: usize) -> Vec<&'a str> {
+    let met = |node: &Node| {
+        (0..owners.len()).find(|step| owners[(slot + step * stride) % owners.len()] == node.name())
+    };
+    sorted_by(topology, |node| met(node).unwrap_or(usize::MAX))
+}
+
+fn scaled_slot(key: &[u8], slots: usize) -> usize {
+    (((xxh3_64(key) >> 32) * slots as u64) >> 32) as usize
+}
+
+/// −log2(draw / 2^bits) / weight, with enough digits to tell any two apart.
+fn time(draw: u64, bits: u32, node: &Node) -> u128 {
+    let entry = |step: u128| ((1.0 + step as f64 / 1024.0).log2() * 2f64.powi(32)) as u128;
+    let fraction = (u128::from(draw) << 42 >> draw.ilog2()) - (1 << 42);
+    let (step, rest) = (fraction >> 32, fraction % (1 << 32));
+    let log = (u128::from(draw.ilog2()) << 32)
+        + entry(step)
+        + (((entry(step + 1) - entry(step)) * rest) >> 32);
+    (((u128::from(bits) << 32) - log) << 80) / u128::from(milliweight(node))
+}
+
+/// Notes when every node visits every slot, and then runs each slot's race on its own.
+fn table(topology: &Topology) -> Twin<'_> {
+    let slots = number(topology, "slots");
+    let bits = slots.ilog2();
+    let mut arrivals = HashMap::new();
+    for node in live(topology) {
+        let (keys, phase) =
+            (xxh3_128(node.name().as_bytes()), xxh3_64(node.name().as_bytes()) >> 48);
+        for visit in 0..slots {
+            let mut x = visit;
+            for (round, multiplier) in
+                [0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F].into_iter().enumerate()
+            {
+                x = (x + u64::from((keys >> (32 * round)) as u32)) % slots * multiplier % slots;
+                x ^= x >> bits.div_ceil(2);
+            }
+            arrivals
+                .insert((node.name(), x), time(((slots - visit) << 16) - phase, bits + 16, node));
+        }
+    }
+    Box::new(move |key| {
+        sorted_by(topology, |node| arrivals[&(node.name(), xxh3_64(key) >> (64 - bits))])
+    })
+}
+
+fn maglev(topology: &Topology) -> Vec<&str> {
+    let slots = number(topology, "slots");
+    let mut turns: Vec<_> = live(topology)
+        .into_iter()
+        .flat_map(|node| (0..slots).map(move |turn| (turn, node)))
+        .collect();
+    turns.sort_by_key(|(turn, node)| {
+        ((u128::from(*turn) << 80) / u128::from(milliweight(node)), node.name())
+    });
+    let mut owners = vec![""; slots as usize];
+    for (_, node) in &turns[..slots as usize] {
+        let hash = xxh3_64(node.name().as_bytes());
+        let (offset, skip) = ((hash >> 32) % slots, hash % (1 << 32) % (slots - 1) + 1);
+        let free = (0..)
+            .map(|n| ((offset + n * skip) % slots) as usize)
+            .find(|&slot| owners[slot].is_empty());
+        owners[free.unwrap()] = node.name();
+    }
+    owners
+}
+
+pub fn slot_owners(topology: &Topology) -> Vec<&str> {
+    let mut owners = vec![""; 16_384];
+    for node in topology.nodes() {
+        for range in node.slots().unwrap_or_default().split_terminator(',') {
+            let ends: Vec<usize> = range.split('-').map(|end| end.parse().unwrap()).collect();
+            owners[ends[0]..=ends[ends.len() - 1]].fill(node.name());
+        }
+    }
+    owners
+}
+
+fn redis_slot(key: &[u8]) -> usize {
+    let after_open = key.splitn(2, |&byte| byte == b'{').nth(1).unwrap_or_default();
+    let close = after_open.iter().position(|&byte| byte == b'}').filter(|&close| close > 0);
+    let mut crc = 0u16;
+    for &byte in close.map_or(key, |close| &after_open[..close]) {
+        crc ^= u16::from(byte) << 8;
+        for _ in 0..8 {
+            crc = if crc & 0x8000 == 0 { crc << 1 } else { (crc << 1) ^ 0x1021 };
+        }
+    }
+    usize::from(crc % 16_384)
+}
+
+fn jump(mut state: u64, buckets: u64) -> u64 {
+    let (mut bucket, mut next) = (0, 0);
+    while next < buckets {
+        bucket = next;
+        state = state.wrapping_mul(2862933555777941757).wrapping_add(1);
+        next = ((bucket + 1) as f64 * (2f64.powi(31) / ((state >> 33) + 1) as f64)) as u64;
+    }
+    bucket
 }
 
 pub fn ring_points(topology: &Topology, node: &Node) -> impl Iterator<Item = u32> + use<> {

@@ -1,5 +1,14 @@
 //! What a scheme builds from a topology, and all that the rest of the crate knows about it.
 
+mod node_list;
+pub(crate) mod race;
+mod slot_table;
+
+use std::ops::Range;
+
+pub(crate) use node_list::NodeList;
+pub(crate) use slot_table::SlotTable;
+
 /// A node's place in its topology's list.
 pub(crate) type NodeIndex = u16;
 
@@ -16,10 +25,19 @@ pub(crate) trait Lookup: Send + Sync {
         }
     }
 
+    fn slot(&self, _key: &[u8]) -> Option<u32> {
+        None
+    }
+
     /// Starts with the owner.
     fn failover(&self, key: &[u8]) -> Walk<'_>;
 
     fn layout(&self) -> Layout<'_>;
+
+    /// Roughly how many multiplications one lookup costs, which bounds a sample's size.
+    fn steps(&self) -> u64 {
+        1
+    }
 
     fn heap_bytes(&self) -> usize;
 }
@@ -28,7 +46,9 @@ pub(crate) trait Lookup: Send + Sync {
 pub(crate) enum Layout<'a> {
     /// Consecutive stretches of a 32-bit hash, from 0 up to `u32::MAX`.
     Arcs { hash: &'static str, arcs: Arcs<'a> },
-    /// There is no structure to count.
+    /// A hash's remainder picks a place in the list.
+    Remainders { hash: &'static str, hash_bits: u32, list: &'a NodeList },
+    /// There is no structure to count. Each node's share is that of its weight.
     Unstructured,
 }
 
@@ -43,6 +63,14 @@ pub(crate) struct HashArc {
 
 /// How many hashes all the arcs of a layout hold together.
 pub(crate) const HASHES: u64 = 1 << 32;
+
+/// How many of the hashes of `hash_bits` bits leave one of `remainders` when divided by `divisor`.
+pub(crate) fn hashes_leaving(remainders: Range<u64>, divisor: u64, hash_bits: u32) -> u64 {
+    // With 64 bits, what is left over is too little to show, so one period stands for all.
+    let hashes = 1u64.checked_shl(hash_bits).unwrap_or(divisor);
+    let below = |end: u64| hashes / divisor * end + end.min(hashes % divisor);
+    below(remainders.end) - below(remainders.start)
+}
 
 /// Stands in when every node is drained, so that `locate` needs no test of its own.
 pub(crate) struct NoOwner;
