@@ -24,12 +24,21 @@ impl Failure {
     }
 
     pub fn report(self) -> ExitCode {
-        let (status, message) = match self {
+        let status = match self {
             Self::ClosedPipe => return ExitCode::SUCCESS,
-            Self::Failed(message) => (1, message),
-            Self::BadInput(message) => (2, message),
+            Self::Failed(_) => 1,
+            Self::BadInput(_) => 2,
         };
-        output::error(message);
+        output::error(self);
         ExitCode::from(status)
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::BadInput(message) | Self::Failed(message) => f.write_str(message),
+            Self::ClosedPipe => f.write_str("the pipe is closed"),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ringway::{Node, Plan, Topology};
+use ringway::{Node, Placement, Plan, Topology};
 
 /// How far shares stray from the weights.
 #[derive(Clone, Copy, serde::Serialize)]
@@ -30,6 +30,11 @@ impl Balance {
 
 pub fn live_nodes(topology: &Topology) -> impl Iterator<Item = &Node> {
     topology.nodes().iter().filter(|node| node.weight() > 0.0)
+}
+
+/// The place in its topology of a node that `placement` returned.
+pub fn node_index(placement: &Placement, node: &Node) -> usize {
+    placement.topology().nodes().element_offset(node).expect("a placement returns its own nodes")
 }
 
 /// The share that `hash % n` would move, over the live nodes in file order. It has no weights.

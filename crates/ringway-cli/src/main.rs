@@ -1,8 +1,9 @@
-//! The `ringway` command: arguments and files in; tables and JSON out.
+//! The `ringway` command: arguments and files in; tables, JSON and HTML out.
 
 mod commands;
 mod failure;
 mod figures;
+mod html;
 mod input;
 mod output;
 mod rewrite;
@@ -11,7 +12,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{locate, plan, show};
+use crate::commands::{compare, locate, plan, show};
 use crate::failure::{Failure, Result};
 
 /// Consistent hashing: which node owns a key, and what moves when the nodes change.
@@ -35,6 +36,7 @@ enum Command {
     Locate(locate::Args),
     Show(show::Args),
     Plan(plan::Args),
+    Compare(compare::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:\n  ringway completions bash > ringway.bash")]
     Completions {
@@ -48,6 +50,7 @@ fn main() -> ExitCode {
         Command::Locate(args) => locate::run(&args),
         Command::Show(args) => show::run(&args),
         Command::Plan(args) => plan::run(&args),
+        Command::Compare(args) => compare::run(&args),
         Command::Completions { shell } => print_completions(shell),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

@@ -44,7 +44,8 @@ fn starved(placement: &Placement) -> Option<String> {
 }
 
 fn unnamed(topology: &Topology) -> Option<String> {
-    let nodes = listed(live(topology).filter(|node| !node.is_named()))?;
+    // Listed slots stay with their node, whatever it is called.
+    let nodes = listed(live(topology).filter(|node| !node.is_named() && node.slots().is_none()))?;
     Some(format!(
         "an unnamed node's keys move if its address changes: {nodes}; to pin them, give it its \
          present address as its name"

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use ringway::{Node, Placement};
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::figures::live_nodes;
 use crate::input::{KeyReader, TopologyFile};
 use crate::output::{self, counted, key_text};
@@ -31,6 +31,9 @@ pub struct Args {
     /// Print N nodes for each key, in failover order, the owner first
     #[arg(long, value_name = "N")]
     replicas: Option<NonZeroUsize>,
+    /// Print the key's slot last, under redis-cluster, table or maglev
+    #[arg(long)]
+    slot: bool,
     /// Print a line of JSON for each key
     #[arg(long)]
     json: bool,
@@ -42,10 +45,17 @@ struct Answer<'a> {
     node: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     replicas: Option<Vec<&'a str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slot: Option<u32>,
 }
 
 pub fn run(args: &Args) -> Result {
     let placement = TopologyFile::read(&args.topology)?.place()?;
+    if args.slot && placement.slot("").is_none() {
+        let message =
+            format!("the {} scheme has no slots; leave out --slot", placement.topology().scheme());
+        return Err(Failure::in_file(&args.topology, None, message));
+    }
     let live = live_nodes(placement.topology()).count();
     if let Some(asked) = args.replicas.filter(|asked| asked.get() > live) {
         output::warn(format!(
@@ -72,13 +82,21 @@ fn answer(args: &Args, placement: &Placement, keys: &[&[u8]], pending: &mut Vec<
             placement.replicas(key).take(count.get()).map(Node::name).collect::<Vec<_>>()
         });
         if args.json {
-            let answer = Answer { key: key_text(key), node: owner.name(), replicas };
+            let answer = Answer {
+                key: key_text(key),
+                node: owner.name(),
+                replicas,
+                slot: placement.slot(key),
+            };
             serde_json::to_writer(&mut *pending, &answer).expect("memory takes any write");
         } else {
             pending.extend_from_slice(key);
             for name in replicas.as_deref().unwrap_or(&[owner.name()]) {
                 pending.push(b'\t');
                 pending.extend_from_slice(name.as_bytes());
+            }
+            if let Some(slot) = args.slot.then(|| placement.slot(key)).flatten() {
+                pending.extend_from_slice(format!("\t{slot}").as_bytes());
             }
         }
         pending.push(b'\n');

@@ -1,5 +1,6 @@
 //! One module a command: its arguments, and `run`.
 
+pub mod compare;
 pub mod locate;
 pub mod plan;
 pub mod show;

@@ -5,6 +5,7 @@ use ringway::Placement;
 
 use crate::failure::Result;
 use crate::figures::Balance;
+use crate::html;
 use crate::input::TopologyFile;
 use crate::output::{self, Table, bar, counted, percent};
 
@@ -13,10 +14,13 @@ use crate::output::{self, Table, bar, counted, percent};
 #[command(after_help = "\
 Examples:
   ringway show examples/three-nodes.toml
-  ringway show examples/zones.toml --json")]
+  ringway show examples/zones.toml --json --html zones.html")]
 pub struct Args {
     /// The topology file
     topology: PathBuf,
+    /// Also write a page with a picture of the placement
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -37,6 +41,7 @@ pub struct NodeShare<'a> {
     pub name: &'a str,
     pub address: Option<&'a str>,
     pub zone: Option<&'a str>,
+    pub slots: Option<&'a str>,
     pub weight: f64,
     pub share: f64,
     pub target: f64,
@@ -46,6 +51,9 @@ pub fn run(args: &Args) -> Result {
     let placement = TopologyFile::read(&args.topology)?.place()?;
     let report = Report::new(&placement);
     report.warnings.iter().for_each(output::warn);
+    if let Some(path) = &args.html {
+        html::write(path, &html::ShowPage::new(&report, &placement))?;
+    }
     if args.json { output::print_json(&report) } else { output::print(&report.to_string()) }
 }
 
@@ -56,6 +64,7 @@ impl<'a> Report<'a> {
                 name: share.node().name(),
                 address: share.node().address(),
                 zone: share.node().zone(),
+                slots: share.node().slots(),
                 weight: share.node().weight(),
                 share: share.share(),
                 target: share.target(),

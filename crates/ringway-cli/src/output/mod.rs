@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use atomic_write_file::AtomicWriteFile;
-pub use table::{Table, bar, percent};
+pub use table::{Table, bar, bytes, percent};
 
 use crate::failure::{Failure, Result};
 
@@ -86,4 +86,9 @@ pub fn key_text(key: &[u8]) -> Cow<'_, str> {
 /// "1 node", "2 nodes".
 pub fn counted(count: impl TryInto<u8> + Display + Copy, noun: &str) -> String {
     format!("{count} {noun}{}", if matches!(count.try_into(), Ok(1)) { "" } else { "s" })
+}
+
+/// Breaks a paragraph into lines that fit a usual terminal.
+pub fn wrapped(paragraph: &str) -> String {
+    textwrap::fill(paragraph, 100)
 }

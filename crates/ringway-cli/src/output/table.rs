@@ -1,4 +1,4 @@
-//! Aligned tables, percentages and bars.
+//! Aligned tables, bars, and figures as text.
 
 use std::fmt;
 
@@ -59,4 +59,8 @@ pub fn percent(share: f64) -> String {
     let decimals =
         if percent > 0.0 { (2.0 - percent.log10().floor()).clamp(2.0, 10.0) } else { 2.0 };
     format!("{percent:.*}%", decimals as usize)
+}
+
+pub fn bytes(count: f64) -> String {
+    indicatif::DecimalBytes(count as u64).to_string()
 }

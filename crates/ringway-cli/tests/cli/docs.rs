@@ -40,6 +40,15 @@ fn replayed(sandbox: &Sandbox, block: &str) -> String {
     commands.map(|command| format!("$ {command}\n{}", shell(sandbox, command).1)).collect()
 }
 
+/// Drops what `compare` measures with a clock, and the recommendation that follows from it.
+fn untimed(output: &str) -> String {
+    if !output.starts_with("$ ringway compare") {
+        return output.to_owned();
+    }
+    let words: Vec<_> = output.split("Recommended:").next().unwrap().split_whitespace().collect();
+    words.windows(2).filter(|pair| !["ns", "ms"].contains(&pair[1])).map(|pair| pair[0]).collect()
+}
+
 #[test]
 fn the_manual_shows_real_output_and_valid_topologies() {
     let mut checked = 0;
@@ -56,7 +65,12 @@ fn the_manual_shows_real_output_and_valid_topologies() {
                         &format!("\n{}```", replayed(&sandbox, block)),
                     );
                 }
-                "console" => assert_eq!(replayed(&sandbox, block), block, "in {}", page.display()),
+                "console" => assert_eq!(
+                    untimed(&replayed(&sandbox, block)),
+                    untimed(block),
+                    "in {}",
+                    page.display()
+                ),
                 "toml" => assert!(!block.parse::<ringway::Topology>().unwrap().nodes().is_empty()),
                 _ => continue,
             }

@@ -1,9 +1,12 @@
 //! The `ringway` binary, run as users run it.
 
+mod compare;
 mod docs;
+mod html;
 mod input;
 mod locate;
 mod plan;
+mod schemes;
 mod show;
 mod support;
 mod write;

@@ -121,3 +121,10 @@ pub fn as_people_save(text: &str) -> Vec<(&'static str, Vec<u8>)> {
         ("no last newline", text.trim_end().into()),
     ]
 }
+
+/// A topology's text: `head`, and then one node for each name.
+pub fn topology(head: &str, names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    names
+        .into_iter()
+        .fold(format!("{head}\n"), |text, name| format!("{text}[[nodes]]\nname = '''{name}'''\n"))
+}

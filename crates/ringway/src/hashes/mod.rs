@@ -22,7 +22,7 @@ impl KeyHash for Xxh3 {
         "xxh3"
     }
 
-    #[inline]
+    #[inline(always)]
     fn hash(&self, key: &[u8]) -> u32 {
         (xxh3_64(key) >> 32) as u32
     }

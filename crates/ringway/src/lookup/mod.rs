@@ -7,7 +7,7 @@ mod slot_table;
 use std::ops::Range;
 
 pub(crate) use node_list::NodeList;
-pub(crate) use slot_table::SlotTable;
+pub(crate) use slot_table::{Entry, SlotTable};
 
 /// A node's place in its topology's list.
 pub(crate) type NodeIndex = u16;

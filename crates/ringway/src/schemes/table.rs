@@ -14,7 +14,7 @@ use super::{MAX_SLOTS, Rules, Scheme};
 use crate::error::Error;
 use crate::hashes::Xxh3;
 use crate::lookup::race::{FRACTION_BITS, Time, by_rank, delay};
-use crate::lookup::{Layout, Lookup, NodeIndex, SlotTable, Walk};
+use crate::lookup::{Entry, Layout, Lookup, NodeIndex, SlotTable, Walk};
 use crate::topology::{Node, OptionRule, Topology, Values};
 
 impl Scheme {
@@ -71,8 +71,11 @@ impl Rules for Table {
             bits,
             runners: nodes.iter().map(|&(index, node)| Runner::new(index, node)).collect(),
         };
-        let table = SlotTable { hash: Xxh3, owners: race.winners(), stride: 1 };
-        Arc::new(RacedTable { table, race })
+        let owners = race.winners();
+        if topology.nodes().len() > 256 {
+            return Arc::new(RacedTable::new(owners, race));
+        }
+        Arc::new(RacedTable::new(owners.iter().map(|&owner| owner as u8).collect(), race))
     }
 
     fn warnings(&self, topology: &Topology) -> Vec<String> {
@@ -236,12 +239,18 @@ impl Race {
     }
 }
 
-struct RacedTable {
-    table: SlotTable<Xxh3>,
+struct RacedTable<I> {
+    table: SlotTable<Xxh3, I>,
     race: Race,
 }
 
-impl Lookup for RacedTable {
+impl<I> RacedTable<I> {
+    fn new(owners: Box<[I]>, race: Race) -> Self {
+        Self { table: SlotTable { hash: Xxh3, owners, stride: 1 }, race }
+    }
+}
+
+impl<I: Entry> Lookup for RacedTable<I> {
     fn owner(&self, key: &[u8]) -> NodeIndex {
         self.table.owner(key)
     }
@@ -258,7 +267,7 @@ impl Lookup for RacedTable {
             .map(move |(rank, runner)| ((runner.arrival(slot as u32, *bits), rank), runner.index));
         // The race is run again only if more than the owner is wanted.
         let later = std::iter::once(arrivals).flat_map(by_rank);
-        Box::new(std::iter::once(self.table.owners[slot]).chain(later))
+        Box::new(std::iter::once(self.table.owners[slot].into()).chain(later))
     }
 
     fn layout(&self) -> Layout<'_> {

@@ -64,7 +64,7 @@ fn rendezvous_is_as_even_as_chance_allows() {
 
 #[test]
 fn every_slot_of_a_table_goes_to_the_twins_winner() {
-    for (slots, nodes) in [(4096, weighted().collect::<Vec<_>>()), (1024, numbered(150).collect())]
+    for (slots, nodes) in [(4096, weighted().collect::<Vec<_>>()), (1024, numbered(257).collect())]
     {
         let topology =
             build(&Topology::builder().scheme(Scheme::TABLE).option("slots", slots), &nodes);

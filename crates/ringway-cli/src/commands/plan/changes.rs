@@ -31,7 +31,10 @@ impl Changes {
         for (name, weight) in &self.weight {
             topology.set_weight(name, *weight).map_err(|error| format!("--weight: {error}"))?;
         }
-        Ok(topology)
+        // As one change, which moves fewer listed slots than its steps do.
+        let mut changed = base.clone();
+        changed.set_nodes(topology.nodes().to_vec()).map_err(|error| error.to_string())?;
+        Ok(changed)
     }
 }
 

@@ -4,13 +4,13 @@ mod report;
 use std::path::PathBuf;
 
 use changes::Changes;
-use report::Report;
+pub use report::Report;
 use ringway::{Placement, Plan};
 
 use crate::failure::{Failure, Result};
 use crate::figures::live_nodes;
 use crate::input::{KeyReader, TopologyFile};
-use crate::{output, rewrite};
+use crate::{html, output, rewrite};
 
 /// Show what moves when the nodes change, against the least possible
 ///
@@ -35,6 +35,9 @@ pub struct Args {
     /// Write the new topology, keeping its comments; FILE is replaced without asking
     #[arg(long, value_name = "FILE")]
     write: Option<PathBuf>,
+    /// Also write a page with a picture of what moves
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -60,10 +63,13 @@ pub fn run(args: &Args) -> Result {
     };
     let report = Report::new(&old, &new, &plan);
     report.warnings.iter().for_each(output::warn);
-    // Before the report, whose reader may close the pipe.
+    // Files come before the report, whose reader may close the pipe.
     if let Some(path) = &args.write {
         output::write_file(path, &rewrite::keeping_comments(&base.text, new.topology())?)?;
         output::note(format!("wrote {}", path.display()));
+    }
+    if let Some(path) = &args.html {
+        html::write(path, &html::PlanPage::new(&report, &plan, &old, &new))?;
     }
     if args.json { output::print_json(&report) } else { output::print(&report.to_string()) }
 }

@@ -1,7 +1,7 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use ringway::{Placement, Plan, Topology};
+use ringway::{Placement, Plan, Scheme, Topology};
 
 use crate::figures::{live_nodes, modulo_share, untouched_share};
 use crate::output::{Table, bar, counted, percent};
@@ -44,6 +44,7 @@ impl<'a> Report<'a> {
         });
         let mut warnings = new.warnings();
         warnings.extend(readdressed(before, after));
+        warnings.extend(renumbered(before, after, plan));
         if before.option("hash_tag") != after.option("hash_tag") {
             warnings.push("the hash tag changes, so keys that hold a tag are hashed anew; pass your own with --keys to count them".to_owned());
         }
@@ -150,4 +151,20 @@ fn readdressed(old: &Topology, new: &Topology) -> Option<String> {
         )),
         _ => None,
     })
+}
+
+/// Jump knows nodes by their place in the list, so only its end may change cheaply.
+fn renumbered(old: &Topology, new: &Topology, plan: &Plan) -> Option<String> {
+    let is_jump = old.scheme() == Scheme::JUMP && new.scheme() == Scheme::JUMP;
+    let stays: HashSet<_> = live_nodes(old).map(|node| node.name()).collect();
+    let mut places = live_nodes(old).zip(live_nodes(new));
+    let (_, shifted) = places
+        .find(|(old, new)| is_jump && old.name() != new.name() && stays.contains(new.name()))?;
+    Some(format!(
+        "jump moves the least only when nodes join or leave last in the list; here {:?} changes \
+         its place, so {} of the keys move where {} would do",
+        shifted.name(),
+        percent(plan.moved_share()),
+        percent(plan.minimum_share())
+    ))
 }

@@ -1,0 +1,32 @@
+use askama::Template;
+use ringway::Placement;
+
+use super::legend::Legend;
+use super::map::Map;
+use super::shares::Shares;
+use crate::commands::show::Report;
+
+#[derive(Template)]
+#[template(path = "show.html")]
+pub struct ShowPage<'a> {
+    report: &'a Report<'a>,
+    placement: &'a Placement,
+    legend: Legend,
+}
+
+impl<'a> ShowPage<'a> {
+    pub fn new(report: &'a Report<'a>, placement: &'a Placement) -> Self {
+        let mut nodes: Vec<_> = report.nodes.iter().filter(|node| node.target > 0.0).collect();
+        nodes.sort_by(|a, b| b.target.total_cmp(&a.target));
+        let legend = Legend::new(&nodes.iter().map(|node| node.name).collect::<Vec<_>>());
+        Self { report, placement, legend }
+    }
+
+    fn map(&self) -> Map<'_> {
+        Map::new(None, self.placement, &self.legend)
+    }
+
+    fn shares(&self) -> Shares<'_> {
+        Shares::new(self.placement, &self.legend)
+    }
+}
