@@ -1,20 +1,62 @@
 # shellcheck shell=bash
-# Sourced by the other scripts, which then say what they need.
+# Sourced from the repository's root by the other scripts, which then say what they need.
+
+tools=$PWD/target/tools
+
+missing() {
+  echo "missing: $*; install your system's equivalent, and run this again" >&2
+  exit 1
+}
 
 as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
-# Installs Debian packages, or elsewhere names what is missing.
+apt_ready() {
+  command -v apt-get >/dev/null || missing "$@"
+  [ -n "${apt_is_updated:-}" ] || as_root apt-get update -qq
+  apt_is_updated=1
+}
+
 apt_install() {
-  if ! command -v apt-get >/dev/null; then
-    echo "missing: $*; install your system's equivalent, and run this again" >&2
-    exit 1
+  apt_ready "$@"
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-upgrade --no-install-recommends "$@" >&2
+}
+
+# need_server PROGRAM PACKAGE...
+# Unpacks Debian's packages under target/tools. Installing them would also start a service.
+need_server() {
+  local program=$1 libraries package
+  shift
+  if PATH=$tools/usr/bin:$tools/usr/sbin:$PATH:/usr/sbin command -v "$program" >/dev/null; then
+    return
   fi
-  as_root apt-get update -qq
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >&2
+  apt_ready "$@"
+  mapfile -t libraries < <(apt-cache depends "$@" | awk '$1 == "Depends:" && $2 ~ /^(lib|zlib)/ { print $2 }')
+  apt_install "${libraries[@]}"
+  mkdir -p "$tools/packages"
+  (cd "$tools/packages" && apt-get download -qq "$@" 2>&1 | sed '/unsandboxed/d' >&2)
+  for package in "$@"; do
+    dpkg-deb --extract "$tools/packages/${package}_"*.deb "$tools"
+  done
+}
+
+need_redis() {
+  need_server redis-server redis-server redis-tools
 }
 
 need_chromium() {
   command -v "${CHROMIUM:-chromium}" >/dev/null || apt_install chromium fonts-dejavu-core
+}
+
+need_libmemcached() {
+  compgen -G '/usr/lib/*/libmemcached.so.11' >/dev/null || apt_install libmemcached11
+}
+
+need_python_packages() {
+  cmp -s scripts/requirements.txt "$tools/venv/requirements.txt" && return
+  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+  python3 -m venv "$tools/venv"
+  "$tools/venv/bin/pip" install --quiet --requirement scripts/requirements.txt
+  cp scripts/requirements.txt "$tools/venv/"
 }

@@ -1,6 +1,7 @@
 //! Prints the tables of `docs/performance.md`. Run it through `scripts/bench`.
 
 mod command;
+mod compatible;
 mod measure;
 mod ring;
 mod schemes;
@@ -13,6 +14,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("table-locate", schemes::table_locate),
     ("table-balance", schemes::table_balance),
     ("classics", schemes::classics),
+    ("compatible", compatible::locate),
     ("command", command::locate),
 ];
 

@@ -4,15 +4,17 @@ mod commands;
 mod failure;
 mod figures;
 mod html;
+mod import;
 mod input;
 mod output;
 mod rewrite;
+mod variants;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{compare, locate, plan, show};
+use crate::commands::{compare, identify, locate, plan, show};
 use crate::failure::{Failure, Result};
 
 /// Consistent hashing: which node owns a key, and what moves when the nodes change.
@@ -37,6 +39,8 @@ enum Command {
     Show(show::Args),
     Plan(plan::Args),
     Compare(compare::Args),
+    Import(commands::import::Args),
+    Identify(identify::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:\n  ringway completions bash > ringway.bash")]
     Completions {
@@ -51,6 +55,8 @@ fn main() -> ExitCode {
         Command::Show(args) => show::run(&args),
         Command::Plan(args) => plan::run(&args),
         Command::Compare(args) => compare::run(&args),
+        Command::Import(args) => commands::import::run(&args),
+        Command::Identify(args) => identify::run(&args),
         Command::Completions { shell } => print_completions(shell),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

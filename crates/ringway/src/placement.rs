@@ -3,13 +3,10 @@ use std::sync::Arc;
 
 use crate::error::Error;
 use crate::hashes::HashTag;
-use crate::lookup::{HASHES, Layout, Lookup, NoOwner, NodeIndex, hashes_leaving};
+use crate::lookup::{BATCH, HASHES, Layout, Lookup, NoOwner, NodeIndex, hashes_leaving};
 use crate::replicas::Roster;
 use crate::topology::{Node, Topology};
 use crate::warnings;
-
-/// How many keys go to a scheme in one call.
-const BATCH: usize = 64;
 
 /// A topology built for lookups.
 ///
@@ -59,7 +56,8 @@ impl Placement {
     /// Returns the node that owns `key`, or `None` if there are no nodes or all are drained.
     ///
     /// The answer is the same on every platform and in every release. On a ring or a table it
-    /// takes constant expected time after hashing the key. It never allocates.
+    /// takes constant expected time after hashing the key. It never allocates, except under
+    /// `pymemcache` for a key that is not ASCII.
     #[inline]
     pub fn locate(&self, key: impl AsRef<[u8]>) -> Option<&Node> {
         self.node(self.owner(key.as_ref()))
@@ -71,7 +69,9 @@ impl Placement {
         self.lookup.slot(self.hashed_part(key.as_ref()))
     }
 
-    /// Returns the owner of each key, in order. It is faster than [`locate`](Self::locate) in a loop.
+    /// Returns the owner of each key, in order.
+    ///
+    /// Under MD5 it hashes many keys at once, several times faster than [`locate`](Self::locate).
     pub fn locate_many<K: AsRef<[u8]>>(
         &self,
         keys: impl IntoIterator<Item = K>,
@@ -136,7 +136,8 @@ impl Placement {
         }))
     }
 
-    /// Describes what is allowed in this placement, but probably not meant.
+    /// Describes what is allowed in this placement, but probably not meant. That includes
+    /// [`Topology::warnings`].
     pub fn warnings(&self) -> Vec<String> {
         warnings::of(self)
     }

@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 
 use crate::error::quoted;
+use crate::schemes::Weights;
 use crate::{Node, Placement, Topology};
 
 pub(crate) fn of(placement: &Placement) -> Vec<String> {
     let topology = placement.topology();
-    let mut warnings = topology.scheme().rules().warnings(topology);
+    let mut warnings = of_topology(topology);
+    warnings.extend(topology.scheme().rules().warnings(topology));
     warnings.extend(
         [
             starved(placement),
@@ -22,8 +24,25 @@ pub(crate) fn of(placement: &Placement) -> Vec<String> {
     warnings
 }
 
+pub(crate) fn of_topology(topology: &Topology) -> Vec<String> {
+    let (scheme, traits) = (topology.scheme(), topology.traits());
+    let weighted =
+        live(topology).filter(|node| traits.weights == Weights::Ignored && node.weight() != 1.0);
+    let weights = listed(weighted)
+        .map(|nodes| format!("{scheme} ignores weights here, as the original does: {nodes}"));
+    let tag = topology.option("hash_tag").filter(|_| traits.lacks_tags).map(|_| {
+        format!("the original {scheme} has no hash_tag, so it puts keys that hold a tag elsewhere")
+    });
+    let addressless =
+        live(topology).filter(|node| traits.hashes_address && node.address().is_none());
+    let addresses = listed(addressless).map(|nodes| {
+        format!("{scheme} hashes addresses, and a name stands in where there is none: {nodes}; add the address that the original is given")
+    });
+    [weights, tag, addresses].into_iter().flatten().collect()
+}
+
 /// Names the first few of `nodes`, or returns `None` if there are none.
-pub(crate) fn listed<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Option<String> {
+fn listed<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Option<String> {
     let mut nodes = nodes.into_iter().fuse();
     let names: Vec<_> = nodes.by_ref().take(3).map(|node| quoted(node.name())).collect();
     match nodes.count() {
@@ -40,16 +59,24 @@ fn starved(placement: &Placement) -> Option<String> {
     let shares = placement.shares();
     let starved = shares.iter().filter(|share| share.share() == 0.0 && share.target() > 0.0);
     let nodes = listed(starved.map(|share| share.node()))?;
-    Some(format!("no points or slots lead to {nodes}, so no key goes there; check the weights"))
+    Some(format!(
+        "no key goes to {nodes}, with no points or slots that a key can reach; check the weights"
+    ))
 }
 
 fn unnamed(topology: &Topology) -> Option<String> {
     // Listed slots stay with their node, whatever it is called.
-    let nodes = listed(live(topology).filter(|node| !node.is_named() && node.slots().is_none()))?;
-    Some(format!(
-        "an unnamed node's keys move if its address changes: {nodes}; to pin them, give it its \
-         present address as its name"
-    ))
+    let unnamed = || live(topology).filter(|node| !node.is_named() && node.slots().is_none());
+    let (nodes, first, scheme) = (listed(unnamed())?, unnamed().next()?, topology.scheme());
+    let cure = if topology.traits().hashes_address {
+        format!("under {scheme} a name would not prevent that")
+    } else {
+        format!(
+            "name = {} on the first, and the like, would pin them",
+            quoted(&scheme.rules().stem(first))
+        )
+    };
+    Some(format!("an unnamed node's keys move if its address changes: {nodes}; {cure}"))
 }
 
 fn shared_address(topology: &Topology) -> Option<String> {

@@ -7,7 +7,7 @@ use ringway::{Node, Placement};
 
 use crate::failure::{Failure, Result};
 use crate::figures::live_nodes;
-use crate::input::{KeyReader, TopologyFile};
+use crate::input::{KeyReader, Opener};
 use crate::output::{self, counted, key_text};
 
 /// Output waits for the end of a batch of keys, or for this many bytes.
@@ -34,6 +34,8 @@ pub struct Args {
     /// Print the key's slot last, under redis-cluster, table or maglev
     #[arg(long)]
     slot: bool,
+    #[command(flatten)]
+    opener: Opener,
     /// Print a line of JSON for each key
     #[arg(long)]
     json: bool,
@@ -50,7 +52,8 @@ struct Answer<'a> {
 }
 
 pub fn run(args: &Args) -> Result {
-    let placement = TopologyFile::read(&args.topology)?.place()?;
+    let placement = args.opener.open(&args.topology)?.place()?;
+    placement.topology().warnings().iter().for_each(output::warn);
     if args.slot && placement.slot("").is_none() {
         let message =
             format!("the {} scheme has no slots; leave out --slot", placement.topology().scheme());

@@ -1,6 +1,8 @@
 //! One module a command: its arguments, and `run`.
 
 pub mod compare;
+pub mod identify;
+pub mod import;
 pub mod locate;
 pub mod plan;
 pub mod show;

@@ -6,7 +6,7 @@ use ringway::Placement;
 use crate::failure::Result;
 use crate::figures::Balance;
 use crate::html;
-use crate::input::TopologyFile;
+use crate::input::Opener;
 use crate::output::{self, Table, bar, counted, percent};
 
 /// Show each node's share of the keys against its weight
@@ -21,6 +21,8 @@ pub struct Args {
     /// Also write a page with a picture of the placement
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    #[command(flatten)]
+    opener: Opener,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -48,7 +50,7 @@ pub struct NodeShare<'a> {
 }
 
 pub fn run(args: &Args) -> Result {
-    let placement = TopologyFile::read(&args.topology)?.place()?;
+    let placement = args.opener.open(&args.topology)?.place()?;
     let report = Report::new(&placement);
     report.warnings.iter().for_each(output::warn);
     if let Some(path) = &args.html {

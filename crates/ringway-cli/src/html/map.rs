@@ -152,8 +152,9 @@ fn densities(stretches: &[Stretch], legend: &Legend) -> Vec<[f64; STEPS]> {
         let [start, end] = [stretch.start, stretch.end].map(|edge| edge * STEPS as f64);
         let moving = stretch.moves().then_some(legend.entries.len());
         for lane in moving.into_iter().chain([legend.lane(stretch.owners[1].name())]) {
-            for step in start as usize..end.ceil() as usize {
-                lanes[lane][step] += end.min(step as f64 + 1.0) - start.max(step as f64);
+            let steps = start as usize..end.ceil() as usize;
+            for (share, step) in lanes[lane][steps.clone()].iter_mut().zip(steps) {
+                *share += end.min(step as f64 + 1.0) - start.max(step as f64);
             }
         }
     }

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 pub use keys::KeyReader;
-pub use topology::TopologyFile;
+pub use topology::{Opener, TopologyFile};
 
 use crate::failure::{Failure, Result};
 

@@ -1,40 +1,73 @@
 use std::path::{Path, PathBuf};
 
-use ringway::{Placement, Topology};
+use ringway::{Placement, Scheme, Topology};
+use toml_edit::DocumentMut;
 
 use crate::failure::{Failure, Result};
 use crate::figures::live_nodes;
+use crate::{import, variants};
 
-/// A topology, and the text that it was read from.
-#[derive(Clone)]
+/// How every command opens its topologies.
+#[derive(clap::Args)]
+pub struct Opener {
+    /// The pool or upstream to use, if the file is twemproxy's or nginx's and has several
+    #[arg(long, value_name = "NAME")]
+    pool: Option<String>,
+}
+
+/// A topology, and the TOML that it was read from or imported as.
 pub struct TopologyFile {
     pub path: PathBuf,
     pub text: String,
     pub topology: Topology,
+    /// For another system's file, what it says that the topology does not.
+    pub import_notes: Option<Vec<String>>,
+}
+
+impl Opener {
+    pub fn open(&self, path: &Path) -> Result<TopologyFile> {
+        self.parse(path, super::read_text(path)?)
+    }
+
+    /// Opens a file for the sake of its nodes. If its scheme cannot serve them, they come under
+    /// one that can, together with the refusal.
+    pub fn open_nodes(&self, path: &Path) -> Result<(TopologyFile, Option<Failure>)> {
+        let text = super::read_text(path)?;
+        let (file, refusal) = match self.parse(path, text.clone()) {
+            Ok(file) => (file, None),
+            Err(refusal) => match under_another_scheme(&text) {
+                Some(topology) => (
+                    TopologyFile { path: path.to_owned(), text, topology, import_notes: None },
+                    Some(refusal),
+                ),
+                None => return Err(refusal),
+            },
+        };
+        file.require_live_nodes()?;
+        Ok((file, refusal))
+    }
+
+    fn parse(&self, path: &Path, text: String) -> Result<TopologyFile> {
+        let path = path.to_owned();
+        let Some(read) = import::importer(&path, &text) else {
+            let topology = text.parse().map_err(|error| refused(&path, &error))?;
+            return Ok(TopologyFile { path, text, topology, import_notes: None });
+        };
+        let imported = read(&text, self.pool.as_deref())
+            .map_err(|fault| Failure::in_file(&path, fault.line, fault.message))?;
+        let (text, topology) = (imported.topology.to_string(), imported.topology);
+        Ok(TopologyFile { path, text, topology, import_notes: Some(imported.notes) })
+    }
 }
 
 impl TopologyFile {
-    pub fn read(path: &Path) -> Result<Self> {
-        let text = super::read_text(path)?;
-        let topology = text.parse().map_err(|error| refused(path, &error))?;
-        Ok(Self { path: path.to_owned(), text, topology })
+    /// Builds the placement, which then has an owner for every key.
+    pub fn place(&self) -> Result<Placement> {
+        self.require_live_nodes()?;
+        Placement::new(&self.topology).map_err(|error| refused(&self.path, &error))
     }
 
-    /// Reads a file for the sake of its nodes. If its scheme cannot serve them, they come under
-    /// one that takes any weights, together with the refusal.
-    pub fn read_nodes(path: &Path) -> Result<(Self, Option<Failure>)> {
-        let text = super::read_text(path)?;
-        let (topology, refusal) = match text.parse::<Topology>() {
-            Ok(topology) => (topology, None),
-            Err(error) => match under_any_weights(&text) {
-                Some(topology) => (topology, Some(refused(path, &error))),
-                None => return Err(refused(path, &error)),
-            },
-        };
-        Ok((Self { path: path.to_owned(), text, topology }, refusal))
-    }
-
-    pub fn require_live_nodes(&self) -> Result {
+    fn require_live_nodes(&self) -> Result {
         let message = match self.topology.nodes() {
             _ if live_nodes(&self.topology).next().is_some() => return Ok(()),
             [] => "there are no nodes, so no key has an owner; add a [[nodes]] table with a name",
@@ -42,25 +75,24 @@ impl TopologyFile {
         };
         Err(Failure::in_file(&self.path, None, message))
     }
-
-    /// Builds the placement, which then has an owner for every key.
-    pub fn place(&self) -> Result<Placement> {
-        self.require_live_nodes()?;
-        Placement::new(&self.topology).map_err(|error| refused(&self.path, &error))
-    }
 }
 
 /// Returns `None` unless the file is sound apart from how its nodes suit its scheme.
-fn under_any_weights(text: &str) -> Option<Topology> {
-    let mut document: toml_edit::DocumentMut = text.parse().ok()?;
+fn under_another_scheme(text: &str) -> Option<Topology> {
+    let mut document: DocumentMut = text.parse().ok()?;
     let nodes = document.remove("nodes")?;
     let without_nodes: Topology = document.to_string().parse().ok()?;
-    let mut document: toml_edit::DocumentMut = "scheme = 'rendezvous'".parse().ok()?;
-    if let Some(tag) = without_nodes.option("hash_tag") {
-        document["hash_tag"] = toml_edit::value(tag);
-    }
-    document["nodes"] = nodes;
-    document.to_string().parse().ok()
+    // One takes any weights, and the other listed slots.
+    [Scheme::RENDEZVOUS, Scheme::REDIS_CLUSTER].into_iter().find_map(|scheme| {
+        let mut document: DocumentMut = variants::settings_under(&without_nodes, scheme, true)
+            .build()
+            .ok()?
+            .to_string()
+            .parse()
+            .ok()?;
+        document["nodes"] = nodes.clone();
+        document.to_string().parse().ok()
+    })
 }
 
 fn refused(path: &Path, error: &ringway::Error) -> Failure {

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use atomic_write_file::AtomicWriteFile;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 pub use table::{Table, bar, bytes, percent};
 
 use crate::failure::{Failure, Result};
@@ -33,6 +34,17 @@ fn write_out(mut out: impl Write, bytes: &[u8]) -> Result {
         io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
         _ => Failure::Failed(format!("cannot write the output: {error}")),
     })
+}
+
+/// Prints a report that is not the command's result, and so goes to standard error.
+pub fn print_aside(report: &str) {
+    anstream::stderr().write_all(report.as_bytes()).ok();
+}
+
+/// A bar that draws itself only on a terminal, and leaves nothing behind.
+pub fn progress(steps: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {msg}").expect("the template is valid");
+    ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
 pub fn note(message: impl Display) {

@@ -3,7 +3,10 @@
 mod compare;
 mod docs;
 mod html;
+mod identify;
+mod import;
 mod input;
+mod live;
 mod locate;
 mod plan;
 mod schemes;

@@ -128,3 +128,31 @@ pub fn topology(head: &str, names: impl IntoIterator<Item = impl std::fmt::Displ
         .into_iter()
         .fold(format!("{head}\n"), |text, name| format!("{text}[[nodes]]\nname = '''{name}'''\n"))
 }
+
+pub fn recordings() -> PathBuf {
+    repository().join("crates/ringway/tests/recordings")
+}
+
+/// Where a real system put 1,500 keys.
+pub struct Recording {
+    pub topology: String,
+    pub keys: String,
+    /// As `locate` prints it.
+    pub seen: String,
+}
+
+impl Recording {
+    pub fn read(path: &Path) -> Self {
+        let [topology, keys, owners] =
+            [path.to_owned(), recordings().join("keys.txt"), path.with_extension("owners")]
+                .map(|path| fs::read_to_string(path).unwrap());
+        let parsed: ringway::Topology = topology.parse().unwrap();
+        let name = |owner: &str| parsed.nodes()[owner.parse::<usize>().unwrap()].name();
+        let seen = keys
+            .lines()
+            .zip(owners.lines())
+            .map(|(key, owner)| format!("{key}\t{}\n", name(owner)))
+            .collect();
+        Self { topology, keys, seen }
+    }
+}

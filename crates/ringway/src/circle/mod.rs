@@ -2,11 +2,12 @@
 
 mod packed;
 mod packer;
+mod ring;
 
 use packed::Packed;
+pub(crate) use ring::{DigestRing, HashRing};
 
-use crate::hashes::KeyHash;
-use crate::lookup::{Arcs, HashArc, Layout, Lookup, NodeIndex, Walk};
+use crate::lookup::{Arcs, HashArc, NodeIndex, Walk};
 
 /// The most points that a ring may have.
 pub(crate) const MAX_POINTS: u128 = 1 << 25;
@@ -44,11 +45,22 @@ impl Circle {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn owner(&self, hash: u32) -> NodeIndex {
         match self {
             Self::Packed(packed) => packed.owner(hash),
             Self::Wide(points) => points[successor(points, hash)].node,
+        }
+    }
+
+    /// The owner of `hash`, or `None` if a point lies exactly on it.
+    #[inline]
+    pub(crate) fn owner_off_points(&self, hash: u32) -> Option<NodeIndex> {
+        match self {
+            Self::Packed(packed) => packed.owner_off_points(hash),
+            Self::Wide(points) => Some(points[successor(points, hash)])
+                .filter(|point| point.position != hash)
+                .map(|point| point.node),
         }
     }
 
@@ -92,31 +104,6 @@ fn arcs_of<'a>(points: impl Iterator<Item = Point> + 'a, first_node: NodeIndex) 
             .filter(move |point| previous.replace(point.position) != Some(point.position))
             .map(|point| HashArc { last: point.position, node: point.node }),
     )
-}
-
-/// A circle and the hash that puts keys on it.
-pub(crate) struct HashRing<H> {
-    pub(crate) hash: H,
-    pub(crate) circle: Circle,
-}
-
-impl<H: KeyHash> Lookup for HashRing<H> {
-    #[inline]
-    fn owner(&self, key: &[u8]) -> NodeIndex {
-        self.circle.owner(self.hash.hash(key))
-    }
-
-    fn failover(&self, key: &[u8]) -> Walk<'_> {
-        self.circle.walk(self.hash.hash(key))
-    }
-
-    fn layout(&self) -> Layout<'_> {
-        Layout::Arcs { hash: self.hash.name(), arcs: self.circle.arcs() }
-    }
-
-    fn heap_bytes(&self) -> usize {
-        self.circle.heap_bytes()
-    }
 }
 
 #[cfg(test)]

@@ -33,9 +33,15 @@ impl Packed {
         Self { entries, homes, node_bits, node_mask: (1 << node_bits) - 1, first_position }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn owner(&self, hash: u32) -> NodeIndex {
         self.node_of(self.entries[self.successor(hash)])
+    }
+
+    #[inline]
+    pub(super) fn owner_off_points(&self, hash: u32) -> Option<NodeIndex> {
+        let entry = self.entries[self.successor(hash)];
+        (entry & !self.node_mask != hash << self.node_bits).then(|| self.node_of(entry))
     }
 
     pub(super) fn walk(&self, hash: u32) -> impl Iterator<Item = NodeIndex> {
@@ -58,7 +64,7 @@ impl Packed {
     }
 
     /// The index of the first entry at or after `hash`.
-    #[inline]
+    #[inline(always)]
     fn successor(&self, hash: u32) -> usize {
         let home = home_of(hash, self.homes);
         let target = hash << self.node_bits;

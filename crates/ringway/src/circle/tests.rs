@@ -36,6 +36,10 @@ fn check(points: &[Point], rng: &mut Rng) -> bool {
     for hash in edges.iter().flat_map(|edge| [edge.wrapping_sub(1), *edge, edge.wrapping_add(1)]) {
         let nearest = points.iter().min_by_key(|point| point.position.wrapping_sub(hash)).unwrap();
         assert_eq!(circle.owner(hash), nearest.node, "seed {seed}, hash {hash}");
+        assert_eq!(
+            circle.owner_off_points(hash),
+            (nearest.position != hash).then_some(nearest.node)
+        );
         let arc = arcs[arcs.partition_point(|arc| arc.last < hash)];
         assert_eq!(arc.node, nearest.node, "seed {seed}, hash {hash}");
     }

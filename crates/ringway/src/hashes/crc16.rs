@@ -36,3 +36,9 @@ pub(crate) fn xmodem(key: &[u8]) -> u16 {
             ^ fresh(&word[2..])
     }) as u16
 }
+
+/// twemproxy's form, which never cuts its state to 16 bits. The low half is [`xmodem`].
+pub(crate) fn with_leftover_state(key: &[u8]) -> u32 {
+    key.iter()
+        .fold(0, |state, &byte| state << 8 ^ TABLES[0][usize::from((state >> 8) as u8 ^ byte)])
+}

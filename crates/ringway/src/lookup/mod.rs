@@ -1,13 +1,20 @@
 //! What a scheme builds from a topology, and all that the rest of the crate knows about it.
 
+mod highest_score;
 mod node_list;
 pub(crate) mod race;
+mod remainders;
 mod slot_table;
 
-use std::ops::Range;
-
+pub(crate) use highest_score::{HighestScore, Scoring};
 pub(crate) use node_list::NodeList;
+pub(crate) use remainders::{Remainders, hashes_leaving};
 pub(crate) use slot_table::{Entry, SlotTable};
+
+use crate::hashes::HashId;
+
+/// The most keys that go to [`Lookup::owners`] in one call.
+pub(crate) const BATCH: usize = 64;
 
 /// A node's place in its topology's list.
 pub(crate) type NodeIndex = u16;
@@ -45,9 +52,9 @@ pub(crate) trait Lookup: Send + Sync {
 /// How hashes are divided among the nodes, from which shares and plans are counted.
 pub(crate) enum Layout<'a> {
     /// Consecutive stretches of a 32-bit hash, from 0 up to `u32::MAX`.
-    Arcs { hash: &'static str, arcs: Arcs<'a> },
+    Arcs { hash: HashId, arcs: Arcs<'a> },
     /// A hash's remainder picks a place in the list.
-    Remainders { hash: &'static str, hash_bits: u32, list: &'a NodeList },
+    Remainders { hash: HashId, hash_bits: u32, list: &'a NodeList },
     /// There is no structure to count. Each node's share is that of its weight.
     Unstructured,
 }
@@ -63,14 +70,6 @@ pub(crate) struct HashArc {
 
 /// How many hashes all the arcs of a layout hold together.
 pub(crate) const HASHES: u64 = 1 << 32;
-
-/// How many of the hashes of `hash_bits` bits leave one of `remainders` when divided by `divisor`.
-pub(crate) fn hashes_leaving(remainders: Range<u64>, divisor: u64, hash_bits: u32) -> u64 {
-    // With 64 bits, what is left over is too little to show, so one period stands for all.
-    let hashes = 1u64.checked_shl(hash_bits).unwrap_or(divisor);
-    let below = |end: u64| hashes / divisor * end + end.min(hashes % divisor);
-    below(remainders.end) - below(remainders.start)
-}
 
 /// Stands in when every node is drained, so that `locate` needs no test of its own.
 pub(crate) struct NoOwner;

@@ -1,6 +1,7 @@
 //! Lookups that pick a place in a list of nodes, so that the list's order matters.
 
 use super::{NodeIndex, Walk};
+use crate::topology::Topology;
 
 /// Nodes in order, each holding one or more consecutive places.
 pub(crate) struct NodeList {
@@ -24,6 +25,11 @@ impl NodeList {
             ends.clear();
         }
         Self { nodes: nodes.into(), ends: ends.into(), places }
+    }
+
+    /// The live nodes, in the order given.
+    pub(crate) fn one_each(topology: &Topology) -> Self {
+        Self::new(topology.live_nodes().map(|(index, _)| (index, 1)))
     }
 
     #[inline]

@@ -45,7 +45,7 @@ impl<H: KeyHash, I: Entry> Lookup for SlotTable<H, I> {
             last: ((end * HASHES).div_ceil(slots) - 1) as u32,
             node: node.into(),
         });
-        Layout::Arcs { hash: self.hash.name(), arcs: Box::new(arcs) }
+        Layout::Arcs { hash: self.hash.id(), arcs: Box::new(arcs) }
     }
 
     fn heap_bytes(&self) -> usize {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Rules, Scheme, Weights};
+use super::{Rules, Scheme, Traits, Weights};
 use crate::lookup::{Layout, Lookup, NodeIndex, NodeList, Walk};
-use crate::topology::Topology;
+use crate::topology::{Options, Topology};
 
 impl Scheme {
     /// Jump consistent hash over the nodes in the order given, without weights.
@@ -22,16 +22,12 @@ impl Rules for Jump {
         "jump"
     }
 
-    fn weights(&self) -> Weights {
-        Weights::Refused
-    }
-
-    fn is_ordered(&self) -> bool {
-        true
+    fn traits(&self, _: &Options) -> Traits {
+        Traits { weights: Weights::Refused, is_ordered: true, ..Traits::NATIVE }
     }
 
     fn build(&self, topology: &Topology) -> Arc<dyn Lookup> {
-        Arc::new(Buckets(NodeList::new(topology.live_nodes().map(|(index, _)| (index, 1)))))
+        Arc::new(Buckets(NodeList::one_each(topology)))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::hashes::Xxh3;
 use crate::lookup::race::Time;
 use crate::lookup::{Lookup, NodeIndex, SlotTable};
-use crate::topology::{OptionRule, Topology, Values};
+use crate::topology::{Fallback, OptionRule, Topology, Values};
 
 impl Scheme {
     /// Maglev: nodes take turns to claim the slots of a table. Option: `slots`, a prime.
@@ -34,12 +34,12 @@ impl Rules for Maglev {
         &[OptionRule {
             key: "slots",
             values: Values::Number(2..=MAX_SLOTS),
-            default: Some("65537"),
+            default: Fallback::Fixed("65537"),
         }]
     }
 
     fn check(&self, topology: &Topology) -> Result<(), Error> {
-        let slots = topology.options().number("slots");
+        let slots = topology.resolved().number("slots");
         if is_prime(slots) {
             return Ok(());
         }
@@ -51,7 +51,7 @@ impl Rules for Maglev {
     }
 
     fn build(&self, topology: &Topology) -> Arc<dyn Lookup> {
-        let slots = topology.options().number("slots") as usize;
+        let slots = topology.resolved().number("slots") as usize;
         let nodes = topology.live_nodes_by_name();
         let mut preferences: Vec<_> = (nodes.iter())
             .map(|(_, node)| {
@@ -80,7 +80,7 @@ impl Rules for Maglev {
 
     fn warnings(&self, topology: &Topology) -> Vec<String> {
         let (slots, nodes) =
-            (topology.options().number("slots"), topology.live_nodes().count() as u32);
+            (topology.resolved().number("slots"), topology.live_nodes().count() as u32);
         let advised = nodes * ADVISED_SLOTS_PER_NODE;
         Vec::from_iter((slots < advised).then(|| format!(
             "{slots} slots are too few for {nodes} nodes to balance within 1%; slots = {} would do, \

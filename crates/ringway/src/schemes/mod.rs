@@ -1,5 +1,6 @@
 //! The rules from key to node. A scheme is one file that implements [`Rules`], named in [`ALL`].
 
+mod compatible;
 mod jump;
 mod maglev;
 mod modulo;
@@ -8,13 +9,14 @@ mod rendezvous;
 mod ring;
 mod table;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::error::{Error, quoted, suggest};
-use crate::lookup::Lookup;
-use crate::topology::{OptionRule, Topology};
+use crate::lookup::{Lookup, NodeIndex};
+use crate::topology::{Node, OptionRule, Options, Topology, Values};
 
 const ALL: &[Scheme] = &[
     Scheme::RING,
@@ -24,6 +26,16 @@ const ALL: &[Scheme] = &[
     Scheme::MAGLEV,
     Scheme::JUMP,
     Scheme::MODULO,
+    Scheme::TWEMPROXY,
+    Scheme::LIBMEMCACHED,
+    Scheme::SPYMEMCACHED,
+    Scheme::NGINX,
+    Scheme::UHASHRING,
+    Scheme::PYMEMCACHE,
+    Scheme::DALLI,
+    Scheme::GROUPCACHE,
+    Scheme::GO_REDIS,
+    Scheme::MD5_TUTORIAL,
 ];
 
 /// The most slots that a table may have.
@@ -45,18 +57,18 @@ pub(crate) trait Rules: Sync + std::panic::RefUnwindSafe {
         &[]
     }
 
-    fn weights(&self) -> Weights {
-        Weights::Any
+    fn traits(&self, _options: &Options) -> Traits {
+        Traits::NATIVE
     }
 
-    /// Whether the order of the nodes can decide an owner.
-    fn is_ordered(&self) -> bool {
-        false
+    /// The text that stands for a node when it is hashed.
+    fn stem<'a>(&self, node: &'a Node) -> Cow<'a, str> {
+        node.name().into()
     }
 
-    /// Whether the topology itself says which node holds each slot.
-    fn lists_slots(&self) -> bool {
-        false
+    /// The live nodes, in the order in which a compatible scheme's original holds them.
+    fn listed_order<'a>(&self, topology: &'a Topology) -> Vec<(NodeIndex, &'a Node)> {
+        topology.live_nodes().collect()
     }
 
     /// Refuses a topology that cannot be built, before anything large is allocated.
@@ -73,10 +85,51 @@ pub(crate) trait Rules: Sync + std::panic::RefUnwindSafe {
     }
 }
 
-/// What a scheme makes of weights other than 1, and 0 for a drained node.
+/// What the checks, warnings and fingerprint that all schemes share must know of each.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Traits {
+    pub(crate) is_compatible: bool,
+    pub(crate) weights: Weights,
+    pub(crate) drained: Drained,
+    /// Whether the order of the nodes can decide an owner.
+    pub(crate) is_ordered: bool,
+    /// Whether the topology itself says which node holds each slot.
+    pub(crate) lists_slots: bool,
+    /// Whether even a named node's keys depend on its address.
+    pub(crate) hashes_address: bool,
+    /// Whether the original has no hash tags.
+    pub(crate) lacks_tags: bool,
+}
+
+impl Traits {
+    const NATIVE: Self = Self {
+        is_compatible: false,
+        weights: Weights::Any,
+        drained: Drained::LeftOut,
+        is_ordered: false,
+        lists_slots: false,
+        hashes_address: false,
+        lacks_tags: false,
+    };
+}
+
+/// What a scheme makes of a live node's weight.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Weights {
     Any,
+    Whole,
+    /// The original has none, so each counts as 1.
+    Ignored,
+    /// Each must be 1.
+    Refused,
+}
+
+/// What a scheme makes of a node of weight 0.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Drained {
+    LeftOut,
+    /// It owns nothing, but changes how many points the others get.
+    Counted,
     Refused,
 }
 
@@ -89,6 +142,19 @@ impl Scheme {
     /// Returns the name that the scheme has in a topology file.
     pub fn name(self) -> &'static str {
         self.0.name()
+    }
+
+    /// Returns whether the scheme reproduces another system's placement, and is not Ringway's own.
+    pub fn is_compatible(self) -> bool {
+        self.0.traits(&Options::default()).is_compatible
+    }
+
+    /// Returns the key of each of the scheme's own options, with its values unless it is a number.
+    pub fn options(self) -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
+        self.0.options().iter().map(|rule| match rule.values {
+            Values::OneOf(words) => (rule.key, words),
+            _ => (rule.key, &[][..]),
+        })
     }
 
     pub(crate) fn rules(self) -> &'static dyn Rules {

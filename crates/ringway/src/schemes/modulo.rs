@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Rules, Scheme, Weights};
+use super::{Rules, Scheme, Traits, Weights};
+use crate::hashes::HashId;
 use crate::lookup::{Layout, Lookup, NodeIndex, NodeList, Walk};
-use crate::topology::Topology;
+use crate::topology::{Options, Topology};
 
 impl Scheme {
     /// `hash % n` over the nodes in the order given, without weights.
@@ -22,22 +23,19 @@ impl Rules for Modulo {
         "modulo"
     }
 
-    fn weights(&self) -> Weights {
-        Weights::Refused
-    }
-
-    fn is_ordered(&self) -> bool {
-        true
+    fn traits(&self, _: &Options) -> Traits {
+        Traits { weights: Weights::Refused, is_ordered: true, ..Traits::NATIVE }
     }
 
     fn build(&self, topology: &Topology) -> Arc<dyn Lookup> {
-        Arc::new(Remainders(NodeList::new(topology.live_nodes().map(|(index, _)| (index, 1)))))
+        Arc::new(WideRemainders(NodeList::one_each(topology)))
     }
 }
 
-struct Remainders(NodeList);
+/// Divides all 64 bits, so that shares are even to the last digit.
+struct WideRemainders(NodeList);
 
-impl Lookup for Remainders {
+impl Lookup for WideRemainders {
     fn owner(&self, key: &[u8]) -> NodeIndex {
         self.0.at(xxh3_64(key) % self.0.places())
     }
@@ -48,7 +46,7 @@ impl Lookup for Remainders {
     }
 
     fn layout(&self) -> Layout<'_> {
-        Layout::Remainders { hash: "xxh3", hash_bits: 64, list: &self.0 }
+        Layout::Remainders { hash: HashId::Xxh3, hash_bits: 64, list: &self.0 }
     }
 
     fn heap_bytes(&self) -> usize {

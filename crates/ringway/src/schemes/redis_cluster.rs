@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Rules, Scheme};
-use crate::hashes::{KeyHash, crc16};
+use super::{Rules, Scheme, Traits};
+use crate::hashes::{HashId, KeyHash, crc16};
 use crate::lookup::{Lookup, SlotTable};
-use crate::topology::{BRACES_ONLY, OptionRule, Topology, slots};
+use crate::topology::{BRACES_ONLY, OptionRule, Options, Topology, slots};
 
 impl Scheme {
     /// Redis Cluster: CRC16 into 16,384 slots, with `{tags}`. Nodes list their slots.
@@ -29,8 +29,8 @@ impl Rules for RedisCluster {
         &[BRACES_ONLY]
     }
 
-    fn lists_slots(&self) -> bool {
-        true
+    fn traits(&self, _: &Options) -> Traits {
+        Traits { lists_slots: true, ..Traits::NATIVE }
     }
 
     fn build(&self, topology: &Topology) -> Arc<dyn Lookup> {
@@ -43,8 +43,8 @@ impl Rules for RedisCluster {
 struct SlotHash;
 
 impl KeyHash for SlotHash {
-    fn name(&self) -> &'static str {
-        "redis slot"
+    fn id(&self) -> HashId {
+        HashId::RedisSlot
     }
 
     #[inline]

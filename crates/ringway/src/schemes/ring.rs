@@ -9,7 +9,7 @@ use crate::circle::{Circle, HashRing, MAX_POINTS, Point};
 use crate::error::Error;
 use crate::hashes::Xxh3;
 use crate::lookup::Lookup;
-use crate::topology::{Node, OptionRule, Topology, Values};
+use crate::topology::{Node, OptionRule, Topology, points_rule};
 
 impl Scheme {
     /// A weighted ring with virtual nodes. Option: `points`, per unit of weight.
@@ -26,11 +26,11 @@ impl Rules for Ring {
     }
 
     fn options(&self) -> &'static [OptionRule] {
-        &[OptionRule { key: "points", values: Values::Number(1..=u32::MAX), default: Some("1000") }]
+        const { &[points_rule("1000")] }
     }
 
     fn check(&self, topology: &Topology) -> Result<(), Error> {
-        let points = topology.options().number("points");
+        let points = topology.resolved().number("points");
         let total = total_points(topology, points);
         if total <= MAX_POINTS {
             return Ok(());
@@ -57,7 +57,7 @@ impl Rules for Ring {
     }
 
     fn build(&self, topology: &Topology) -> Arc<dyn Lookup> {
-        let per_weight = topology.options().number("points");
+        let per_weight = topology.resolved().number("points");
         let nodes = topology.live_nodes_by_name();
         let points = nodes.iter().flat_map(|&(index, node)| {
             // Name and number are separate inputs, so node1's point 10 is not node11's point 0.

@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::hashes::Xxh3;
 use crate::lookup::race::{FRACTION_BITS, Time, by_rank, delay};
 use crate::lookup::{Entry, Layout, Lookup, NodeIndex, SlotTable, Walk};
-use crate::topology::{Node, OptionRule, Topology, Values};
+use crate::topology::{Fallback, Node, OptionRule, Topology, Values};
 
 impl Scheme {
     /// A table of slots won by a weighted race. Option: `slots`, a power of two.
@@ -48,12 +48,12 @@ impl Rules for Table {
         &[OptionRule {
             key: "slots",
             values: Values::Number(2..=MAX_SLOTS),
-            default: Some("262144"),
+            default: Fallback::Fixed("262144"),
         }]
     }
 
     fn check(&self, topology: &Topology) -> Result<(), Error> {
-        let slots = topology.options().number("slots");
+        let slots = topology.resolved().number("slots");
         if slots.is_power_of_two() {
             return Ok(());
         }
@@ -65,7 +65,7 @@ impl Rules for Table {
     }
 
     fn build(&self, topology: &Topology) -> Arc<dyn Lookup> {
-        let bits = topology.options().number("slots").ilog2();
+        let bits = topology.resolved().number("slots").ilog2();
         let nodes = topology.live_nodes_by_name();
         let race = Race {
             bits,
@@ -79,7 +79,7 @@ impl Rules for Table {
     }
 
     fn warnings(&self, topology: &Topology) -> Vec<String> {
-        let slots = topology.options().number("slots");
+        let slots = topology.resolved().number("slots");
         let lightest =
             topology.targets().into_iter().filter(|&target| target > 0.0).fold(1.0, f64::min);
         let advised =

@@ -12,11 +12,11 @@ use std::sync::Arc;
 
 pub use builder::TopologyBuilder;
 pub use node::Node;
-pub(crate) use options::{BRACES_ONLY, OptionRule, Options, Values};
+pub(crate) use options::{BRACES_ONLY, Fallback, OptionRule, Options, Values, points_rule};
 
 use crate::error::{Error, quoted, suggest};
 use crate::lookup::NodeIndex;
-use crate::schemes::Scheme;
+use crate::schemes::{Scheme, Traits, Weights};
 
 /// The version of the file format that this release reads and writes.
 const FORMAT_VERSION: i64 = 1;
@@ -47,6 +47,7 @@ pub struct Topology(Arc<Parts>);
 #[derive(Clone, PartialEq)]
 struct Parts {
     scheme: Scheme,
+    traits: Traits,
     options: Options,
     nodes: Vec<Node>,
     names: HashSet<Arc<str>>,
@@ -60,7 +61,7 @@ impl Topology {
 
     fn assemble(scheme: Scheme, options: Options, nodes: Vec<Node>) -> Result<Self, Error> {
         let mut parts = Parts::new(scheme, options, nodes)?;
-        if scheme.rules().lists_slots() {
+        if parts.traits.lists_slots {
             slots::settle(&mut parts.nodes)?;
         }
         Ok(Self(Arc::new(parts)))
@@ -76,6 +77,11 @@ impl Topology {
         self.0.options.get(key)
     }
 
+    /// Returns the key and value of every option that has one, defaults included.
+    pub fn options(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        self.0.options.iter().map(|(rule, value)| (rule.key, value))
+    }
+
     /// Returns the nodes, in the order given.
     #[inline]
     pub fn nodes(&self) -> &[Node] {
@@ -88,7 +94,7 @@ impl Topology {
     ///
     /// If the node is not valid under the scheme, or its name is taken.
     pub fn add_node(&mut self, node: Node) -> Result<(), Error> {
-        if node.slots().is_some() && self.scheme().rules().lists_slots() {
+        if node.slots().is_some() && self.traits().lists_slots {
             return Err(Error::new(
                 "a node that is added gets its slots from the others; list none",
             ));
@@ -117,7 +123,7 @@ impl Topology {
     pub fn set_weight(&mut self, name: &str, weight: f64) -> Result<(), Error> {
         let index = self.index_of(name)?;
         let node = self.nodes()[index].clone().with_weight(weight);
-        node.check(self.scheme(), index)?;
+        node.check(self.scheme(), self.traits(), index)?;
         self.edit(|parts| {
             parts.nodes[index] = node;
             Ok(())
@@ -133,7 +139,7 @@ impl Topology {
     ///
     /// If a node is not valid under the scheme, or two have one name.
     pub fn set_nodes(&mut self, nodes: impl IntoIterator<Item = Node>) -> Result<(), Error> {
-        let replacement = Parts::new(self.scheme(), self.options().clone(), nodes)?;
+        let replacement = Parts::new(self.scheme(), self.resolved().clone(), nodes)?;
         self.edit(|parts| {
             *parts = replacement;
             Ok(())
@@ -142,7 +148,7 @@ impl Topology {
 
     /// Applies a change that does nothing if it fails, and then reassigns any slots.
     fn edit<T>(&mut self, change: impl FnOnce(&mut Parts) -> Result<T, Error>) -> Result<T, Error> {
-        let before = self.scheme().rules().lists_slots().then(|| self.clone());
+        let before = self.traits().lists_slots.then(|| self.clone());
         let parts = Arc::make_mut(&mut self.0);
         let result = change(parts)?;
         if let Some(before) = before {
@@ -160,6 +166,11 @@ impl Topology {
         fingerprint::of(self)
     }
 
+    /// Describes the settings that a compatible scheme's original does not have.
+    pub fn warnings(&self) -> Vec<String> {
+        crate::warnings::of_topology(self)
+    }
+
     fn index_of(&self, name: &str) -> Result<usize, Error> {
         let names = || self.nodes().iter().map(Node::name);
         names().position(|other| other == name).ok_or_else(|| {
@@ -167,7 +178,11 @@ impl Topology {
         })
     }
 
-    pub(crate) fn options(&self) -> &Options {
+    pub(crate) fn traits(&self) -> Traits {
+        self.0.traits
+    }
+
+    pub(crate) fn resolved(&self) -> &Options {
         &self.0.options
     }
 
@@ -185,7 +200,14 @@ impl Topology {
 
     /// Each node's weight in thousandths, as the scheme takes it.
     pub(crate) fn weights(&self) -> impl Iterator<Item = u64> {
-        self.nodes().iter().map(Node::milliweight)
+        self.nodes().iter().map(|node| self.weight_of(node))
+    }
+
+    fn weight_of(&self, node: &Node) -> u64 {
+        match self.traits().weights {
+            Weights::Ignored if !node.is_drained() => 1000,
+            _ => node.milliweight(),
+        }
     }
 
     /// Each node's share of the total weight; all 0 if there is none.
@@ -201,14 +223,20 @@ impl Parts {
         options: Options,
         nodes: impl IntoIterator<Item = Node>,
     ) -> Result<Self, Error> {
-        let mut parts = Self { scheme, options, nodes: Vec::new(), names: HashSet::new() };
+        let mut parts = Self {
+            scheme,
+            traits: scheme.rules().traits(&options),
+            options,
+            nodes: Vec::new(),
+            names: HashSet::new(),
+        };
         nodes.into_iter().try_for_each(|node| parts.push(node))?;
         Ok(parts)
     }
 
     fn push(&mut self, node: Node) -> Result<(), Error> {
         let index = self.nodes.len();
-        node.check(self.scheme, index)?;
+        node.check(self.scheme, self.traits, index)?;
         let identity = if node.is_named() { "name" } else { "address" };
         if index == MAX_NODES {
             let message = format!("a topology holds at most {MAX_NODES} nodes; split the pool");

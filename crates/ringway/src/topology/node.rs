@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use crate::error::{Error, quoted};
-use crate::schemes::{Scheme, Weights};
+use crate::schemes::{Drained, Scheme, Traits, Weights};
 
 const MAX_TEXT_BYTES: usize = 1024;
 const MAX_WEIGHT: f64 = 1e12;
@@ -115,7 +115,7 @@ impl Node {
     }
 
     /// `index` is the node's place in its topology.
-    pub(super) fn check(&self, scheme: Scheme, index: usize) -> Result<(), Error> {
+    pub(super) fn check(&self, scheme: Scheme, traits: Traits, index: usize) -> Result<(), Error> {
         let texts =
             [("address", self.address()), ("name", Some(self.name())), ("zone", self.zone())];
         for (key, text) in texts {
@@ -123,14 +123,14 @@ impl Node {
                 return Err(Error::in_node(index, key, fault));
             }
         }
-        if self.slots.is_some() && !scheme.rules().lists_slots() {
+        if self.slots.is_some() && !traits.lists_slots {
             let message = format!(
                 "the {scheme} scheme would ignore a node's `slots`; remove it, or use redis-cluster \
                  (the size of a table goes above the nodes)"
             );
             return Err(Error::in_node(index, "slots", message));
         }
-        match weight_fault(self.weight, scheme) {
+        match weight_fault(self.weight).or_else(|| unfit_weight(self.weight, scheme, traits)) {
             Some(fault) => {
                 let message = format!("the weight of {} {fault}", quoted(&self.name));
                 Err(Error::in_node(index, "weight", message))
@@ -161,7 +161,7 @@ fn text_fault(key: &str, text: &str) -> Option<String> {
     }
 }
 
-fn weight_fault(weight: f64, scheme: Scheme) -> Option<String> {
+fn weight_fault(weight: f64) -> Option<String> {
     if !weight.is_finite() {
         Some(format!("is {weight}, not a finite number; write one such as 1 or 2.5"))
     } else if weight < 0.0 {
@@ -172,11 +172,23 @@ fn weight_fault(weight: f64, scheme: Scheme) -> Option<String> {
         Some(format!(
             "is {weight:?}, finer than the step of 0.001; round it, or scale all weights up"
         ))
-    } else if scheme.rules().weights() == Weights::Refused && weight != 0.0 && weight != 1.0 {
-        Some(format!(
-            "is {weight}, but {scheme} cannot honour weights; remove it, or use ring or table"
-        ))
     } else {
         None
     }
+}
+
+fn unfit_weight(weight: f64, scheme: Scheme, traits: Traits) -> Option<String> {
+    let fault = match traits.weights {
+        _ if weight == 0.0 => {
+            (traits.drained == Drained::Refused).then_some("refuses that; remove the node")
+        }
+        Weights::Refused if weight != 1.0 => {
+            Some("cannot honour weights; remove it, or use ring or table")
+        }
+        Weights::Whole if weight.fract() != 0.0 || weight > i32::MAX.into() => {
+            Some("takes only whole weights below 2^31; write the one that it was given")
+        }
+        _ => None,
+    };
+    Some(format!("is {weight}, but {scheme} {}", fault?))
 }

@@ -9,7 +9,14 @@ use crate::schemes::Scheme;
 pub(crate) struct OptionRule {
     pub(crate) key: &'static str,
     pub(crate) values: Values,
-    pub(crate) default: Option<&'static str>,
+    pub(crate) default: Fallback,
+}
+
+pub(crate) enum Fallback {
+    Absent,
+    Fixed(&'static str),
+    /// From the options before this one. `None` means that with those it would have no effect.
+    Depends(fn(&Options) -> Option<&'static str>),
 }
 
 pub(crate) enum Values {
@@ -17,20 +24,33 @@ pub(crate) enum Values {
     OneOf(&'static [&'static str]),
     /// An opening and a closing character.
     Tag,
+    Text,
 }
 
-const HASH_TAG: OptionRule = OptionRule { key: "hash_tag", values: Values::Tag, default: None };
+const HASH_TAG: OptionRule = optional("hash_tag", Values::Tag);
 
 /// Takes the place of [`HASH_TAG`] in a scheme whose original always has tags.
 pub(crate) const BRACES_ONLY: OptionRule =
-    OptionRule { key: "hash_tag", values: Values::OneOf(&["{}"]), default: Some("{}") };
+    OptionRule { key: "hash_tag", values: Values::OneOf(&["{}"]), default: Fallback::Fixed("{}") };
 
 /// How to reach the data. These never change an owner.
-const ACCESS: &[OptionRule] = &[OptionRule {
-    key: "protocol",
-    values: Values::OneOf(&["redis", "memcached"]),
-    default: None,
-}];
+const ACCESS: &[OptionRule] = &[
+    optional("protocol", Values::OneOf(&["redis", "memcached"])),
+    optional("db", Values::Number(0..=u32::MAX >> 1)),
+    optional("password_env", Values::Text),
+];
+
+const fn optional(key: &'static str, values: Values) -> OptionRule {
+    OptionRule { key, values, default: Fallback::Absent }
+}
+
+pub(crate) const fn points_rule(default: &'static str) -> OptionRule {
+    OptionRule {
+        key: "points",
+        values: Values::Number(1..=u32::MAX),
+        default: Fallback::Fixed(default),
+    }
+}
 
 fn rules_of(scheme: Scheme) -> impl Iterator<Item = &'static OptionRule> {
     let own = scheme.rules().options();
@@ -60,7 +80,18 @@ impl Options {
         let mut options = Self::default();
         for rule in rules_of(scheme) {
             let given = given.iter().rfind(|(key, _)| key == rule.key);
-            if let Some(value) = given.map(|(_, value)| value.as_str()).or(rule.default) {
+            let default = match rule.default {
+                Fallback::Absent => None,
+                Fallback::Fixed(value) => Some(value),
+                Fallback::Depends(default) => default(&options),
+            };
+            if given.is_some() && default.is_none() && matches!(rule.default, Fallback::Depends(_))
+            {
+                let message =
+                    format!("`{}` would be ignored with this `hash`; remove it", rule.key);
+                return Err(Error::in_option(rule.key, message));
+            }
+            if let Some(value) = given.map(|(_, value)| value.as_str()).or(default) {
                 options.0.push((rule, rule.accept(value)?));
             }
         }
@@ -99,6 +130,8 @@ impl OptionRule {
                 format!("this scheme always uses \"{only}\", so remove the line")
             }
             Values::OneOf(words) => suggest(value, words.iter().copied()),
+            Values::Text if !value.is_empty() => return Ok(value.to_owned()),
+            Values::Text => "write some text, or remove the line".into(),
             Values::Tag if value.len() == 2 && value.is_ascii() => return Ok(value.to_owned()),
             Values::Tag => "write an opening and a closing ASCII character, such as \"{}\"".into(),
         };

@@ -10,7 +10,7 @@ impl fmt::Display for Topology {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "version = {FORMAT_VERSION}")?;
         write_text(f, "scheme", Some(self.scheme().name()))?;
-        for (rule, value) in self.options().iter() {
+        for (rule, value) in self.resolved().iter() {
             match rule.values {
                 Values::Number(_) => writeln!(f, "{} = {value}", rule.key)?,
                 _ => write_text(f, rule.key, Some(value))?,

@@ -1,6 +1,7 @@
 //! The library through its public API. Every random case is seeded, and a failure names its seed.
 
 mod bounded;
+mod compatible;
 mod golden;
 mod properties;
 mod recorded;

@@ -22,11 +22,30 @@ const WITH_A_TWIN: &[Scheme] = &[
 /// Owners depend on nothing but the nodes' names and weights.
 const STATELESS: &[Scheme] = &[Scheme::RING, Scheme::TABLE, Scheme::RENDEZVOUS, Scheme::MAGLEV];
 /// A change to one node moves keys only to or from that node.
-const MONOTONE: &[Scheme] =
-    &[Scheme::RING, Scheme::TABLE, Scheme::RENDEZVOUS, Scheme::REDIS_CLUSTER];
+const MONOTONE: &[Scheme] = &[
+    Scheme::NGINX,
+    Scheme::GROUPCACHE,
+    Scheme::MD5_TUTORIAL,
+    Scheme::GO_REDIS,
+    Scheme::PYMEMCACHE,
+    Scheme::RING,
+    Scheme::TABLE,
+    Scheme::RENDEZVOUS,
+    Scheme::REDIS_CLUSTER,
+];
 /// Without its owner, a key goes to its second replica.
-const FAILS_OVER_AS_IF_REMOVED: &[Scheme] =
-    &[Scheme::RING, Scheme::TABLE, Scheme::RENDEZVOUS, Scheme::JUMP, Scheme::MODULO];
+const FAILS_OVER_AS_IF_REMOVED: &[Scheme] = &[
+    Scheme::NGINX,
+    Scheme::GROUPCACHE,
+    Scheme::MD5_TUTORIAL,
+    Scheme::GO_REDIS,
+    Scheme::PYMEMCACHE,
+    Scheme::RING,
+    Scheme::TABLE,
+    Scheme::RENDEZVOUS,
+    Scheme::JUMP,
+    Scheme::MODULO,
+];
 
 struct Case {
     scheme: Scheme,
@@ -173,9 +192,14 @@ fn locate_many_agrees_with_locate_and_neither_allocates_for_a_key() {
         let allocations = allocation_counter::measure(|| {
             one_by_one.extend(keys.iter().map(|key| placement.locate(key)));
         });
-        assert_eq!(allocations.count_total, 0);
+        // pymemcache hashes a copy of a key that is not ASCII.
+        let copies = if case.scheme == Scheme::PYMEMCACHE { 10 * keys.len() as u64 } else { 0 };
+        assert!(allocations.count_total <= copies);
         assert_eq!(placement.locate_many(keys), one_by_one);
-        assert!(allocation_counter::measure(|| drop(placement.locate_many(keys))).count_total <= 2);
+        assert!(
+            allocation_counter::measure(|| drop(placement.locate_many(keys))).count_total
+                <= 2 + copies
+        );
     });
 }
 
@@ -263,7 +287,8 @@ fn without_live_nodes_there_is_no_owner_and_no_nan() {
     for scheme in Scheme::all() {
         let builder = Topology::builder().scheme(scheme);
         let one = place(&build(&builder, &[newcomer("a")]));
-        for nodes in [vec![], vec![newcomer("a").with_weight(0.0)]] {
+        let drained = (scheme != Scheme::TWEMPROXY).then(|| vec![newcomer("a").with_weight(0.0)]);
+        for nodes in drained.into_iter().chain([vec![]]) {
             let empty = place(&build(&builder, &nodes));
             assert_eq!(empty.locate("key"), None);
             assert_eq!(empty.locate_many(["key"]), [None]);

@@ -6,12 +6,12 @@ use ringway::{Scheme, Topology};
 
 use crate::support::*;
 
-const RECORDED: &[Scheme] = &[Scheme::REDIS_CLUSTER];
-
 #[test]
 fn every_key_of_every_recording_has_the_recorded_owner() {
     let keys = recording("keys.txt");
-    for scheme in RECORDED {
+    for scheme in
+        Scheme::all().filter(|scheme| scheme.is_compatible()).chain([Scheme::REDIS_CLUSTER])
+    {
         let files = fs::read_dir(recordings().join(scheme.name()))
             .unwrap()
             .map(|entry| entry.unwrap().path());

@@ -9,13 +9,19 @@ pub fn small(scheme: Scheme, rng: &mut Rng) -> TopologyBuilder {
         "ring" => builder.option("points", rng.choice([1, 5, 60, 160]).unwrap()),
         "table" => builder.option("slots", rng.choice([2, 32, 128, 2048]).unwrap()),
         "maglev" => builder.option("slots", rng.choice([2, 13, 251]).unwrap()),
-        _ => builder,
+        // Whatever else has options takes any of their values that go together.
+        _ => scheme.options().fold(builder, |builder, (key, words)| {
+            let chosen = rng.choice(words).map(|word| builder.clone().option(key, word));
+            chosen.filter(|chosen| chosen.clone().build().is_ok()).unwrap_or(builder)
+        }),
     }
 }
 
 pub fn random_weight(scheme: Scheme, rng: &mut Rng) -> f64 {
     let weights: &[f64] = match scheme.name() {
         "modulo" | "jump" => &[0.0, 1.0, 1.0, 1.0],
+        "twemproxy" => &[1.0, 1.0, 2.0, 7.0, 900.0],
+        _ if scheme.is_compatible() => &[0.0, 1.0, 1.0, 1.0, 2.0, 7.0],
         _ => &[0.0, 0.001, 0.25, 1.0, 1.0, 1.0, 1.5, 2.0, 3.333],
     };
     *rng.choice(weights).unwrap()

@@ -1,13 +1,9 @@
 //! Puts the user's nodes under each scheme.
 
-use std::path::Path;
-
 use ringway::{Node, Scheme, Topology};
 
-use crate::failure::Result;
 use crate::figures::live_nodes;
-use crate::input::TopologyFile;
-use crate::output;
+use crate::variants::{plain_node, settings_under};
 
 /// A ring's size follows the weights, so heavier ones would measure the scale and not the scheme.
 const MOST_MEAN_WEIGHT: f64 = 10.0;
@@ -18,7 +14,7 @@ pub struct Pool {
     pub own: Option<Topology>,
     /// The live nodes, without slots, and with their weights scaled.
     nodes: Vec<Node>,
-    hash_tag: Option<String>,
+    settings: Topology,
     pub weight_scale: f64,
 }
 
@@ -30,16 +26,12 @@ pub struct Entrant {
 impl Pool {
     pub fn example() -> Self {
         let node = |n| Node::new(format!("cache-{n}")).with_address(format!("10.0.0.{n}:11211"));
-        Self { own: None, nodes: (1..=10).map(node).collect(), hash_tag: None, weight_scale: 1.0 }
+        let topology = Topology::builder().nodes((1..=10).map(node)).build();
+        Self::new(topology.expect("the example is valid"), false)
     }
 
-    pub fn read(path: &Path) -> Result<Self> {
-        let (file, refusal) = TopologyFile::read_nodes(path)?;
-        file.require_live_nodes()?;
-        if let Some(refusal) = &refusal {
-            output::warn(refusal);
-        }
-        let topology = file.topology;
+    /// `is_own` says whether the topology's scheme is the user's choice.
+    pub fn new(topology: Topology, is_own: bool) -> Self {
         let weights: Vec<f64> = live_nodes(&topology).map(Node::weight).collect();
         let mean = weights.iter().sum::<f64>() / weights.len() as f64;
         let weight_scale = if weights.iter().all(|&weight| weight == weights[0]) {
@@ -47,12 +39,16 @@ impl Pool {
         } else {
             10f64.powf((mean / MOST_MEAN_WEIGHT).log10().ceil().max(0.0))
         };
-        Ok(Self {
-            nodes: live_nodes(&topology).map(|node| rescaled(node, weight_scale)).collect(),
-            hash_tag: topology.option("hash_tag").map(str::to_owned),
-            own: refusal.is_none().then_some(topology),
+        let rescaled = |node: &Node| {
+            let thousandths = (node.weight() / weight_scale * 1000.0).round().max(1.0);
+            plain_node(node, true).with_weight(thousandths / 1000.0)
+        };
+        Self {
+            nodes: live_nodes(&topology).map(rescaled).collect(),
+            own: is_own.then(|| topology.clone()),
+            settings: topology,
             weight_scale,
-        })
+        }
     }
 
     pub fn live_count(&self) -> usize {
@@ -60,25 +56,19 @@ impl Pool {
     }
 
     /// The user's own scheme enters as the user has it; the others with their defaults.
-    pub fn entrants(&self) -> Vec<Entrant> {
+    pub fn entrants(&self, with_compatible: bool) -> Vec<Entrant> {
         let entrant = |scheme| {
             let own = self.own.clone().filter(|own| own.scheme() == scheme);
             Entrant { scheme, topology: own.map_or_else(|| self.under(scheme).build(), Ok) }
         };
-        Scheme::all().map(entrant).collect()
+        let is_own = |scheme| self.own.as_ref().is_some_and(|own| own.scheme() == scheme);
+        Scheme::all()
+            .filter(|&scheme| with_compatible || !scheme.is_compatible() || is_own(scheme))
+            .map(entrant)
+            .collect()
     }
 
     pub fn under(&self, scheme: Scheme) -> ringway::TopologyBuilder {
-        let builder = Topology::builder().scheme(scheme).nodes(self.nodes.clone());
-        self.hash_tag.iter().fold(builder, |builder, tag| builder.option("hash_tag", tag))
+        settings_under(&self.settings, scheme, true).nodes(self.nodes.clone())
     }
-}
-
-fn rescaled(node: &Node, scale: f64) -> Node {
-    let bare = match (node.is_named(), node.address()) {
-        (true, Some(address)) => Node::new(node.name()).with_address(address),
-        (true, None) => Node::new(node.name()),
-        (false, _) => Node::unnamed(node.name()),
-    };
-    bare.with_weight((node.weight() / scale * 1000.0).round().max(1.0) / 1000.0)
 }

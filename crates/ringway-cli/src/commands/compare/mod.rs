@@ -8,13 +8,12 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use entrants::Pool;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use measure::Bench;
 pub use report::Report;
 use report::Row;
 
 use crate::failure::Result;
-use crate::input::KeyReader;
+use crate::input::{KeyReader, Opener};
 use crate::{html, output};
 
 const GENERATED_KEYS: usize = 100_000;
@@ -33,6 +32,9 @@ Examples:
 pub struct Args {
     /// The topology whose nodes to use [default: ten equal nodes]
     topology: Option<PathBuf>,
+    /// Also compare the schemes that reproduce other systems
+    #[arg(long)]
+    all: bool,
     /// Use these keys, one to a line ("-" is standard input)
     #[arg(long, value_name = "FILE")]
     keys: Option<PathBuf>,
@@ -48,13 +50,22 @@ pub struct Args {
     /// Also write the comparison as a page of charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    #[command(flatten)]
+    opener: Opener,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: &Args) -> Result {
-    let pool = args.topology.as_deref().map_or_else(|| Ok(Pool::example()), Pool::read)?;
+    let pool = match &args.topology {
+        Some(path) => {
+            let (file, refusal) = args.opener.open_nodes(path)?;
+            refusal.iter().for_each(output::warn);
+            Pool::new(file.topology, refusal.is_none())
+        }
+        None => Pool::example(),
+    };
     let own_keys = args.keys.as_deref().map(distinct_keys).transpose()?;
     let bench = Bench {
         counts_keys: own_keys.is_some(),
@@ -63,11 +74,8 @@ pub fn run(args: &Args) -> Result {
         }),
         views: views::draw(pool.live_count(), args.views.into(), args.missing, args.seed),
     };
-    let entrants = pool.entrants();
-    // It draws itself only on a terminal.
-    let progress = ProgressBar::new((entrants.len() * bench.steps()) as u64)
-        .with_style(ProgressStyle::with_template("{bar:30} {msg}").expect("the template is valid"))
-        .with_finish(ProgressFinish::AndClear);
+    let entrants = pool.entrants(args.all);
+    let progress = output::progress(entrants.len() * bench.steps());
     let rows = entrants.into_iter().map(|entrant| {
         progress.set_message(entrant.scheme.name());
         Row::new(

@@ -9,7 +9,7 @@ use ringway::{Placement, Plan};
 
 use crate::failure::{Failure, Result};
 use crate::figures::live_nodes;
-use crate::input::{KeyReader, TopologyFile};
+use crate::input::{KeyReader, Opener, TopologyFile};
 use crate::{html, output, rewrite};
 
 /// Show what moves when the nodes change, against the least possible
@@ -38,16 +38,19 @@ pub struct Args {
     /// Also write a page with a picture of what moves
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    #[command(flatten)]
+    opener: Opener,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: &Args) -> Result {
-    let old_file = TopologyFile::read(&args.old)?;
+    let old_file = args.opener.open(&args.old)?;
     let old = old_file.place()?;
+    args.spare(&old_file)?;
     let base = match &args.new {
-        Some(path) => TopologyFile::read(path)?,
+        Some(path) => args.opener.open(path)?,
         None if !args.changes.is_empty() => old_file,
         None => {
             let message =
@@ -55,6 +58,7 @@ pub fn run(args: &Args) -> Result {
             return Err(Failure::BadInput(message.to_owned()));
         }
     };
+    args.spare(&base)?;
     let new =
         if args.changes.is_empty() { base.place()? } else { place_changed(&base, &args.changes)? };
     let plan = match &args.keys {
@@ -72,6 +76,22 @@ pub fn run(args: &Args) -> Result {
         html::write(path, &html::PlanPage::new(&report, &plan, &old, &new))?;
     }
     if args.json { output::print_json(&report) } else { output::print(&report.to_string()) }
+}
+
+impl Args {
+    /// Refuses to write a topology over the file of another system that it was read from.
+    fn spare(&self, file: &TopologyFile) -> Result {
+        let target = self.write.as_ref().and_then(|path| path.canonicalize().ok());
+        if file.import_notes.is_some()
+            && target.is_some()
+            && target == file.path.canonicalize().ok()
+        {
+            let message =
+                "--write makes a topology file, which would replace this one; name another";
+            return Err(Failure::in_file(&file.path, None, message));
+        }
+        Ok(())
+    }
 }
 
 fn place_changed(base: &TopologyFile, changes: &Changes) -> Result<Placement> {

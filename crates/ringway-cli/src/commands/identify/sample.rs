@@ -1,0 +1,53 @@
+//! Keys, and the node that each was seen on.
+
+use std::collections::{HashMap, HashSet};
+
+use ringway::Topology;
+
+use crate::failure::{Failure, Result};
+use crate::input::KeyReader;
+use crate::output::{self, key_text};
+
+const MOST_KEYS: usize = 200_000;
+
+pub struct Sample {
+    pub keys: Vec<Vec<u8>>,
+    /// For each key, a place among the topology's nodes.
+    pub nodes: Vec<usize>,
+}
+
+impl Sample {
+    pub fn read(reader: KeyReader, topology: &Topology) -> Result<Self> {
+        // Names come last, so that they win over an address that is spelled the same.
+        let places = || topology.nodes().iter().enumerate();
+        let addresses =
+            places().filter_map(|(place, node)| Some((node.address()?.as_bytes(), place)));
+        let places: HashMap<_, _> = addresses
+            .chain(places().map(|(place, node)| (node.name().as_bytes(), place)))
+            .collect();
+
+        let (mut sample, mut seen) = (Self { keys: Vec::new(), nodes: Vec::new() }, HashSet::new());
+        let refused = |message| Failure::BadInput(format!("standard input: {message}"));
+        reader.stream(|lines| {
+            for mut line in lines.filter(|line| seen.insert(line.clone())) {
+                if sample.keys.len() == MOST_KEYS {
+                    output::note(format!("only the first {MOST_KEYS} distinct lines are used"));
+                    break;
+                }
+                let shown = |text: &[u8]| key_text(text).chars().take(80).collect::<String>();
+                let tab = memchr::memrchr(b'\t', line.trim_ascii_end()).ok_or_else(|| {
+                    refused(format!("the line {:?} has no tab; write a key, a tab and its node", shown(&line)))
+                })?;
+                let node = &line[tab + 1..];
+                let place = places.get(node).or_else(|| places.get(node.trim_ascii())).ok_or_else(|| {
+                    refused(format!("no node has the name or address {:?}; add it to the topology, or drop the line", shown(node)))
+                })?;
+                line.truncate(tab);
+                sample.keys.push(line);
+                sample.nodes.push(*place);
+            }
+            Ok(())
+        })??;
+        Ok(sample)
+    }
+}

@@ -1,0 +1,82 @@
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+/// Finds a program: in the folder `RINGWAY_TOOLS`, where `scripts/test` puts it, or on the path.
+pub fn tool(name: &str) -> Command {
+    let installed = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools");
+    let folders =
+        ["usr/bin", "usr/sbin", "venv/bin", "/usr/sbin"].map(|folder| installed.join(folder));
+    let folders = std::env::var_os("RINGWAY_TOOLS").map(PathBuf::from).into_iter().chain(folders);
+    Command::new(
+        folders.map(|folder| folder.join(name)).find(|path| path.exists()).unwrap_or(name.into()),
+    )
+}
+
+/// A port that is free, and that this process has not handed out before.
+///
+/// It lies below those that the system gives to outgoing connections, so none takes it meanwhile.
+pub fn free_port() -> u16 {
+    static HANDED_OUT: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    let is_free = |port: &u16| {
+        HANDED_OUT.lock().unwrap().insert(*port) && TcpListener::bind(("127.0.0.1", *port)).is_ok()
+    };
+    std::iter::repeat_with(|| fastrand::u16(20_000..32_000)).find(is_free).unwrap()
+}
+
+/// A server, with a scratch folder to run in.
+pub struct Process {
+    child: Child,
+    folder: TempDir,
+}
+
+impl Process {
+    /// Runs the command that `prepare` makes from the folder, and waits until `port` answers.
+    pub fn start(port: u16, prepare: impl FnOnce(&Path) -> Command) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let log = File::create(folder.path().join("log")).unwrap();
+        let mut command = prepare(folder.path());
+        command
+            .current_dir(folder.path())
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
+        let child = command
+            .spawn()
+            .unwrap_or_else(|error| panic!("{command:?}: {error}; scripts/test installs it"));
+        let mut process = Self { child, folder };
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while TcpStream::connect(("127.0.0.1", port)).is_err() {
+            let is_starting =
+                process.child.try_wait().unwrap().is_none() && Instant::now() < deadline;
+            assert!(
+                is_starting,
+                "{command:?}: {}",
+                fs::read_to_string(process.path("log")).unwrap()
+            );
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        process
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn kill(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
