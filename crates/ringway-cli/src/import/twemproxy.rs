@@ -134,7 +134,10 @@ fn words_of(text: &Text, most: usize) -> Result<Vec<&str>, Fault> {
 
 fn flag(text: Option<&Text>) -> Result<bool, Fault> {
     text.map_or(Ok(false), |text| {
-        text.value.parse().map_err(|_| Fault::at(line_of(text), "this value must be true or false"))
+        text.value
+            .to_ascii_lowercase()
+            .parse()
+            .map_err(|_| Fault::at(line_of(text), "this value must be true or false"))
     })
 }
 

@@ -49,11 +49,12 @@ impl Opener {
 
     fn parse(&self, path: &Path, text: String) -> Result<TopologyFile> {
         let path = path.to_owned();
-        let Some(read) = import::importer(&path, &text) else {
+        let lines = text.replace("\r\n", "\n").replace('\r', "\n");
+        let Some(read) = import::importer(&path, &lines) else {
             let topology = text.parse().map_err(|error| refused(&path, &error))?;
             return Ok(TopologyFile { path, text, topology, import_notes: None });
         };
-        let imported = read(&text, self.pool.as_deref())
+        let imported = read(&lines, self.pool.as_deref())
             .map_err(|fault| Failure::in_file(&path, fault.line, fault.message))?;
         let (text, topology) = (imported.topology.to_string(), imported.topology);
         Ok(TopologyFile { path, text, topology, import_notes: Some(imported.notes) })

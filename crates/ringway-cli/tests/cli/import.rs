@@ -43,7 +43,10 @@ fn each_sample_places_keys_as_the_real_system_did_however_it_is_saved() {
         let clean = import(sample(file), flags).text();
         sandbox.write("imported.toml", &clean);
         assert_eq!(sandbox.json(&format!("plan {file} imported.toml {flags}"))["moved_share"], 0.0);
-        for (form, bytes) in as_people_save(&sample(file)) {
+        for (form, bytes) in as_people_save(&sample(file))
+            .into_iter()
+            .chain([("CR", sample(file).replace('\n', "\r").into())])
+        {
             assert_eq!(import(bytes, flags).text(), clean, "{case}: {form}");
         }
     }
