@@ -45,6 +45,10 @@ need_redis() {
   need_server redis-server redis-server redis-tools
 }
 
+need_memcached() {
+  need_server memcached memcached
+}
+
 need_chromium() {
   command -v "${CHROMIUM:-chromium}" >/dev/null || apt_install chromium fonts-dejavu-core
 }

@@ -4,16 +4,19 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::measure::{header, interleaved, ms, row, speedup};
+use crate::measure::{header, interleaved, ms, peak_memory_of, row, speedup};
 use crate::ring::ring;
 use crate::workload::Keys;
 
+pub fn ringway() -> Command {
+    Command::new(std::env::var_os("RINGWAY").expect("scripts/bench sets RINGWAY"))
+}
+
 pub fn locate() {
-    let binary = std::env::var_os("RINGWAY").expect("scripts/bench sets RINGWAY");
     let folder = tempfile::tempdir().unwrap();
     let (topology, keys) = (folder.path().join("ring.toml"), folder.path().join("keys.txt"));
     fs::write(&topology, ring(100).to_string()).unwrap();
-    let mut ringway = Command::new(binary);
+    let mut ringway = ringway();
     ringway.arg("locate").arg(&topology);
 
     header(&["Keys", "`ringway locate`", "`cut -f1`", "Speed-up", "Target", "Peak memory"]);
@@ -44,8 +47,7 @@ fn run(command: &mut Command, input: &Path) {
 fn peak_memory(command: &mut Command, input: &Path) -> String {
     let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
     std::io::copy(&mut File::open(input).unwrap(), child.stdin.as_mut().unwrap()).unwrap();
-    let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+    let peak = peak_memory_of(child.id()).unwrap();
     assert!(child.wait().unwrap().success());
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    format!("{:.1} MiB", peak.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0)
+    peak
 }

@@ -3,8 +3,10 @@
 mod command;
 mod compatible;
 mod measure;
+mod migrate;
 mod ring;
 mod schemes;
+mod store;
 mod workload;
 
 const SECTIONS: &[(&str, fn())] = &[
@@ -16,6 +18,9 @@ const SECTIONS: &[(&str, fn())] = &[
     ("classics", schemes::classics),
     ("compatible", compatible::locate),
     ("command", command::locate),
+    ("store", store::reads),
+    ("migrate-speed", migrate::speed),
+    ("migrate-scale", migrate::scale),
 ];
 
 fn main() {

@@ -40,3 +40,10 @@ pub fn ms(seconds: f64) -> String {
 pub fn speedup(ours: f64, peer: f64) -> String {
     format!("**{:.2}×**", peer / ours)
 }
+
+/// The most memory that a running process has held, as Linux tells it.
+pub fn peak_memory_of(process: u32) -> Option<String> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(format!("{:.1} MiB", peak.trim_end_matches("kB").trim().parse::<f64>().ok()? / 1024.0))
+}

@@ -8,13 +8,14 @@ mod import;
 mod input;
 mod output;
 mod rewrite;
+mod servers;
 mod variants;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{compare, identify, locate, plan, show};
+use crate::commands::{audit, compare, identify, locate, migrate, plan, show};
 use crate::failure::{Failure, Result};
 
 /// Consistent hashing: which node owns a key, and what moves when the nodes change.
@@ -41,6 +42,8 @@ enum Command {
     Compare(compare::Args),
     Import(commands::import::Args),
     Identify(identify::Args),
+    Audit(audit::Args),
+    Migrate(migrate::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:\n  ringway completions bash > ringway.bash")]
     Completions {
@@ -57,6 +60,8 @@ fn main() -> ExitCode {
         Command::Compare(args) => compare::run(&args),
         Command::Import(args) => commands::import::run(&args),
         Command::Identify(args) => identify::run(&args),
+        Command::Audit(args) => audit::run(&args),
+        Command::Migrate(args) => migrate::run(&args),
         Command::Completions { shell } => print_completions(shell),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

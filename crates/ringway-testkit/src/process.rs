@@ -30,6 +30,16 @@ pub fn free_port() -> u16 {
     std::iter::repeat_with(|| fastrand::u16(20_000..32_000)).find(is_free).unwrap()
 }
 
+/// Waits up to a minute for `condition` to hold.
+#[track_caller]
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "it never came to hold");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
 /// A server, with a scratch folder to run in.
 pub struct Process {
     child: Child,
@@ -37,8 +47,8 @@ pub struct Process {
 }
 
 impl Process {
-    /// Runs the command that `prepare` makes from the folder, and waits until `port` answers.
-    pub fn start(port: u16, prepare: impl FnOnce(&Path) -> Command) -> Self {
+    /// Runs the command that `prepare` makes from the folder.
+    pub fn spawn(prepare: impl FnOnce(&Path) -> Command) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let log = File::create(folder.path().join("log")).unwrap();
         let mut command = prepare(folder.path());
@@ -50,23 +60,29 @@ impl Process {
         let child = command
             .spawn()
             .unwrap_or_else(|error| panic!("{command:?}: {error}; scripts/test installs it"));
-        let mut process = Self { child, folder };
-        let deadline = Instant::now() + Duration::from_secs(30);
-        while TcpStream::connect(("127.0.0.1", port)).is_err() {
-            let is_starting =
-                process.child.try_wait().unwrap().is_none() && Instant::now() < deadline;
-            assert!(
-                is_starting,
-                "{command:?}: {}",
-                fs::read_to_string(process.path("log")).unwrap()
-            );
-            std::thread::sleep(Duration::from_millis(5));
-        }
+        Self { child, folder }
+    }
+
+    /// Spawns a server, and waits until `port` answers.
+    pub fn start(port: u16, prepare: impl FnOnce(&Path) -> Command) -> Self {
+        let mut process = Self::spawn(prepare);
+        eventually(|| {
+            let has_ended = process.child.try_wait().unwrap().is_some();
+            assert!(!has_ended, "{}", fs::read_to_string(process.path("log")).unwrap());
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
         process
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// Sends a signal, such as `STOP` or `CONT`.
+    pub fn signal(&self, name: &str) {
+        let status =
+            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status();
+        assert!(status.unwrap().success());
     }
 
     pub fn kill(&mut self) {

@@ -13,7 +13,16 @@ impl Redis {
 
     /// `arguments` are as for `redis-server`.
     pub fn with(arguments: &[&str]) -> Self {
-        let port = free_port();
+        Self::on(free_port(), arguments)
+    }
+
+    /// Kills the server, and starts an empty one in its place.
+    pub fn restart(&mut self) {
+        self.process.kill();
+        *self = Self::on(self.port, &[]);
+    }
+
+    fn on(port: u16, arguments: &[&str]) -> Self {
         let process = Process::start(port, |folder| {
             let mut command = tool("redis-server");
             command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);

@@ -1,8 +1,10 @@
 //! One module a command: its arguments, and `run`.
 
+pub mod audit;
 pub mod compare;
 pub mod identify;
 pub mod import;
 pub mod locate;
+pub mod migrate;
 pub mod plan;
 pub mod show;

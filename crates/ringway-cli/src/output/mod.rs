@@ -2,7 +2,6 @@
 
 mod table;
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
@@ -10,6 +9,7 @@ use std::path::Path;
 use anstyle::{AnsiColor, Style};
 use atomic_write_file::AtomicWriteFile;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+pub use ringway_backend::key_text;
 pub use table::{Table, bar, bytes, percent};
 
 use crate::failure::{Failure, Result};
@@ -82,17 +82,6 @@ pub fn write_file(path: &Path, text: &str) -> Result {
             format!("cannot write it: {error}; check that its folder exists and is writable");
         Failure::in_file(path, None, message)
     })
-}
-
-/// A key as text: itself if it is UTF-8, or else escaped as `redis-cli` does.
-pub fn key_text(key: &[u8]) -> Cow<'_, str> {
-    let escape = |&byte: &u8| match byte {
-        0x07 => "\\a".to_owned(),
-        0x08 => "\\b".to_owned(),
-        b'\'' => "'".to_owned(),
-        _ => byte.escape_ascii().to_string(),
-    };
-    str::from_utf8(key).map_or_else(|_| key.iter().map(escape).collect(), Cow::Borrowed)
 }
 
 /// "1 node", "2 nodes".

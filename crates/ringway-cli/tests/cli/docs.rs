@@ -6,6 +6,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use ringway_store::Store;
+use ringway_testkit::Redis;
+
 use crate::support::*;
 
 fn pages() -> Vec<PathBuf> {
@@ -15,6 +18,20 @@ fn pages() -> Vec<PathBuf> {
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.extension().is_some_and(|end| end == "md"))
         .collect()
+}
+
+/// Points the examples that name Redis servers at real ones, which hold `examples/keys.txt`.
+fn with_servers() -> (Sandbox, [Redis; 4]) {
+    let (sandbox, servers) = (Sandbox::new(), [(); 4].map(|()| Redis::start()));
+    for file in ["examples/redis-three.toml", "examples/redis-four.toml"] {
+        let point = |text: String, (server, port): (&Redis, u16)| {
+            text.replace(&format!("127.0.0.1:{port}\""), &format!("{}\"", server.address()))
+        };
+        sandbox.write(file, servers.iter().zip(7001..).fold(sandbox.read(file), point));
+    }
+    let store = Store::open(&sandbox.read("examples/redis-three.toml").parse().unwrap()).unwrap();
+    store.set_many(sandbox.read("examples/keys.txt").lines().map(|key| (key, key)), None).unwrap();
+    (sandbox, servers)
 }
 
 /// Runs a shell line, and returns whether it succeeded and all that it printed.
@@ -40,20 +57,24 @@ fn replayed(sandbox: &Sandbox, block: &str) -> String {
     commands.map(|command| format!("$ {command}\n{}", shell(sandbox, command).1)).collect()
 }
 
-/// Drops what `compare` measures with a clock, and the recommendation that follows from it.
+/// Drops what a clock measures, the recommendation that follows from it, and a server's sizes.
 fn untimed(output: &str) -> String {
-    if !output.starts_with("$ ringway compare") {
+    let units: &[&str] = if output.starts_with("$ ringway compare") {
+        &["ns", "ms"]
+    } else if output.contains("examples/redis-") {
+        &["s", "B", "kB", "kB.", "kB;"]
+    } else {
         return output.to_owned();
-    }
+    };
     let words: Vec<_> = output.split("Recommended:").next().unwrap().split_whitespace().collect();
-    words.windows(2).filter(|pair| !["ns", "ms"].contains(&pair[1])).map(|pair| pair[0]).collect()
+    words.windows(2).filter(|pair| !units.contains(&pair[1])).map(|pair| pair[0]).collect()
 }
 
 #[test]
 fn the_manual_shows_real_output_and_valid_topologies() {
     let mut checked = 0;
     for page in pages() {
-        let (sandbox, text) = (Sandbox::new(), fs::read_to_string(&page).unwrap());
+        let ((sandbox, _servers), text) = (with_servers(), fs::read_to_string(&page).unwrap());
         let mut updated = text.clone();
         for (language, block) in
             text.split("```").skip(1).step_by(2).map(|fenced| fenced.split_once('\n').unwrap())
@@ -85,8 +106,7 @@ fn the_manual_shows_real_output_and_valid_topologies() {
 
 #[test]
 fn every_command_has_examples_that_run() {
-    let sandbox = Sandbox::new();
-    let overview = sandbox.run("--help").text();
+    let overview = Sandbox::new().run("--help").text();
     let listed = overview
         .lines()
         .skip_while(|line| *line != "Commands:")
@@ -94,6 +114,7 @@ fn every_command_has_examples_that_run() {
         .take_while(|line| !line.is_empty());
     let commands = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     for command in commands.filter(|command| !["", "help"].contains(command)).chain([""]) {
+        let (sandbox, _servers) = with_servers();
         let help = sandbox.run(&format!("{command} --help")).text();
         let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  ringway ")).collect();
         assert!(!examples.is_empty(), "{command} has no example");

@@ -1,14 +1,13 @@
 //! The real systems, on seeded random node lists. Each reads the same file as Ringway where it can.
 
 use std::fmt::Write as _;
-use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
 use fastrand::Rng;
 use ringway::{Node, Placement, Scheme, Topology};
-use ringway_testkit::{Process, Redis, free_port, tool};
+use ringway_testkit::{Process, Redis, eventually, free_port, tool};
 
 use crate::support::*;
 
@@ -99,14 +98,9 @@ fn twemproxy_sends_every_key_where_we_say() {
         let info = redis::IntoConnectionInfo::into_connection_info(url).unwrap();
         let settings = info.redis_settings().clone().set_skip_set_lib_name();
         let client = redis::Client::open(info.set_redis_settings(settings)).unwrap();
-        let connect = |_| {
-            client
-                .get_connection()
-                .inspect_err(|_| std::thread::sleep(std::time::Duration::from_millis(20)))
-                .ok()
-        };
+        eventually(|| client.get_connection().is_ok());
         let reached: Vec<Vec<String>> =
-            pipeline.query(&mut (0..500).find_map(connect).unwrap()).unwrap();
+            pipeline.query(&mut client.get_connection().unwrap()).unwrap();
         for (key, addresses) in keys.iter().zip(reached) {
             let owner = placement.locate(key).unwrap().address().unwrap();
             assert!(addresses.iter().any(|address| address == owner), "{description:?}: {key}");
@@ -164,13 +158,7 @@ fn nginx_sends_every_key_where_we_say() {
         command
     });
     // It writes this once it listens everywhere.
-    let is_ready = |_| {
-        nginx.path("pid").exists() || {
-            std::thread::sleep(std::time::Duration::from_millis(20));
-            false
-        }
-    };
-    assert!((0..500).any(is_ready), "{}", fs::read_to_string(nginx.path("log")).unwrap());
+    eventually(|| nginx.path("pid").exists());
 
     for upstream in 0..UPSTREAMS {
         let placement = imported(&sandbox, &format!("nginx.conf --pool u{upstream}"));

@@ -10,6 +10,7 @@ mod live;
 mod locate;
 mod plan;
 mod schemes;
+mod servers;
 mod show;
 mod support;
 mod write;

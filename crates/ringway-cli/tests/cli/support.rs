@@ -59,6 +59,13 @@ impl Sandbox {
         })
     }
 
+    /// Saves a topology, and returns it.
+    pub fn save(&self, name: &str, builder: ringway::TopologyBuilder) -> ringway::Topology {
+        let topology = builder.build().unwrap();
+        self.write(name, topology.to_string());
+        topology
+    }
+
     pub fn run(&self, arguments: &str) -> Run {
         self.feed(arguments, "")
     }
@@ -89,6 +96,14 @@ impl Run {
 
     pub fn stderr(&self) -> String {
         String::from_utf8_lossy(&self.0.stderr).into_owned()
+    }
+
+    /// Asserts exit status 1, and a message that holds every part.
+    #[track_caller]
+    pub fn assert_failed(&self, parts: &[&str]) {
+        let message = self.stderr();
+        assert_eq!(self.0.status.code(), Some(1), "{message}");
+        assert!(parts.iter().all(|part| message.contains(part)), "{parts:?} not all in: {message}");
     }
 
     /// Asserts exit status 2, no output, and a message that holds every part.

@@ -25,6 +25,7 @@ pub(crate) enum Values {
     /// An opening and a closing character.
     Tag,
     Text,
+    Flag,
 }
 
 const HASH_TAG: OptionRule = optional("hash_tag", Values::Tag);
@@ -37,7 +38,14 @@ pub(crate) const BRACES_ONLY: OptionRule =
 const ACCESS: &[OptionRule] = &[
     optional("protocol", Values::OneOf(&["redis", "memcached"])),
     optional("db", Values::Number(0..=u32::MAX >> 1)),
+    optional("key_prefix", Values::Text),
+    optional("username", Values::Text),
     optional("password_env", Values::Text),
+    optional("password_file", Values::Text),
+    optional("tls", Values::Flag),
+    optional("tls_ca_file", Values::Text),
+    optional("tls_cert_file", Values::Text),
+    optional("tls_key_file", Values::Text),
 ];
 
 const fn optional(key: &'static str, values: Values) -> OptionRule {
@@ -132,6 +140,8 @@ impl OptionRule {
             Values::OneOf(words) => suggest(value, words.iter().copied()),
             Values::Text if !value.is_empty() => return Ok(value.to_owned()),
             Values::Text => "write some text, or remove the line".into(),
+            Values::Flag if ["true", "false"].contains(&value) => return Ok(value.to_owned()),
+            Values::Flag => "write true or false".into(),
             Values::Tag if value.len() == 2 && value.is_ascii() => return Ok(value.to_owned()),
             Values::Tag => "write an opening and a closing ASCII character, such as \"{}\"".into(),
         };

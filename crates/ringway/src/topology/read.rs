@@ -53,8 +53,10 @@ impl Reader<'_> {
             builder = match item.as_value() {
                 Some(Value::String(text)) => builder.option(key, text.value()),
                 Some(Value::Integer(number)) => builder.option(key, number.value()),
+                Some(Value::Boolean(flag)) => builder.option(key, flag.value()),
                 _ => {
-                    let message = format!("`{key}` must be a whole number, or text in quotes");
+                    let message =
+                        format!("`{key}` must be a whole number, true, false, or text in quotes");
                     return Err(self.fault(key_span(root, key), message));
                 }
             };

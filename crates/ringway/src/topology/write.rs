@@ -12,7 +12,7 @@ impl fmt::Display for Topology {
         write_text(f, "scheme", Some(self.scheme().name()))?;
         for (rule, value) in self.resolved().iter() {
             match rule.values {
-                Values::Number(_) => writeln!(f, "{} = {value}", rule.key)?,
+                Values::Number(_) | Values::Flag => writeln!(f, "{} = {value}", rule.key)?,
                 _ => write_text(f, rule.key, Some(value))?,
             }
         }

@@ -26,6 +26,9 @@ Examples:
 pub struct Args {
     /// A topology with the client's nodes and weights; its scheme does not matter
     topology: PathBuf,
+    /// Take the sample from the topology's servers, and not from standard input
+    #[arg(long)]
+    scan: bool,
     #[command(flatten)]
     opener: Opener,
     /// Print JSON
@@ -35,7 +38,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result {
     let given = args.opener.open_nodes(&args.topology)?.0.topology;
-    let sample = Sample::read(KeyReader::stdin()?, &given)?;
+    let sample =
+        if args.scan { Sample::scan(&given)? } else { Sample::read(KeyReader::stdin()?, &given)? };
 
     let candidates = candidates::all(&given);
     let (progress, tags) =

@@ -7,6 +7,7 @@ use ringway::Topology;
 use crate::failure::{Failure, Result};
 use crate::input::KeyReader;
 use crate::output::{self, key_text};
+use crate::servers;
 
 const MOST_KEYS: usize = 200_000;
 
@@ -17,6 +18,18 @@ pub struct Sample {
 }
 
 impl Sample {
+    pub fn scan(topology: &Topology) -> Result<Self> {
+        let places: HashMap<_, _> =
+            topology.nodes().iter().map(|node| node.name()).zip(0..).collect();
+        let (keys, nodes) = servers::scanned(topology, |stored| {
+            stored
+                .take(MOST_KEYS)
+                .map(|stored| (stored.key().to_vec(), places[stored.node()]))
+                .unzip()
+        })?;
+        Ok(Self { keys, nodes })
+    }
+
     pub fn read(reader: KeyReader, topology: &Topology) -> Result<Self> {
         // Names come last, so that they win over an address that is spelled the same.
         let places = || topology.nodes().iter().enumerate();
@@ -46,7 +59,7 @@ impl Sample {
                 sample.keys.push(line);
                 sample.nodes.push(*place);
             }
-            Ok(())
+            Ok::<(), Failure>(())
         })??;
         Ok(sample)
     }

@@ -4,18 +4,19 @@ mod report;
 use std::path::PathBuf;
 
 use changes::Changes;
+use report::Bytes;
 pub use report::Report;
 use ringway::{Placement, Plan};
 
 use crate::failure::{Failure, Result};
 use crate::figures::live_nodes;
 use crate::input::{KeyReader, Opener, TopologyFile};
-use crate::{html, output, rewrite};
+use crate::{html, output, rewrite, servers};
 
 /// Show what moves when the nodes change, against the least possible
 ///
 /// The new topology is NEW, or else OLD, with the changes applied: first every --remove, then
-/// every --add, then every --weight. No server is contacted.
+/// every --add, then every --weight. No server is contacted without --scan, and none is changed.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -32,6 +33,9 @@ pub struct Args {
     /// Count these keys, one to a line, instead of all possible keys ("-" is standard input)
     #[arg(long, value_name = "FILE")]
     keys: Option<PathBuf>,
+    /// Count the keys and bytes on OLD's servers instead of all possible keys
+    #[arg(long, conflicts_with = "keys")]
+    scan: bool,
     /// Write the new topology, keeping its comments; FILE is replaced without asking
     #[arg(long, value_name = "FILE")]
     write: Option<PathBuf>,
@@ -61,11 +65,13 @@ pub fn run(args: &Args) -> Result {
     args.spare(&base)?;
     let new =
         if args.changes.is_empty() { base.place()? } else { place_changed(&base, &args.changes)? };
+    let mut bytes = None;
     let plan = match &args.keys {
+        None if args.scan => scan(&old, &new, bytes.insert(Bytes::default()))?,
         Some(path) => KeyReader::open(path)?.stream(|keys| Plan::for_keys(&old, &new, keys))?,
         None => Plan::between(&old, &new),
     };
-    let report = Report::new(&old, &new, &plan);
+    let report = Report::new(&old, &new, &plan, bytes.as_ref());
     report.warnings.iter().for_each(output::warn);
     // Files come before the report, whose reader may close the pipe.
     if let Some(path) = &args.write {
@@ -76,6 +82,30 @@ pub fn run(args: &Args) -> Result {
         html::write(path, &html::PlanPage::new(&report, &plan, &old, &new))?;
     }
     if args.json { output::print_json(&report) } else { output::print(&report.to_string()) }
+}
+
+/// Counts the keys that are on their owner. A stray would not be moved.
+fn scan(old: &Placement, new: &Placement, bytes: &mut Bytes) -> Result<Plan> {
+    let mut strays = 0;
+    let plan = servers::scanned(old.topology(), |stored| {
+        let keys = stored.filter_map(|stored| {
+            let (from, to) = (old.locate(stored.key())?.name(), new.locate(stored.key())?.name());
+            if from != stored.node() {
+                strays += 1;
+                return None;
+            }
+            bytes.add(from, to, stored.bytes());
+            Some(stored.key().to_vec())
+        });
+        Plan::for_keys(old, new, keys)
+    })?;
+    if strays > 0 {
+        output::warn(format!(
+            "{} left out of the count; see `ringway audit`",
+            output::counted(strays, "stray")
+        ));
+    }
+    Ok(plan)
 }
 
 impl Args {

@@ -4,7 +4,7 @@ use std::fmt;
 use ringway::{Placement, Plan, Scheme, Topology};
 
 use crate::figures::{live_nodes, modulo_share, untouched_share};
-use crate::output::{Table, bar, counted, percent};
+use crate::output::{Table, bar, bytes, counted, percent};
 
 /// The table lists this many flows; JSON has them all.
 const LISTED_FLOWS: usize = 20;
@@ -18,6 +18,8 @@ pub struct Report<'a> {
     pub exact: bool,
     pub keys: Option<u64>,
     pub moved_keys: Option<u64>,
+    pub bytes: Option<u64>,
+    pub moved_bytes: Option<u64>,
     pub flows: Vec<Flow<'a>>,
     pub warnings: Vec<String>,
     #[serde(skip)]
@@ -30,10 +32,27 @@ pub struct Flow<'a> {
     pub to: &'a str,
     pub share: f64,
     pub keys: Option<u64>,
+    pub bytes: Option<u64>,
+}
+
+/// The sizes that a scan found.
+#[derive(Default)]
+pub struct Bytes {
+    total: u64,
+    moved: HashMap<(String, String), u64>,
+}
+
+impl Bytes {
+    pub fn add(&mut self, from: &str, to: &str, bytes: u64) {
+        self.total += bytes;
+        if from != to {
+            *self.moved.entry((from.to_owned(), to.to_owned())).or_default() += bytes;
+        }
+    }
 }
 
 impl<'a> Report<'a> {
-    pub fn new(old: &Placement, new: &Placement, plan: &'a Plan) -> Self {
+    pub fn new(old: &Placement, new: &Placement, plan: &'a Plan, bytes: Option<&Bytes>) -> Self {
         let (before, after) = (old.topology(), new.topology());
         let keys_of = |share: f64| plan.keys().map(|keys| (share * keys as f64).round() as u64);
         let flows = plan.flows().iter().map(|flow| Flow {
@@ -41,6 +60,9 @@ impl<'a> Report<'a> {
             to: flow.to(),
             share: flow.share(),
             keys: keys_of(flow.share()),
+            bytes: bytes.and_then(|bytes| {
+                bytes.moved.get(&(flow.from().to_owned(), flow.to().to_owned())).copied()
+            }),
         });
         let mut warnings = new.warnings();
         warnings.extend(readdressed(before, after));
@@ -56,6 +78,8 @@ impl<'a> Report<'a> {
             exact: plan.is_exact(),
             keys: plan.keys(),
             moved_keys: keys_of(plan.moved_share()),
+            bytes: bytes.map(|bytes| bytes.total),
+            moved_bytes: bytes.map(|bytes| bytes.moved.values().sum()),
             flows: flows.collect(),
             warnings,
             weighted: is_weighted(before) || is_weighted(after),
@@ -119,6 +143,9 @@ impl fmt::Display for Report<'_> {
             writeln!(f, "{share} of the keys move between nodes that do not change.")?;
         }
         writeln!(f, "{}", self.method())?;
+        if let Some((moved, total)) = self.moved_bytes.zip(self.bytes) {
+            writeln!(f, "That is about {} of {}.", bytes(moved as f64), bytes(total as f64))?;
+        }
         if self.moved_share < self.minimum_share * 0.999 {
             writeln!(
                 f,

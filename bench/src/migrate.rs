@@ -1,0 +1,150 @@
+//! The whole `ringway migrate` command, from three servers to four, beside Redis's own ways.
+
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use ringway::{Placement, Scheme};
+use ringway_testkit::{Cluster, Redis, four_servers, pool};
+
+use crate::command::ringway;
+use crate::measure::{header, median, peak_memory_of, row, speedup};
+use crate::store::fill;
+use crate::workload::Keys;
+
+const ROUNDS: usize = 3;
+
+struct Run {
+    moved: f64,
+    seconds: f64,
+    memory: String,
+}
+
+pub fn speed() {
+    let keys = Keys::new(1_000_000);
+    let contenders: [(&str, &str, &dyn Fn() -> Run); 5] = [
+        ("`redis-cli --cluster rebalance`", "", &|| rebalance(&keys, &[])),
+        ("The same, at `--cluster-pipeline 1000`", "", &|| {
+            rebalance(&keys, &["--cluster-pipeline", "1000"])
+        }),
+        ("`ringway migrate` on Redis", "8×", &|| migrate("redis", &keys)),
+        ("`ringway migrate` on memcached", "as on Redis", &|| migrate("memcached", &keys)),
+        ("Raw `MIGRATE` in batches of 1,000: the limit", "", &|| raw(&keys)),
+    ];
+    let rounds = [(); ROUNDS].map(|()| contenders.map(|(_, _, run)| run()));
+    let per_key = |place: usize| {
+        median(rounds.iter().map(|runs| runs[place].seconds / runs[place].moved).collect())
+    };
+    header(&["One million keys", "Keys moved a second", "Speed-up", "Target"]);
+    for (place, (name, target, _)) in contenders.iter().enumerate() {
+        row(&[
+            name,
+            &format!("{:.0}", 1.0 / per_key(place)),
+            &speedup(per_key(place), per_key(0)),
+            target,
+        ]);
+    }
+}
+
+pub fn scale() {
+    header(&["Servers", "Keys", "Time", "For each key moved", "Peak memory", "Target"]);
+    for protocol in ["redis", "memcached"] {
+        for count in [1_000_000, 10_000_000] {
+            let Run { moved, seconds, memory } = migrate(protocol, &Keys::new(count));
+            row(&[
+                &protocol,
+                &count,
+                &format!("{seconds:.1} s"),
+                &format!("{:.1} µs", seconds * 1e6 / moved),
+                &memory,
+                &"100 MB",
+            ]);
+        }
+    }
+}
+
+fn migrate(protocol: &str, keys: &Keys) -> Run {
+    let (addresses, servers) = four_servers(protocol);
+    let [old, new] = [3, 4].map(|nodes| {
+        let (topology, path) = (
+            pool(protocol, addresses[..nodes].to_vec()).build().unwrap(),
+            servers[nodes - 1].path("pool.toml"),
+        );
+        std::fs::write(&path, topology.to_string()).unwrap();
+        (topology, path)
+    });
+    fill(&old.0, keys);
+
+    let (start, mut command) = (Instant::now(), ringway());
+    command
+        .arg("migrate")
+        .args([old.1, new.1])
+        .args(["--yes", "--json"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
+    let (mut child, mut memory) = (command.spawn().unwrap(), String::new());
+    while let Some(peak) = peak_memory_of(child.id()) {
+        memory = peak;
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    assert!(child.wait().unwrap().success());
+    let seconds = start.elapsed().as_secs_f64();
+    let report: serde_json::Value = serde_json::from_reader(child.stdout.unwrap()).unwrap();
+    Run { moved: report["moved_keys"].as_f64().unwrap(), seconds, memory }
+}
+
+fn rebalance(keys: &Keys, flags: &[&str]) -> Run {
+    let mut cluster = Cluster::start(3);
+    fill(
+        &pool("redis", [cluster.nodes[0].address()]).scheme(Scheme::REDIS_CLUSTER).build().unwrap(),
+        keys,
+    );
+    cluster.grow();
+    let start = Instant::now();
+    assert!(
+        cluster
+            .cli("rebalance")
+            .arg("--cluster-use-empty-masters")
+            .args(flags)
+            .status()
+            .unwrap()
+            .success()
+    );
+    Run {
+        seconds: start.elapsed().as_secs_f64(),
+        moved: cluster.nodes[3].ask("DBSIZE"),
+        memory: String::new(),
+    }
+}
+
+/// The keys to move are known beforehand, and nothing is checked.
+fn raw(keys: &Keys) -> Run {
+    let servers = [(); 4].map(|()| Redis::start());
+    let [old, new] = [3, 4].map(|nodes| {
+        Placement::new(&pool("redis", servers[..nodes].iter().map(Redis::address)).build().unwrap())
+            .unwrap()
+    });
+    fill(old.topology(), keys);
+    let moving: Vec<_> = keys.iter().filter(|key| new.locate(key).unwrap().name() == "d").collect();
+    let lists = ["a", "b", "c"].map(|name| {
+        moving.iter().filter(|key| old.locate(key).unwrap().name() == name).collect::<Vec<_>>()
+    });
+    let (start, port) = (Instant::now(), servers[3].port);
+    std::thread::scope(|scope| {
+        for (mut source, list) in servers.iter().map(Redis::connect).zip(&lists) {
+            scope.spawn(move || {
+                for batch in list.chunks(1000) {
+                    redis::cmd("MIGRATE")
+                        .arg(("127.0.0.1", port, "", 0, 10_000, "KEYS"))
+                        .arg(batch)
+                        .exec(&mut source)
+                        .unwrap();
+                }
+            });
+        }
+    });
+    Run {
+        seconds: start.elapsed().as_secs_f64(),
+        moved: servers[3].ask("DBSIZE"),
+        memory: String::new(),
+    }
+}

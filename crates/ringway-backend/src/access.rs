@@ -1,0 +1,154 @@
+//! How to reach a topology's servers.
+
+use std::time::Duration;
+
+use ringway::Topology;
+
+use crate::{Error, Result};
+
+const REDIS_ONLY: [&str; 8] = [
+    "db",
+    "username",
+    "password_env",
+    "password_file",
+    "tls",
+    "tls_ca_file",
+    "tls_cert_file",
+    "tls_key_file",
+];
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Protocol {
+    Memory,
+    Redis,
+    Memcached,
+}
+
+/// It holds secrets, and so has no `Debug`.
+#[derive(Clone)]
+pub struct Access {
+    pub protocol: Protocol,
+    /// The longest wait for a connection, or for a server to go on with a reply.
+    pub timeout: Duration,
+    pub db: i64,
+    pub(crate) username: Option<String>,
+    pub(crate) password: Option<String>,
+    pub(crate) tls: Option<Tls>,
+}
+
+/// Each part is PEM.
+#[derive(Clone)]
+pub(crate) struct Tls {
+    pub(crate) roots: Option<Vec<u8>>,
+    pub(crate) certificate_and_key: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+pub(crate) enum Endpoint<'a> {
+    Tcp(&'a str, u16),
+    Socket(&'a str),
+}
+
+impl Access {
+    pub fn memory() -> Self {
+        Self {
+            protocol: Protocol::Memory,
+            timeout: Duration::MAX,
+            db: 0,
+            username: None,
+            password: None,
+            tls: None,
+        }
+    }
+
+    /// Reads the topology's settings, and the secrets that they name.
+    pub fn of(topology: &Topology, timeout: Duration) -> Result<Self> {
+        let invalid = |message: &str| Err(Error::Invalid(message.to_owned()));
+        let protocol = match topology.option("protocol") {
+            Some("redis") => Protocol::Redis,
+            Some(_) => Protocol::Memcached,
+            None => {
+                return invalid(
+                    "the topology has no `protocol`; add protocol = \"redis\" or \"memcached\"",
+                );
+            }
+        };
+        if let Some(key) = REDIS_ONLY
+            .iter()
+            .find(|key| protocol == Protocol::Memcached && topology.option(key).is_some())
+        {
+            return invalid(&format!("`{key}` works only with Redis; remove it"));
+        }
+        if timeout.is_zero() {
+            return invalid("a time-out must be longer than zero");
+        }
+        let password = password(topology)?;
+        if topology.option("username").is_some() && password.is_none() {
+            return invalid("`username` needs a password; add `password_env` or `password_file`");
+        }
+        Ok(Self {
+            protocol,
+            timeout,
+            db: topology.option("db").and_then(|db| db.parse().ok()).unwrap_or(0),
+            username: topology.option("username").map(str::to_owned),
+            password,
+            tls: tls(topology)?,
+        })
+    }
+}
+
+/// No message repeats either setting, in case the password itself was written there.
+fn password(topology: &Topology) -> Result<Option<String>> {
+    let password = match (topology.option("password_env"), read(topology, "password_file")?) {
+        (None, None) => return Ok(None),
+        (Some(_), Some(_)) => Err("give either `password_env` or `password_file`, and not both"),
+        (Some(variable), None) => std::env::var(variable).map_err(|_| "the environment variable that `password_env` names is not set; put the password in it"),
+        (None, Some(bytes)) => String::from_utf8(bytes)
+            .map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+            .map_err(|_| "the file that `password_file` names is not UTF-8; save it so"),
+    };
+    password.map(Some).map_err(|message| Error::Invalid(message.to_owned()))
+}
+
+fn tls(topology: &Topology) -> Result<Option<Tls>> {
+    let [roots, certificate, key] =
+        ["tls_ca_file", "tls_cert_file", "tls_key_file"].map(|key| read(topology, key));
+    let (roots, certificate, key) = (roots?, certificate?, key?);
+    if certificate.is_some() != key.is_some() {
+        return Err(Error::Invalid("give `tls_cert_file` and `tls_key_file` together".to_owned()));
+    }
+    match (topology.option("tls"), roots, certificate.zip(key)) {
+        (Some("true"), roots, certificate_and_key) => Ok(Some(Tls { roots, certificate_and_key })),
+        (_, None, None) => Ok(None),
+        _ => {
+            Err(Error::Invalid("certificates are named, but TLS is off; add tls = true".to_owned()))
+        }
+    }
+}
+
+fn read(topology: &Topology, key: &str) -> Result<Option<Vec<u8>>> {
+    let unreadable =
+        |error| Error::Invalid(format!("cannot read the file that `{key}` names: {error}"));
+    topology.option(key).map(std::fs::read).transpose().map_err(unreadable)
+}
+
+impl<'a> Endpoint<'a> {
+    pub(crate) fn parse(address: &'a str, default_port: u16) -> Result<Self> {
+        if let Some(path) =
+            address.strip_prefix("unix:").or(address.starts_with('/').then_some(address))
+        {
+            return Ok(Self::Socket(path));
+        }
+        let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
+            Some((host, port)) => {
+                (host, port.parse().ok().filter(|_| !host.is_empty() && !host.contains('/')))
+            }
+            None => (address, Some(default_port)),
+        };
+        let port = port.ok_or_else(|| {
+            Error::Invalid(
+                "has an address that is neither host:port nor the path of a socket".to_owned(),
+            )
+        })?;
+        Ok(Self::Tcp(host.trim_matches(['[', ']']), port))
+    }
+}

@@ -1,0 +1,49 @@
+//! One server, in memory or on the network: connect, read, write, scan, copy and delete.
+//!
+//! This crate is internal to Ringway, and any release may change it.
+
+#![cfg_attr(not(all(feature = "redis", feature = "memcached")), allow(dead_code))]
+
+mod access;
+mod connection;
+mod error;
+#[cfg(feature = "memcached")]
+mod memcached;
+mod memory;
+#[cfg(feature = "redis")]
+mod redis;
+mod server;
+
+pub use access::{Access, Protocol};
+pub use connection::{Connection, Item, Key, Op, Outcome, SlotRange, Status};
+pub use error::{Error, Result};
+pub use server::{Server, nonce};
+
+/// A key that holds this anywhere is Ringway's own. Scans leave it out, and stores refuse it.
+pub const RESERVED: &str = "__ringway__:";
+
+pub fn is_reserved(key: &[u8]) -> bool {
+    key.contains(&b'_') && key.windows(RESERVED.len()).any(|window| window == RESERVED.as_bytes())
+}
+
+/// A key as text: itself if it is UTF-8, or else escaped as `redis-cli` does.
+pub fn key_text(key: &[u8]) -> std::borrow::Cow<'_, str> {
+    let escape = |&byte: &u8| match byte {
+        0x07 => "\\a".to_owned(),
+        0x08 => "\\b".to_owned(),
+        b'\'' => "'".to_owned(),
+        _ => byte.escape_ascii().to_string(),
+    };
+    str::from_utf8(key).map_or_else(|_| key.iter().map(escape).collect(), Into::into)
+}
+
+/// A key for a message: in quotes, cut short, and with nothing that a terminal would act on.
+pub fn quoted_key(key: &[u8]) -> String {
+    const SHOWN_CHARS: usize = 100;
+    let text = key_text(key);
+    let mut shown = String::new();
+    for c in text.chars().take(SHOWN_CHARS) {
+        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    format!("\"{shown}\"{}", if text.chars().nth(SHOWN_CHARS).is_some() { "..." } else { "" })
+}

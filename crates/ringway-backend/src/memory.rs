@@ -1,0 +1,128 @@
+//! A server inside this process.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use crate::server::lock;
+use crate::{Connection, Item, Key, Op, Outcome, Result, Status};
+
+const KEYS_A_PAGE: usize = 1000;
+
+#[derive(Default)]
+pub(crate) struct Memory(Arc<Mutex<Items>>);
+
+/// Ordered, so that a scan can go on from its last key.
+#[derive(Default)]
+struct Items {
+    by_key: BTreeMap<Key, Item>,
+    writes_until_sweep: usize,
+}
+
+pub(crate) struct MemoryConnection {
+    items: Arc<Mutex<Items>>,
+    prefix: Key,
+    cursor: Bound<Key>,
+}
+
+impl Memory {
+    pub(crate) fn connect(&self) -> MemoryConnection {
+        MemoryConnection {
+            items: Arc::clone(&self.0),
+            prefix: Key::new(),
+            cursor: Bound::Unbounded,
+        }
+    }
+}
+
+fn is_alive(item: &Item) -> bool {
+    item.deadline.is_none_or(|deadline| deadline > Instant::now())
+}
+
+impl Items {
+    fn get(&self, key: &[u8]) -> Option<&Item> {
+        self.by_key.get(key).filter(|item| is_alive(item))
+    }
+
+    fn insert(&mut self, key: &[u8], item: Item) {
+        // Once in as many writes as there are items, so that sweeping costs a constant for each.
+        self.writes_until_sweep = self.writes_until_sweep.checked_sub(1).unwrap_or_else(|| {
+            self.by_key.retain(|_, item| is_alive(item));
+            self.by_key.len()
+        });
+        self.by_key.insert(key.to_vec(), item);
+    }
+
+    fn remove(&mut self, key: &[u8]) -> bool {
+        self.by_key.remove(key).is_some_and(|item| is_alive(&item))
+    }
+}
+
+impl Connection for MemoryConnection {
+    fn execute(&mut self, ops: &[Op<'_>], _: bool) -> Result<Vec<Outcome>> {
+        let mut items = lock(&self.items);
+        let outcome = |op: &Op<'_>| match *op {
+            Op::Get(key) => Outcome::Value(items.get(key).map(|item| item.payload.clone())),
+            Op::Set(key, value, ttl) => {
+                let deadline = ttl.map(|ttl| Instant::now() + ttl);
+                items
+                    .insert(key, Item { payload: value.to_vec(), flags: 0, deadline, revision: 0 });
+                Outcome::Done(true)
+            }
+            Op::Delete(key) => Outcome::Done(items.remove(key)),
+        };
+        Ok(ops.iter().map(outcome).collect())
+    }
+
+    fn start_scan(&mut self, prefix: &[u8]) -> Result {
+        (self.prefix, self.cursor) = (prefix.to_vec(), Bound::Included(prefix.to_vec()));
+        Ok(())
+    }
+
+    fn scan(&mut self) -> Result<Option<Vec<Key>>> {
+        let items = lock(&self.items);
+        let rest = items.by_key.range((self.cursor.clone(), Bound::Unbounded));
+        let rest = rest
+            .take_while(|(key, _)| key.starts_with(&self.prefix))
+            .filter(|(_, item)| is_alive(item));
+        let page: Vec<Key> = rest.take(KEYS_A_PAGE).map(|(key, _)| key.clone()).collect();
+        let Some(last) = page.last() else { return Ok(None) };
+        self.cursor = Bound::Excluded(last.clone());
+        Ok(Some(page))
+    }
+
+    fn sizes(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<u64>>> {
+        let items = lock(&self.items);
+        Ok(keys
+            .iter()
+            .map(|key| items.get(key).map(|item| (key.len() + item.payload.len()) as u64))
+            .collect())
+    }
+
+    fn export(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<Item>>> {
+        let items = lock(&self.items);
+        Ok(keys.iter().map(|key| items.get(key).cloned()).collect())
+    }
+
+    fn import(&mut self, arrivals: &[(&[u8], &Item)], replace: bool) -> Result<Vec<bool>> {
+        let mut items = lock(&self.items);
+        let import = |&(key, item): &(&[u8], &Item)| {
+            (replace || items.get(key).is_none()).then(|| items.insert(key, item.clone())).is_some()
+        };
+        Ok(arrivals.iter().map(import).collect())
+    }
+
+    fn discard(&mut self, keys: &[(&[u8], u64)]) -> Result<u64> {
+        let mut items = lock(&self.items);
+        Ok(keys.iter().filter(|(key, _)| items.remove(key)).count() as u64)
+    }
+
+    fn status(&mut self) -> Result<Status> {
+        Ok(Status {
+            id: format!("{:p}", Arc::as_ptr(&self.items)),
+            is_id_unique: true,
+            ..Status::default()
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! The key that a move keeps on its servers until it ends. Copies look like strays, so nothing
+//! else may change keys while it is there.
+
+use ringway_backend::Op;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::pool::{Link, Pool};
+use crate::{Error, Options, Result};
+
+const FORMAT: &str = "ringway move 1";
+
+/// It is stored as lines: [`FORMAT`], the run, the two identities, and the two labels.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Marker {
+    /// Differs for each run, so that one can tell when another has taken over.
+    pub(crate) run: String,
+    /// Of the old topology and the new. They are equal when strays are being moved home.
+    identities: [String; 2],
+    labels: [String; 2],
+}
+
+impl Marker {
+    pub(crate) fn new(pools: [&Pool; 2], options: &Options) -> Self {
+        // A move that takes keys to be on their new servers is not the one that copies them there.
+        let claim = if options.already_there == Some(true) { "-there" } else { "" };
+        Self {
+            run: ringway_backend::nonce(),
+            identities: pools.map(|pool| identity(pool) + claim),
+            labels: options.labels.clone().map(|label| label.escape_debug().to_string()),
+        }
+    }
+
+    pub(crate) fn key(pool: &Pool) -> Vec<u8> {
+        pool.reserved_key("move")
+    }
+
+    pub(crate) fn read(link: &mut Link, key: &[u8]) -> Result<Option<Self>> {
+        let Some(bytes) = link.get(key)? else { return Ok(None) };
+        match String::from_utf8_lossy(&bytes).lines().collect::<Vec<_>>()[..] {
+            [FORMAT, run, old, new, old_label, new_label] => Ok(Some(Self {
+                run: run.to_owned(),
+                identities: [old, new].map(str::to_owned),
+                labels: [old_label, new_label].map(|label| label.replace(char::is_control, "")),
+            })),
+            _ => Err(link.host.blame(Error::failed("holds the marker of a move that this release cannot read; finish that move with the release that began it"))),
+        }
+    }
+
+    pub(crate) fn write(&self, link: &mut Link, key: &[u8]) -> Result {
+        let ([old, new], [old_label, new_label]) = (&self.identities, &self.labels);
+        let text = format!("{FORMAT}\n{}\n{old}\n{new}\n{old_label}\n{new_label}\n", self.run);
+        link.run(|connection| connection.execute(&[Op::Set(key, text.as_bytes(), None)], false))
+            .map(drop)
+    }
+
+    /// The same for a move and its reverse, and for no other.
+    pub(crate) fn pair_id(&self) -> u64 {
+        let [old, new] = self.identities.each_ref().map(|identity| xxh3_64(identity.as_bytes()));
+        old.wrapping_add(new)
+    }
+
+    /// Whether this move finishes or reverses the one that left `found`.
+    pub(crate) fn continues(&self, found: &Self) -> bool {
+        let [old, new] = &found.identities;
+        [[old, new], [new, old]].contains(&self.identities.each_ref())
+    }
+
+    /// The refusal to do anything else while this move is unfinished.
+    pub(crate) fn unfinished(&self) -> Error {
+        let [old, new] = &self.labels;
+        Error::failed(if self.identities[0] == self.identities[1] {
+            format!("a move of strays is unfinished; finish it with `ringway audit {old} --fix`")
+        } else {
+            format!(
+                "a move is unfinished, and its copies look like strays; finish it with `ringway migrate {old} {new}`, or reverse it with `ringway migrate {new} {old}`"
+            )
+        })
+    }
+}
+
+/// Stands for a topology's content: its placement, and where its nodes are.
+fn identity(pool: &Pool) -> String {
+    let mut servers: Vec<_> = pool
+        .hosts
+        .iter()
+        .map(|host| {
+            format!("{}\n{}\n{}\n", host.name, host.server.address(), host.server.access().db)
+        })
+        .collect();
+    servers.sort_unstable();
+    servers.push(String::from_utf8_lossy(pool.prefix()).into_owned());
+    format!("{}-{:016x}", pool.topology().fingerprint(), xxh3_64(servers.concat().as_bytes()))
+}

@@ -1,0 +1,146 @@
+//! The distinct servers of a move. A key moves when its server changes, not its node's name.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use ringway_backend::Status;
+
+use crate::pool::{Host, Link, Pool};
+use crate::{Error, Options, Result, parallel};
+
+const CONNECTION: &str = "ringway-check";
+
+#[derive(Default)]
+pub(crate) struct Fleet {
+    pub(crate) hosts: Vec<Host>,
+    /// As each host was when the fleet was gathered.
+    pub(crate) statuses: Vec<Status>,
+    /// For each node, its place among the hosts, or `None` if it is abandoned.
+    pub(crate) of_old: Vec<Option<usize>>,
+    pub(crate) of_new: Vec<Option<usize>>,
+}
+
+impl Fleet {
+    pub(crate) fn of_one(pool: &Pool) -> Result<Self> {
+        let mut fleet = Self::default();
+        fleet.of_new = fleet.join(pool, &pool.hosts.iter().map(Some).collect::<Vec<_>>())?;
+        fleet.of_old = fleet.of_new.clone();
+        Ok(fleet)
+    }
+
+    pub(crate) fn of_two(old: &Pool, new: &Pool, options: &Options) -> Result<Self> {
+        for name in &options.abandoned {
+            // For its error, which suggests the nearest name.
+            old.topology().clone().remove_node(name)?;
+        }
+        let is_abandoned = |host: &Host| options.abandoned.iter().any(|name| *name == *host.name);
+        let dead: Vec<_> = old
+            .hosts
+            .iter()
+            .filter(|host| is_abandoned(host))
+            .map(|host| host.server.address())
+            .collect();
+        let mut fleet = Self::default();
+        let living = new
+            .hosts
+            .iter()
+            .map(|host| Some(host).filter(|host| !dead.contains(&host.server.address())));
+        fleet.of_new = fleet.join(new, &living.collect::<Vec<_>>())?;
+
+        let namesakes = new
+            .hosts
+            .iter()
+            .zip(fleet.of_new.clone())
+            .filter_map(|(host, place)| Some((&*host.name, (host, place?))));
+        let namesakes: HashMap<_, _> = namesakes.collect();
+        let holders = old.hosts.iter().map(|host| match namesakes.get(&*host.name) {
+            _ if is_abandoned(host) => None,
+            Some(&(namesake, _)) if options.already_there == Some(true) => Some(namesake),
+            _ => Some(host),
+        });
+        fleet.of_old = fleet.join(old, &holders.collect::<Vec<_>>())?;
+        for (host, place) in
+            old.hosts.iter().zip(&fleet.of_old).filter(|_| options.already_there.is_none())
+        {
+            let has_moved =
+                |(_, new_place): &&(_, usize)| place.is_some_and(|place| place != *new_place);
+            if let Some((namesake, _)) = namesakes.get(&*host.name).filter(has_moved) {
+                return Err(host.blame(Error::invalid(format!(
+                    "becomes another server or database, at {}; say whether to copy its keys there \
+                     (--copy), or that they are there (--already-there)",
+                    namesake.server.address()
+                ))));
+            }
+        }
+        Ok(fleet)
+    }
+
+    /// Adds the servers of one topology that are not known yet, and returns each host's place.
+    fn join(&mut self, pool: &Pool, hosts: &[Option<&Host>]) -> Result<Vec<Option<usize>>> {
+        let statuses = parallel::try_map(hosts, |_, host| host.map(status).transpose())?;
+        let (mut places, mut first_at) = (Vec::new(), HashMap::new());
+        for (host, status) in hosts.iter().zip(statuses) {
+            let Some((host, status)) = host.zip(status) else {
+                places.push(None);
+                continue;
+            };
+            let place = self.place_of(pool, host, &status)?.unwrap_or_else(|| {
+                self.hosts.push(host.clone());
+                self.statuses.push(status);
+                self.hosts.len() - 1
+            });
+            if let Some(first) = first_at.insert(place, &host.name) {
+                let message = format!(
+                    "nodes {first:?} and {:?} are one server; give each a server or a database of its own",
+                    host.name
+                );
+                return Err(Error::failed(message));
+            }
+            places.push(Some(place));
+        }
+        Ok(places)
+    }
+
+    fn place_of(&self, pool: &Pool, host: &Host, status: &Status) -> Result<Option<usize>> {
+        for (place, (known, known_status)) in self.hosts.iter().zip(&self.statuses).enumerate() {
+            if host.is_same_server(status, known, known_status, &pool.reserved_key("probe:"))? {
+                return Ok(Some(place));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Asks every server again, and fails if one has restarted.
+    pub(crate) fn statuses_now(&self) -> Result<Vec<Status>> {
+        parallel::try_map(&self.hosts, |place, host| {
+            let restarted = || host.blame(Error::failed("has restarted, so it may have lost keys"));
+            Some(status(host)?)
+                .filter(|now| now.id == self.statuses[place].id)
+                .ok_or_else(restarted)
+        })
+    }
+}
+
+fn status(host: &Host) -> Result<Status> {
+    host.connect(CONNECTION)?.run(|connection| connection.status())
+}
+
+/// One thread's connections, each opened when it is first needed.
+pub(crate) struct Links<'a> {
+    hosts: &'a [Host],
+    name: &'a str,
+    open: HashMap<usize, Link>,
+}
+
+impl<'a> Links<'a> {
+    pub(crate) fn new(hosts: &'a [Host], name: &'a str) -> Self {
+        Self { hosts, name, open: HashMap::new() }
+    }
+
+    pub(crate) fn to(&mut self, place: usize) -> Result<&mut Link> {
+        Ok(match self.open.entry(place) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(vacant) => vacant.insert(self.hosts[place].connect(self.name)?),
+        })
+    }
+}

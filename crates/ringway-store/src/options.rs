@@ -1,0 +1,138 @@
+use std::fmt;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Phase;
+
+type Progress = dyn Fn(Phase, u64, Option<u64>) + Send + Sync;
+
+/// How a [`Store`](crate::Store), a [`Migration`](crate::Migration) or an [`Audit`](crate::Audit)
+/// goes about its work. Each ignores those that are marked for another.
+///
+/// ```
+/// let options = ringway_store::Options::default().timeout(std::time::Duration::from_secs(2));
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Options {
+    pub(crate) timeout: Duration,
+    pub(crate) in_memory: bool,
+    pub(crate) rate: Option<NonZeroU32>,
+    pub(crate) on_conflict: OnConflict,
+    pub(crate) allow_big_keys: bool,
+    pub(crate) cache: bool,
+    pub(crate) ignore_writers: bool,
+    pub(crate) copy_only: bool,
+    pub(crate) abandoned: Vec<String>,
+    pub(crate) already_there: Option<bool>,
+    pub(crate) labels: [String; 2],
+    pub(crate) progress: Arc<Progress>,
+}
+
+/// What a move does when a destination already holds a different value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnConflict {
+    /// Stop, and name the key.
+    #[default]
+    Stop,
+    /// Replace the destination's value.
+    KeepSource,
+    /// Give up the source's value.
+    KeepDestination,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(10),
+            in_memory: false,
+            rate: None,
+            on_conflict: OnConflict::Stop,
+            allow_big_keys: false,
+            cache: false,
+            ignore_writers: false,
+            copy_only: false,
+            abandoned: Vec::new(),
+            already_there: None,
+            labels: ["OLD", "NEW"].map(str::to_owned),
+            progress: Arc::new(|_, _, _| {}),
+        }
+    }
+}
+
+impl Options {
+    /// Sets the longest wait for a connection, or for a server to go on with a reply: 10 s by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// For a store: keeps the values in this process, whatever servers the topology names.
+    pub fn in_memory(self, in_memory: bool) -> Self {
+        Self { in_memory, ..self }
+    }
+
+    /// Copies at most this many keys a second, over all nodes together.
+    pub fn rate(self, rate: Option<NonZeroU32>) -> Self {
+        Self { rate, ..self }
+    }
+
+    /// Sets which value wins when a destination already holds a different one.
+    pub fn on_conflict(self, on_conflict: OnConflict) -> Self {
+        Self { on_conflict, ..self }
+    }
+
+    /// Moves Redis keys of over 8 MiB too. Each blocks both its servers while it is copied.
+    pub fn allow_big_keys(self, allow_big_keys: bool) -> Self {
+        Self { allow_big_keys, ..self }
+    }
+
+    /// Treats the data as a cache: a move goes on although there is too little room, or keys are evicted.
+    pub fn cache(self, cache: bool) -> Self {
+        Self { cache, ..self }
+    }
+
+    /// For a migration: goes on although the servers take writes, as when they serve another pool
+    /// too. A moving key that is seen to change still stops it.
+    pub fn ignore_writers(self, ignore_writers: bool) -> Self {
+        Self { ignore_writers, ..self }
+    }
+
+    /// For a migration: deletes nothing.
+    pub fn copy_only(self, copy_only: bool) -> Self {
+        Self { copy_only, ..self }
+    }
+
+    /// For a migration: leaves a dead node of the old topology out, and gives up its keys.
+    pub fn abandon(mut self, name: impl Into<String>) -> Self {
+        self.abandoned.push(name.into());
+        self
+    }
+
+    /// For a migration in which a node keeps its name on another server: says whether its keys
+    /// are there already, as after a failover, or must be copied.
+    pub fn already_there(self, already_there: Option<bool>) -> Self {
+        Self { already_there, ..self }
+    }
+
+    /// For a migration: says what to call the two topologies, such as by their files, when telling
+    /// someone how to finish it.
+    pub fn labels(self, old: impl Into<String>, new: impl Into<String>) -> Self {
+        Self { labels: [old.into(), new.into()], ..self }
+    }
+
+    /// Calls `progress`, from any thread, with the phase, its keys so far, and its total if known.
+    pub fn progress(
+        self,
+        progress: impl Fn(Phase, u64, Option<u64>) + Send + Sync + 'static,
+    ) -> Self {
+        Self { progress: Arc::new(progress), ..self }
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,156 @@
+//! A topology's nodes, as servers to talk to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringway::{Node, Placement, Topology};
+use ringway_backend::{
+    Access, Connection, Key, Op, Outcome, Protocol, RESERVED, Server, Status, is_reserved, nonce,
+};
+
+use crate::{Error, Result};
+
+/// A server, and the node that errors name it by.
+#[derive(Clone)]
+pub(crate) struct Host {
+    pub(crate) name: Arc<str>,
+    pub(crate) server: Arc<Server>,
+}
+
+/// A connection whose errors name their node.
+pub(crate) struct Link {
+    pub(crate) host: Host,
+    connection: Box<dyn Connection>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Pool {
+    pub(crate) placement: Placement,
+    /// One for each node, in the topology's order.
+    pub(crate) hosts: Vec<Host>,
+}
+
+impl Pool {
+    pub(crate) fn of(topology: &Topology, timeout: Duration) -> Result<Self> {
+        Self::new(topology, &Access::of(topology, timeout).map_err(Error::from_backend)?, &[])
+    }
+
+    /// Nodes that are among `known` keep their servers, and with them any values in memory.
+    pub(crate) fn new(topology: &Topology, access: &Access, known: &[Host]) -> Result<Self> {
+        let known: std::collections::HashMap<_, _> =
+            known.iter().map(|host| (&*host.name, host)).collect();
+        let host = |node: &Node| match (known.get(node.name()), node.address(), access.protocol) {
+            (Some(&host), ..) => Ok(host.clone()),
+            (_, _, Protocol::Memory) => Ok(Host::new(node.name(), node.name(), access)),
+            (_, Some(address), _) => Ok(Host::new(node.name(), address, access)),
+            (_, None, _) => {
+                Err(Error::invalid(format!("node {:?} has no address; add one", node.name())))
+            }
+        };
+        Ok(Self {
+            placement: Placement::new(topology)?,
+            hosts: topology.nodes().iter().map(host).collect::<Result<_>>()?,
+        })
+    }
+
+    pub(crate) fn topology(&self) -> &Topology {
+        self.placement.topology()
+    }
+
+    /// Only keys that start with this belong to the pool.
+    pub(crate) fn prefix(&self) -> &[u8] {
+        self.topology().option("key_prefix").unwrap_or_default().as_bytes()
+    }
+
+    /// A key of Ringway's own, within the prefix so that a user confined to that may write it.
+    pub(crate) fn reserved_key(&self, name: &str) -> Key {
+        [self.prefix(), RESERVED.as_bytes(), name.as_bytes()].concat()
+    }
+}
+
+/// The place of each key's owner among the nodes.
+pub(crate) fn owners<K: AsRef<[u8]>>(
+    placement: &Placement,
+    keys: impl IntoIterator<Item = K>,
+) -> Vec<Option<usize>> {
+    placement
+        .locate_many(keys)
+        .into_iter()
+        .map(|owner| placement.topology().nodes().element_offset(owner?))
+        .collect()
+}
+
+impl Host {
+    pub(crate) fn new(name: &str, address: &str, access: &Access) -> Self {
+        Self { name: name.into(), server: Arc::new(Server::new(address, access)) }
+    }
+
+    /// `name` is what the server calls the connection.
+    pub(crate) fn connect(&self, name: &str) -> Result<Link> {
+        let connection =
+            self.server.connect(name).map_err(|error| self.blame(Error::from_backend(error)))?;
+        Ok(Link { host: self.clone(), connection })
+    }
+
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        error.of_node(&self.name, self.server.address())
+    }
+
+    /// Whether two hosts are one database of one server, whatever their addresses.
+    pub(crate) fn is_same_server(
+        &self,
+        status: &Status,
+        other: &Self,
+        other_status: &Status,
+        spare_key: &[u8],
+    ) -> Result<bool> {
+        if status.id != other_status.id
+            || status.is_id_unique
+            || self.server.address() == other.server.address()
+        {
+            return Ok(status.id == other_status.id);
+        }
+        // Only a value written through one and read through the other can tell.
+        let key = [spare_key, nonce().as_bytes()].concat();
+        let (mut own, mut others) =
+            (self.connect("ringway-probe")?, other.connect("ringway-probe")?);
+        own.run(|own| own.execute(&[Op::Set(&key, b"", Some(Duration::from_secs(60)))], false))?;
+        let (is_there, is_here) =
+            (others.get(&key)?.is_some(), own.run(|own| own.discard(&[(&key, 0)]))? == 1);
+        if is_here {
+            Ok(is_there)
+        } else {
+            Err(self.blame(Error::failed(
+                "lost a key at once, so it cannot be told from another server",
+            )))
+        }
+    }
+}
+
+impl Link {
+    pub(crate) fn run<T>(
+        &mut self,
+        call: impl FnOnce(&mut dyn Connection) -> ringway_backend::Result<T>,
+    ) -> Result<T> {
+        call(&mut *self.connection).map_err(|error| self.host.blame(Error::from_backend(error)))
+    }
+
+    /// On a Redis Cluster, a key of another node's slot reads as absent.
+    pub(crate) fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        match self.run(|connection| connection.execute(&[Op::Get(key)], false))?.pop() {
+            Some(Outcome::Value(value)) => Ok(value),
+            _ => Ok(None),
+        }
+    }
+
+    /// The next keys of a scan, without Ringway's own.
+    pub(crate) fn next_page(&mut self) -> Result<Option<Vec<Key>>> {
+        let mut page = self.run(|connection| connection.scan())?;
+        page.iter_mut().for_each(|keys| keys.retain(|key| !is_reserved(key)));
+        Ok(page)
+    }
+
+    pub(crate) fn sizes(&mut self, keys: &[Key]) -> Result<Vec<Option<u64>>> {
+        self.run(|connection| connection.sizes(&keys.iter().map(Vec::as_slice).collect::<Vec<_>>()))
+    }
+}

@@ -1,0 +1,83 @@
+use std::collections::VecDeque;
+
+use ringway::Topology;
+
+use crate::pool::{Link, Pool};
+use crate::{Options, Result, parallel};
+
+/// A key, where it was found, and its size.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredKey {
+    pub(crate) key: Vec<u8>,
+    pub(crate) node: std::sync::Arc<str>,
+    pub(crate) bytes: u64,
+}
+
+impl StoredKey {
+    /// Returns the key.
+    pub fn key(&self) -> &[u8] {
+        &self.key
+    }
+
+    /// Returns the name of the node that holds it, which need not be its owner.
+    pub fn node(&self) -> &str {
+        &self.node
+    }
+
+    /// Returns roughly how much of the server's memory the key and its value take.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+}
+
+/// Lists the keys on a topology's servers, a page from each in turn, and changes nothing.
+///
+/// It meets every key that is there throughout. Under traffic it may meet a few twice.
+///
+/// # Errors
+///
+/// If a node cannot be reached. After an error, the iterator ends.
+pub fn scan(
+    topology: &Topology,
+    options: &Options,
+) -> Result<impl Iterator<Item = Result<StoredKey>> + use<>> {
+    let pool = Pool::of(topology, options.timeout)?;
+    let links = parallel::try_map(&pool.hosts, |_, host| {
+        let mut link = host.connect("ringway-scan")?;
+        link.run(|connection| connection.start_scan(pool.prefix()))?;
+        Ok(link)
+    });
+    let mut links = VecDeque::from(links?);
+    let pages = std::iter::from_fn(move || {
+        let mut link = links.pop_front()?;
+        Some(match sized_page(&mut link) {
+            Ok(Some(page)) => {
+                links.push_back(link);
+                page.into_iter().map(Ok).collect()
+            }
+            Ok(None) => Vec::new(),
+            Err(error) => {
+                links.clear();
+                vec![Err(error)]
+            }
+        })
+    });
+    Ok(pages.flatten())
+}
+
+/// The next keys of a scan, less any that have gone since.
+pub(crate) fn sized_page(link: &mut Link) -> Result<Option<Vec<StoredKey>>> {
+    let Some(keys) = link.next_page()? else { return Ok(None) };
+    let sizes = link.sizes(&keys)?;
+    let stored = |(key, bytes): (_, Option<u64>)| {
+        Some(StoredKey { key, node: link.host.name.clone(), bytes: bytes? })
+    };
+    Ok(Some(keys.into_iter().zip(sizes).filter_map(stored).collect()))
+}
+
+/// Keeps the `most` biggest of `keys`, the biggest first.
+pub(crate) fn keep_biggest(keys: &mut Vec<StoredKey>, most: usize) {
+    keys.sort_by(|a, b| (b.bytes, &a.key).cmp(&(a.bytes, &b.key)));
+    keys.dedup();
+    keys.truncate(most);
+}

@@ -1,0 +1,180 @@
+//! What is refused before anything is touched.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ringway::Node;
+use ringway_store::{Migration, Options, Store};
+use ringway_testkit::{Memcached, Redis, pool};
+
+use crate::support::*;
+
+fn prepare(from: &Redis, to: &Redis, options: &Options) -> Result<Migration, ringway_store::Error> {
+    let [old, new] = from_one_to_another("redis", from.address(), to.address());
+    Migration::prepare(&old, &new, options)
+}
+
+#[test]
+fn preparing_changes_nothing_and_an_unfit_destination_is_refused() {
+    let [from, mut to] = redis_servers();
+    filled(&on_redis([&from]), 20_000);
+    let options = Options::default();
+    let changes = |server: &Redis| {
+        server.ask::<redis::InfoDict>("INFO persistence").get::<u64>("rdb_changes_since_last_save")
+    };
+    assert_eq!(prepare(&from, &to, &options).unwrap().moving_keys(), 20_000);
+    assert_eq!((changes(&from), changes(&to)), (Some(20_000), Some(0)));
+
+    let used: u64 = to.ask::<redis::InfoDict>("INFO memory").get("used_memory").unwrap();
+    to.ask::<()>(&format!("CONFIG SET maxmemory {}", used + 300_000));
+    assert_fails(prepare(&from, &to, &options), &["node \"z\"", "too little room"]);
+    to.ask::<()>(&format!("REPLICAOF 127.0.0.1 {}", from.port));
+    assert_fails(prepare(&from, &to, &options), &["node \"z\"", "read-only replica"]);
+    to.process.kill();
+    assert_fails(prepare(&from, &to, &options), &["node \"z\"", "unreachable"]);
+    assert_eq!(changes(&from), Some(20_000));
+}
+
+#[test]
+fn a_memcached_without_room_is_refused() {
+    let (from, to) = (Memcached::start(), Memcached::with(&["-m", "2"]));
+    let [old, new] = from_one_to_another("memcached", from.address(), to.address());
+    filled(&old, 40_000);
+    assert_fails(migrate(&old, &new, &Options::default()), &["too little room"]);
+    assert_eq!(to.stat("cmd_set"), 0);
+}
+
+#[test]
+fn a_destination_that_rejects_the_dump_is_refused() {
+    // A server of another version is not always to be had, but one that rejects payloads is.
+    let (from, to) = (Redis::start(), Redis::with(&["--rename-command", "RESTORE", ""]));
+    from.ask::<()>("SET k v");
+    assert_fails(
+        prepare(&from, &to, &Options::default()),
+        &["node \"z\"", "cannot take a DUMP from \"a\""],
+    );
+    assert_eq!(to.ask::<u64>("DBSIZE"), 0);
+}
+
+#[test]
+fn two_names_for_one_server_are_refused() {
+    for servers in Servers::networked() {
+        let address = &servers.addresses[0];
+        let twice =
+            pool(servers.protocol, [address.clone(), address.replace("127.0.0.1", "localhost")])
+                .build()
+                .unwrap();
+        filled(&servers.topology(1), 50);
+        assert_fails(
+            migrate(&servers.topology(1), &twice, &Options::default()),
+            &["\"a\" and \"b\" are one server"],
+        );
+        assert_settled(&servers.topology(1), 50);
+    }
+}
+
+#[test]
+fn a_key_on_neither_owner_is_a_stray() {
+    for servers in Servers::networked() {
+        filled(&servers.topology(1), 100);
+        assert_fails(
+            migrate(&servers.topology(2), &servers.topology(3), &Options::default()),
+            &["node \"a\"", "strays in all", "ringway audit"],
+        );
+        assert_settled(&servers.topology(1), 100);
+    }
+}
+
+#[test]
+fn active_writers_are_noticed() {
+    for servers in Servers::networked() {
+        let (store, is_done) = (filled(&servers.topology(3), 10), AtomicBool::new(false));
+        let outcome = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                (0..1_000_000)
+                    .take_while(|_| !is_done.load(Ordering::Relaxed))
+                    .for_each(|_| store.set("key:0", "key:0", None).unwrap())
+            });
+            let outcome =
+                Migration::prepare(&servers.topology(3), &servers.topology(4), &Options::default());
+            is_done.store(true, Ordering::Relaxed);
+            outcome
+        });
+        assert_fails(outcome, &["writers are still active"]);
+    }
+}
+
+#[test]
+fn a_hash_of_a_million_fields_is_named_and_moves_only_if_allowed() {
+    let [from, to] = redis_servers();
+    redis::cmd("EVAL")
+        .arg("for i = 1, 1000000 do redis.call('HSET', KEYS[1], i, i) end")
+        .arg(1)
+        .arg("huge")
+        .exec(&mut from.connect())
+        .unwrap();
+    let migration = prepare(&from, &to, &Options::default()).unwrap();
+    assert_eq!(migration.big_keys()[0].key(), b"huge");
+    assert_fails(migration.run(), &["\"huge\"", "--allow-big-keys"]);
+    assert_eq!(to.ask::<u64>("DBSIZE"), 0);
+    prepare(&from, &to, &Options::default().allow_big_keys(true)).unwrap().run().unwrap();
+    assert_eq!((to.ask::<u64>("HLEN huge"), from.ask::<u64>("DBSIZE")), (1_000_000, 0));
+}
+
+#[test]
+fn a_known_name_on_another_server_needs_a_word_on_where_its_keys_are() {
+    for mut servers in Servers::networked() {
+        let at = |server: usize| {
+            pool(servers.protocol, [servers.addresses[server].clone()]).build().unwrap()
+        };
+        let (first, second, third) = (at(0), at(1), at(2));
+        filled(&first, 50);
+        assert_fails(migrate(&first, &second, &Options::default()), &["--copy", "--already-there"]);
+        assert_eq!(
+            migrate(&first, &second, &Options::default().already_there(Some(false))).unwrap(),
+            50
+        );
+        filled(&third, 50);
+        servers.processes[1].kill();
+        assert_eq!(
+            migrate(&second, &third, &Options::default().already_there(Some(true))).unwrap(),
+            0
+        );
+        assert_settled(&third, 50);
+    }
+}
+
+#[test]
+fn a_dead_node_is_left_out_only_when_it_is_abandoned() {
+    for mut servers in Servers::networked() {
+        let (old, mut new) = (servers.topology(3), servers.topology(2));
+        new.add_node(Node::new("c").with_address(&servers.addresses[3])).unwrap();
+        new.set_weight("a", 3.0).unwrap();
+        filled(&old, 600);
+        servers.processes[2].kill();
+        assert_fails(migrate(&old, &new, &Options::default()), &["node \"c\"", "--abandon"]);
+        assert_fails(
+            migrate(&old, &new, &Options::default().abandon("x")),
+            &["no node is named \"x\""],
+        );
+        assert_fails(
+            migrate(&old, &old, &Options::default().abandon("c")),
+            &["is in the new topology"],
+        );
+        assert!(migrate(&old, &new, &Options::default().abandon("c")).unwrap() > 0);
+        let kept =
+            Store::open(&new).unwrap().get_many(keys(600)).unwrap().iter().flatten().count() as u64;
+        assert_eq!(kept, 600 - moving(&old, &servers.topology(2), 600));
+    }
+}
+
+#[test]
+fn a_full_source_is_refused_and_a_key_that_is_big_in_a_few_fields_is_named() {
+    let [from, to] = redis_servers();
+    let mut fields: Vec<_> = (0..5000).map(|field| (field, Vec::new())).collect();
+    fields.push((-1, vec![b'x'; 10 << 20]));
+    redis::cmd("HSET").arg("lumpy").arg(fields).exec(&mut from.connect()).unwrap();
+    assert_eq!(prepare(&from, &to, &Options::default()).unwrap().big_keys().len(), 1);
+    let used: u64 = from.ask::<redis::InfoDict>("INFO memory").get("used_memory").unwrap();
+    from.ask::<()>(&format!("CONFIG SET maxmemory {}", used + 100_000));
+    assert_fails(prepare(&from, &to, &Options::default()), &["node \"a\"", "too little room"]);
+}

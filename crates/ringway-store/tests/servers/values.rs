@@ -1,0 +1,182 @@
+//! Reading and writing.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use ringway::{Node, Placement, Topology};
+use ringway_store::{ErrorKind, Options, Store};
+use ringway_testkit::{Memcached, Redis, Relay, eventually, pool};
+
+use crate::support::*;
+
+#[test]
+fn every_backend_behaves_as_one_map_through_node_changes() {
+    for servers in Servers::all() {
+        let (store, mut map, mut rng) = (
+            Store::open(&servers.topology(3)).unwrap(),
+            HashMap::new(),
+            fastrand::Rng::with_seed(1),
+        );
+        let keys: Vec<Vec<u8>> =
+            (0..60).map(|_| (0..rng.usize(1..30)).map(|_| rng.u8(..)).collect()).collect();
+        for step in 0..600 {
+            let batch: Vec<_> = (0..rng.usize(..6)).map(|_| rng.choice(&keys).unwrap()).collect();
+            match rng.u8(..40) {
+                0 => drop(
+                    store.remove_node("d").or_else(|_| store.add_node(servers.fourth())).unwrap(),
+                ),
+                1 => drop(store.set_weight("b", rng.choice([0.0, 1.0, 2.5]).unwrap()).unwrap()),
+                2..15 => {
+                    let pairs: Vec<_> = batch
+                        .into_iter()
+                        .map(|key| (key, b"\r\nEND\r\n".repeat(rng.usize(..3))))
+                        .collect();
+                    store.set_many(pairs.clone(), None).unwrap();
+                    map.extend(pairs);
+                }
+                15..22 => {
+                    let deleted = batch.iter().filter_map(|key| map.remove(key)).count();
+                    assert_eq!(store.delete_many(batch).unwrap(), deleted as u64, "step {step}");
+                }
+                _ => assert!(
+                    store
+                        .get_many(&batch)
+                        .unwrap()
+                        .iter()
+                        .map(Option::as_ref)
+                        .eq(batch.iter().map(|key| map.get(key))),
+                    "step {step}"
+                ),
+            }
+        }
+    }
+}
+
+#[test]
+fn values_expire_also_after_they_move() {
+    for servers in Servers::all() {
+        let store = filled(&servers.topology(1), 1);
+        store.set("brief", "x", Some(Duration::from_millis(2500))).unwrap();
+        store.add_node(servers.fourth()).unwrap();
+        store.remove_node("a").unwrap();
+        assert_eq!(store.get("brief").unwrap(), Some(b"x".to_vec()));
+        eventually(|| store.get("brief").unwrap().is_none());
+        assert!(!store.delete("brief").unwrap());
+        assert_whole(&store, 1);
+        for ttl in [Duration::ZERO, Duration::MAX] {
+            assert_eq!(store.set("k", "v", Some(ttl)).unwrap_err().kind(), ErrorKind::Invalid);
+        }
+    }
+}
+
+#[test]
+fn a_batch_larger_than_any_socket_buffer_completes() {
+    for servers in Servers::networked() {
+        assert_whole(&filled(&servers.topology(1), 300_000), 300_000);
+    }
+}
+
+#[test]
+fn memcached_is_never_sent_a_key_that_it_cannot_carry() {
+    let server = Memcached::start();
+    let store = filled(&pool("memcached", [server.address()]).build().unwrap(), 1);
+    for key in [
+        "x 0 0 1\r\nflush_all\r\n".to_owned(),
+        "k".repeat(250),
+        "\x01".repeat(250),
+        " ".repeat(186),
+    ] {
+        store.set(&key, "v", None).unwrap();
+        assert_eq!(store.get(&key).unwrap(), Some(b"v".to_vec()));
+    }
+    for key in [String::new(), "k".repeat(251), " ".repeat(187)] {
+        assert_eq!(
+            assert_fails(store.set(key, "v", None), &["cannot carry"]).kind(),
+            ErrorKind::Invalid
+        );
+    }
+    assert_fails(store.set("huge", vec![0; 2 << 20], None), &["too large"]);
+    assert_whole(&store, 1);
+}
+
+#[test]
+fn keys_that_no_move_would_carry_are_refused() {
+    let store = Store::open(
+        &Topology::builder().option("key_prefix", "app:").node(Node::new("a")).build().unwrap(),
+    )
+    .unwrap();
+    store.set("app:k", "v", None).unwrap();
+    for key in ["other:k", "app:__ringway__:move"] {
+        assert_fails(store.set(key, "v", None), &["key_prefix"]);
+    }
+}
+
+#[test]
+fn addresses_never_silently_mean_memory() {
+    let topology = Topology::builder().node(Node::unnamed("127.0.0.1:1")).build().unwrap();
+    assert_fails(Store::open(&topology), &["no `protocol`"]);
+    Store::open_with(&topology, &Options::default().in_memory(true))
+        .unwrap()
+        .set("k", "v", None)
+        .unwrap();
+    let empty = Store::open(&Topology::builder().build().unwrap()).unwrap();
+    assert_fails(empty.get("k"), &["no live node"]);
+    assert_fails(empty.add_node(Node::unnamed("127.0.0.1:1")), &["would ignore"]);
+}
+
+#[test]
+fn a_dead_or_frozen_node_fails_its_own_keys_by_name_until_it_is_abandoned() {
+    for mut servers in Servers::networked() {
+        let topology = servers.topology(3);
+        let (placement, store) = (
+            Placement::new(&topology).unwrap(),
+            Store::open_with(&topology, &Options::default().timeout(BRIEF)).unwrap(),
+        );
+        filled(&topology, 100);
+        let key_of = |name| {
+            keys(100).into_iter().find(|key| placement.locate(key).unwrap().name() == name).unwrap()
+        };
+        servers.processes[1].kill();
+        servers.processes[2].signal("STOP");
+        for name in ["b", "c"] {
+            let error = store.set(key_of(name), "new", None).unwrap_err();
+            assert_eq!((error.kind(), error.node()), (ErrorKind::Unreachable, Some(name)));
+        }
+        assert_fails(store.remove_node("b"), &["node \"c\""]);
+        assert_eq!(store.abandon(["b", "c"]).unwrap(), 0);
+        assert_eq!(
+            store.get_many(["a", "b", "c"].map(key_of)).unwrap(),
+            [Some(key_of("a").into()), None, None]
+        );
+    }
+}
+
+#[test]
+fn a_restarted_server_is_reached_again_at_once() {
+    let mut server = Redis::start();
+    let store = filled(&on_redis([&server]), 1);
+    server.restart();
+    store.set("k", "v", None).unwrap();
+    assert_eq!(server.ask::<String>("GET k"), "v");
+}
+
+#[test]
+fn a_write_that_timed_out_cannot_undo_a_later_one() {
+    for servers in Servers::networked() {
+        let relay = Relay::to(servers.addresses[0].clone());
+        let store = Store::open_with(
+            &pool(servers.protocol, [relay.address()]).build().unwrap(),
+            &Options::default().timeout(BRIEF),
+        )
+        .unwrap();
+        relay.hold(b"older");
+        assert_fails(store.set("k", "older", None), &["did not answer"]);
+        // Redis kills the late connection. memcached cannot, so it is not trusted until that closes.
+        assert_eq!(store.set("k", "newer", None).is_ok(), servers.protocol == "redis");
+        relay.release();
+        if servers.protocol == "memcached" {
+            store.set("k", "newer", None).unwrap();
+        }
+        assert_eq!(store.get("k").unwrap(), Some(b"newer".to_vec()));
+    }
+}

@@ -1,0 +1,80 @@
+//! A relay to a real server, for the one fault that a server cannot be made to show: a request
+//! that is delayed, or a reply that is lost, on the way.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+const MOST_CONNECTIONS: usize = 10_000;
+
+pub struct Relay {
+    address: String,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    trigger: Option<&'static [u8]>,
+    /// The request that was held back, and the connection that it was meant for.
+    held: Option<(Vec<u8>, TcpStream)>,
+}
+
+impl Relay {
+    pub fn to(server: String) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let relay =
+            Self { address: listener.local_addr().unwrap().to_string(), state: Arc::default() };
+        let state = Arc::clone(&relay.state);
+        thread::spawn(move || {
+            for client in listener.incoming().take(MOST_CONNECTIONS).flatten() {
+                let Ok(upstream) = TcpStream::connect(&server) else { continue };
+                let (mut to_client, mut from_server) =
+                    (client.try_clone().unwrap(), upstream.try_clone().unwrap());
+                thread::spawn(move || {
+                    std::io::copy(&mut from_server, &mut to_client).ok();
+                    to_client.shutdown(Shutdown::Both).ok();
+                });
+                let state = Arc::clone(&state);
+                thread::spawn(move || forward(client, upstream, &state));
+            }
+        });
+        relay
+    }
+
+    pub fn address(&self) -> String {
+        self.address.clone()
+    }
+
+    /// Holds back the next request that has these bytes, and all after it on its connection.
+    pub fn hold(&self, trigger: &'static [u8]) {
+        self.state.lock().unwrap().trigger = Some(trigger);
+    }
+
+    /// Delivers the request at last, and returns once the server has had the chance to apply it.
+    pub fn release(&self) {
+        let (request, mut upstream) =
+            self.state.lock().unwrap().held.take().expect("a request is held");
+        upstream.write_all(&request).ok();
+        thread::sleep(std::time::Duration::from_millis(200));
+        upstream.shutdown(Shutdown::Write).ok();
+    }
+}
+
+fn forward(mut client: TcpStream, mut upstream: TcpStream, state: &Mutex<State>) {
+    let mut buffer = vec![0; 1 << 20];
+    while let Ok(length @ 1..) = client.read(&mut buffer) {
+        let (request, mut state) = (&buffer[..length], state.lock().unwrap());
+        if state
+            .trigger
+            .take_if(|trigger| request.windows(trigger.len()).any(|window| window == *trigger))
+            .is_some()
+        {
+            state.held = Some((request.to_vec(), upstream));
+            return;
+        }
+        drop(state);
+        upstream.write_all(request).ok();
+    }
+    upstream.shutdown(Shutdown::Write).ok();
+}
