@@ -80,15 +80,16 @@ fn migrate(protocol: &str, keys: &Keys) -> Run {
         .args([old.1, new.1])
         .args(["--yes", "--json"])
         .stdout(Stdio::piped())
-        .stderr(Stdio::null());
-    let (mut child, mut memory) = (command.spawn().unwrap(), String::new());
+        .stderr(Stdio::piped());
+    let (child, mut memory) = (command.spawn().unwrap(), String::new());
     while let Some(peak) = peak_memory_of(child.id()) {
         memory = peak;
         std::thread::sleep(Duration::from_millis(10));
     }
-    assert!(child.wait().unwrap().success());
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let seconds = start.elapsed().as_secs_f64();
-    let report: serde_json::Value = serde_json::from_reader(child.stdout.unwrap()).unwrap();
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     Run { moved: report["moved_keys"].as_f64().unwrap(), seconds, memory }
 }
 

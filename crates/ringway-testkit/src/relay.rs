@@ -16,8 +16,13 @@ pub struct Relay {
 #[derive(Default)]
 struct State {
     trigger: Option<&'static [u8]>,
-    /// The request that was held back, and the connection that it was meant for.
-    held: Option<(Vec<u8>, TcpStream)>,
+    held: Option<Held>,
+}
+
+struct Held {
+    request: Vec<u8>,
+    client: TcpStream,
+    upstream: TcpStream,
 }
 
 impl Relay {
@@ -51,10 +56,25 @@ impl Relay {
         self.state.lock().unwrap().trigger = Some(trigger);
     }
 
+    pub fn is_holding(&self) -> bool {
+        self.state.lock().unwrap().held.is_some()
+    }
+
+    /// Delivers the request, and lets its connection go on.
+    pub fn resume(&self) {
+        let (Held { request, client, mut upstream }, state) =
+            (self.take_held(), Arc::clone(&self.state));
+        upstream.write_all(&request).unwrap();
+        thread::spawn(move || forward(client, upstream, &state));
+    }
+
+    fn take_held(&self) -> Held {
+        self.state.lock().unwrap().held.take().expect("a request is held")
+    }
+
     /// Delivers the request at last, and returns once the server has had the chance to apply it.
     pub fn release(&self) {
-        let (request, mut upstream) =
-            self.state.lock().unwrap().held.take().expect("a request is held");
+        let Held { request, mut upstream, .. } = self.take_held();
         upstream.write_all(&request).ok();
         thread::sleep(std::time::Duration::from_millis(200));
         upstream.shutdown(Shutdown::Write).ok();
@@ -70,7 +90,7 @@ fn forward(mut client: TcpStream, mut upstream: TcpStream, state: &Mutex<State>)
             .take_if(|trigger| request.windows(trigger.len()).any(|window| window == *trigger))
             .is_some()
         {
-            state.held = Some((request.to_vec(), upstream));
+            state.held = Some(Held { request: request.to_vec(), client, upstream });
             return;
         }
         drop(state);

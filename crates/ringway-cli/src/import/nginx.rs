@@ -29,6 +29,7 @@ pub fn read(text: &str, pool: Option<&str>) -> Result<Imported, Fault> {
     let mut notes =
         vec![format!("a key is the value of `{}`", hashed_key(&upstream)?.escape_debug())];
     let (mut nodes, mut places) = (Vec::<(usize, Node)>::new(), HashMap::new());
+    let mut idle_weight = 0.0;
     for Statement { line, words, .. } in &upstream.statements {
         match (words[0].as_str(), &words[1..]) {
             ("include", _) => {
@@ -39,13 +40,15 @@ pub fn read(text: &str, pool: Option<&str>) -> Result<Imported, Fault> {
             }
             ("server", []) => return Err(Fault::at(*line, "a server has no address; write one")),
             ("server", [address, parameters @ ..]) => {
-                let Some(weight) = live_weight(parameters, *line)? else {
+                let (weight, is_live) = weight_and_state(parameters, *line)?;
+                if !is_live {
+                    idle_weight += weight;
                     notes.push(format!(
                         "{} is down or a backup, so it owns no keys and is left out",
                         address.escape_debug()
                     ));
                     continue;
-                };
+                }
                 // A server listed twice makes the same points twice, so the greater weight counts.
                 let place = *places.entry(address).or_insert(nodes.len());
                 match nodes.get_mut(place) {
@@ -61,6 +64,9 @@ pub fn read(text: &str, pool: Option<&str>) -> Result<Imported, Fault> {
     }
     if nodes.is_empty() {
         return Err(Fault::at(upstream.line, "the upstream has no server that is up; add one"));
+    }
+    if idle_weight >= nodes.iter().map(|(_, node)| node.weight()).sum() {
+        notes.push("with half the weight down, nginx sends some keys round robin; remove the servers that are down".to_owned());
     }
     let empty =
         Topology::builder().scheme(Scheme::NGINX).build().expect("it has nothing to refuse");
@@ -121,8 +127,8 @@ fn hashed_key(upstream: &Upstream) -> Result<&str, Fault> {
     ))
 }
 
-/// Returns `None` for a server that is down or a backup.
-fn live_weight(parameters: &[String], line: usize) -> Result<Option<f64>, Fault> {
+/// A server is live unless it is down or a backup.
+fn weight_and_state(parameters: &[String], line: usize) -> Result<(f64, bool), Fault> {
     let (mut weight, mut is_live) = (1.0, true);
     for parameter in parameters {
         match parameter.split_once('=').unwrap_or((parameter, "")) {
@@ -137,7 +143,7 @@ fn live_weight(parameters: &[String], line: usize) -> Result<Option<f64>, Fault>
             }
         }
     }
-    Ok(is_live.then_some(weight))
+    Ok((weight, is_live))
 }
 
 fn unended(line: usize) -> Fault {

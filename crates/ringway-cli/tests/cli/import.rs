@@ -152,6 +152,12 @@ fn nginx_is_read_as_nginx_reads_it() {
     let config = "http{ log_format x 'upstream no { # ;';\nupstream \"u\"{server b backup;hash ${scheme}#$uri consistent;\n\
                   server 'a:80' weight=2; # it's big\nserver UNIX:/x down;server [::1]:81;server a:80 weight=3;}}";
     assert_eq!(nodes(config), [Node::unnamed("a:80").with_weight(3.0), Node::unnamed("[::1]:81")]);
+    let mostly_down =
+        import("upstream u { hash $uri consistent; server a; server b weight=3 down; }", "");
+    assert!(
+        mostly_down.stderr().contains("round robin")
+            && !import(config, "").stderr().contains("round robin")
+    );
     for (inside, part) in [
         ("server a\nserver b;", "missing ;"),
         ("keepalive 8\nserver b;", "end it with ;"),

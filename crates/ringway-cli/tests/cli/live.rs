@@ -125,18 +125,15 @@ fn nginx_sends_every_key_where_we_say() {
         rng.shuffle(&mut addresses);
         writeln!(http, "upstream u{upstream} {{\nhash $http_x_key consistent;").unwrap();
         for number in 0..rng.usize(1..addresses.len()) {
-            // Now and then a server is down, or is the first one over again.
+            // Now and then a server is down, or is the first one over again. One that is down is
+            // light, since nginx gives up on a key whose next 21 points are all down.
             let (address, state) = match rng.u8(..8) {
                 0 if number > 0 => (&addresses[number], " down"),
                 1 => (&addresses[0], ""),
                 _ => (&addresses[number], ""),
             };
-            writeln!(
-                http,
-                "server {address} weight={}{state};",
-                random_weight(&mut rng, upstream % 2 == 0)
-            )
-            .unwrap();
+            let weight = random_weight(&mut rng, upstream % 2 == 0 && state.is_empty());
+            writeln!(http, "server {address} weight={weight}{state};").unwrap();
         }
         writeln!(
             http,

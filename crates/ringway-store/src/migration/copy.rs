@@ -9,9 +9,10 @@ use crate::pool::Link;
 use crate::spool::{Entry, keys_of};
 use crate::{Error, ErrorKind, OnConflict, Result};
 
-/// Stands for what a source held. Where there are revisions, even writing it again changes this.
+/// Stands for what a source held. Not its revision: memcached gives an item a new one when it
+/// moves it to free a page.
 pub(super) fn fingerprint(item: &Item) -> u64 {
-    xxh3_64_with_seed(&item.payload, item.revision.rotate_left(32) ^ u64::from(item.flags))
+    xxh3_64_with_seed(&item.payload, item.flags.into())
 }
 
 /// An item's deadline as an [`Entry`] holds it.

@@ -1,5 +1,6 @@
 //! The steps of a move that change servers, in their order: mark, copy, clean, verify, unmark.
 
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
@@ -13,6 +14,7 @@ use crate::spool::{Entry, Spool, keys_of};
 use crate::{Error, Phase, Result, parallel};
 
 const KEYS_A_BATCH: usize = 1000;
+const DELETE_TRIES: usize = 5;
 
 /// The keys that each source has had copied, in the order of the hosts.
 pub(super) struct Copied {
@@ -154,20 +156,7 @@ impl Job {
                 KEYS_A_BATCH,
                 &has_failed,
                 |source, destinations, batch| {
-                    let keys = clean::confirmed(
-                        source,
-                        destinations,
-                        batch,
-                        copied.start,
-                        self.options.cache,
-                    )?;
-                    // After the reading, so that a run that takes over later also changes the revisions.
-                    self.check_still_ours(source)?;
-                    count += if self.options.copy_only {
-                        keys.len() as u64
-                    } else {
-                        source.run(|connection| connection.discard(&keys))?
-                    };
+                    count += self.clean_batch(source, destinations, batch, copied.start)?;
                     counter.advance(batch.len());
                     Ok(())
                 },
@@ -175,6 +164,34 @@ impl Job {
             Ok(count)
         });
         Ok(counts?.iter().sum())
+    }
+
+    /// A key whose revision changed just before its deletion is left, and so is tried again.
+    fn clean_batch(
+        &self,
+        source: &mut Link,
+        destinations: &mut Links,
+        batch: &[Entry],
+        start: Instant,
+    ) -> Result<u64> {
+        let (mut pending, mut count) = (Cow::from(batch), 0);
+        for _ in 0..DELETE_TRIES {
+            let keys = clean::confirmed(source, destinations, &pending, start, self.options.cache)?;
+            // After the reading, so that a run that takes over later also changes the revisions.
+            self.check_still_ours(source)?;
+            if self.options.copy_only {
+                return Ok(keys.len() as u64);
+            }
+            let deleted = source.run(|connection| connection.discard(&keys))?;
+            count += deleted;
+            if deleted == keys.len() as u64 {
+                break;
+            }
+            let mut is_left =
+                source.run(|connection| connection.contains(&keys_of(&pending)))?.into_iter();
+            pending.to_mut().retain(|_| is_left.next() == Some(true));
+        }
+        Ok(count)
     }
 
     /// Scans afresh. No key may be out of place or, if the move only copies, without its copy.

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use ringway::Topology;
 use ringway_store::{Audit, Migration, OnConflict, Options, Phase, Store};
-use ringway_testkit::{Redis, Relay, pool};
+use ringway_testkit::{Memcached, Redis, Relay, eventually, pool};
 
 use crate::support::*;
 
@@ -244,4 +244,23 @@ fn copies_from_before_and_a_lost_marker_get_warnings() {
     stop_after_copying(&old, &new);
     to.restart();
     assert!(warnings().contains("\"z\" lacks the earlier run's marker"));
+}
+
+#[test]
+fn a_new_cas_token_on_an_unchanged_item_does_not_stop_the_move() {
+    let (from, to) = (Memcached::start(), Memcached::start());
+    let relay = Relay::to(from.address());
+    let [old, new] = from_one_to_another("memcached", relay.address(), to.address());
+    filled(&old, 1);
+    // Storing it again gives a new token, as the server does when it moves an item to free a page.
+    relay.hold(b"md key:0");
+    let moved = std::thread::scope(|scope| {
+        let running = scope.spawn(|| migrate(&old, &new, &Options::default().ignore_writers(true)));
+        eventually(|| relay.is_holding());
+        from.ask("ms key:0 5\nkey:0");
+        relay.resume();
+        running.join().unwrap()
+    });
+    assert_eq!(moved.unwrap(), 1);
+    assert_settled(&new, 1);
 }
