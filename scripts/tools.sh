@@ -2,6 +2,7 @@
 # Sourced from the repository's root by the other scripts, which then say what they need.
 
 tools=$PWD/target/tools
+export PIP_DISABLE_PIP_VERSION_CHECK=1
 
 missing() {
   echo "missing: $*; install your system's equivalent, and run this again" >&2
@@ -63,4 +64,11 @@ need_python_packages() {
   python3 -m venv "$tools/venv"
   "$tools/venv/bin/pip" install --quiet --requirement scripts/requirements.txt
   cp scripts/requirements.txt "$tools/venv/"
+}
+
+# install_python_package PROFILE
+install_python_package() {
+  need_python_packages
+  PATH=$tools/venv/bin:$PATH pip install --quiet --no-build-isolation --force-reinstall \
+    --config-settings "build-args=--locked --profile $1" .
 }

@@ -4,6 +4,7 @@ mod command;
 mod compatible;
 mod measure;
 mod migrate;
+mod python;
 mod ring;
 mod schemes;
 mod store;
@@ -18,6 +19,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("classics", schemes::classics),
     ("compatible", compatible::locate),
     ("command", command::locate),
+    ("python", python::lookups),
     ("store", store::reads),
     ("migrate-speed", migrate::speed),
     ("migrate-scale", migrate::scale),

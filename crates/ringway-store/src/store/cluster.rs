@@ -1,6 +1,6 @@
 //! A real Redis Cluster, which says for itself where each slot is.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
@@ -84,6 +84,14 @@ impl Cluster {
             }
         }
         Ok(outcomes)
+    }
+
+    /// The hosts that hold slots now.
+    pub(super) fn masters(&self) -> Vec<Host> {
+        self.refresh(None);
+        let map = self.map.read().unwrap_or_else(PoisonError::into_inner);
+        let places: BTreeSet<_> = map.owners.iter().flatten().collect();
+        places.into_iter().map(|&place| map.hosts[place].clone()).collect()
     }
 
     /// Groups the ops that need another try by their host, and by whether they follow an `ASK`.

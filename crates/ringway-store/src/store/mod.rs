@@ -175,6 +175,47 @@ impl Store {
         self.write(keys.iter().map(|key| Op::Delete(key.as_ref())).collect())
     }
 
+    /// Returns every key once, in order. It scans all the nodes, and leaves strays out.
+    ///
+    /// # Errors
+    ///
+    /// If a node fails.
+    pub fn keys(&self) -> Result<Vec<Vec<u8>>> {
+        let mut keys = self.scan(usize::MAX)?;
+        keys.sort_unstable();
+        keys.dedup();
+        Ok(keys)
+    }
+
+    /// Returns whether there are no keys. Each node's scan ends at its first.
+    ///
+    /// # Errors
+    ///
+    /// If a node fails.
+    pub fn is_empty(&self) -> Result<bool> {
+        Ok(self.scan(1)?.is_empty())
+    }
+
+    /// Scans each node until it has given `enough` keys.
+    fn scan(&self, enough: usize) -> Result<Vec<Vec<u8>>> {
+        let pool = shared(&self.pool);
+        let masters = self.cluster.as_ref().map(Cluster::masters);
+        let found = parallel::try_map(masters.as_ref().unwrap_or(&pool.hosts), |_, host| {
+            let (mut link, mut keys) = (host.connect("ringway-scan")?, Vec::new());
+            link.run(|connection| connection.start_scan(pool.prefix()))?;
+            let is_owned = |key: &Vec<u8>| {
+                masters.is_some() || pool.placement.locate(key).map(Node::name) == Some(&host.name)
+            };
+            while keys.len() < enough
+                && let Some(page) = link.next_page()?
+            {
+                keys.extend(page.into_iter().filter(is_owned));
+            }
+            Ok(keys)
+        });
+        Ok(found?.into_iter().flatten().collect())
+    }
+
     /// Adds a node, moves its keys to it, and returns how many keys moved.
     ///
     /// # Errors

@@ -67,6 +67,7 @@ fn a_half_moved_slot_is_followed_and_node_changes_are_refused() {
         [b"1", b"2", b"3"].map(|value| Some(value.to_vec()))
     );
     assert_eq!(target.ask::<u64>("DBSIZE"), 2);
+    assert_eq!(store.keys().unwrap(), ["{foo}goes", "{foo}new", "{foo}stays"].map(str::as_bytes));
 
     assert_fails(store.add_node(Node::unnamed("127.0.0.1:1")), &["changes its own nodes"]);
     let ring = on_redis(&cluster.nodes);

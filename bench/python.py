@@ -1,0 +1,73 @@
+"""The Python package beside uhashring. Run it through `scripts/bench python`."""
+
+import random
+import statistics
+import string
+import time
+from collections.abc import Callable
+
+import uhashring
+
+import ringway
+
+ROUNDS = 15
+KEYS = 100_000
+
+
+def interleaved(*contenders: Callable[[], object]) -> list[float]:
+    """Returns each contender's median time in seconds, after one round of warming up."""
+    times: list[list[float]] = [[] for _ in contenders]
+    for _ in range(ROUNDS + 1):
+        for contender, own in zip(contenders, times):
+            start = time.perf_counter()
+            contender()
+            own.append(time.perf_counter() - start)
+    return [statistics.median(own[1:]) for own in times]
+
+
+def each(lookup: Callable[[str], object], keys: list[str]) -> Callable[[], None]:
+    def run() -> None:
+        for key in keys:
+            lookup(key)
+
+    return run
+
+
+def names(count: int) -> list[str]:
+    return [f"10.0.{n // 250}.{n % 250 + 1}:11211" for n in range(count)]
+
+
+def row(call: str, ours: float, peer: float, unit: str, target: int) -> None:
+    print(
+        f"| {call} | {ours:.0f} {unit} | {peer:.0f} {unit} | **{peer / ours:.1f}×** | {target}× |"
+    )
+
+
+def main() -> None:
+    rng, alphabet = random.Random(1), string.ascii_letters + string.digits
+    keys = ["user:" + "".join(rng.choices(alphabet, k=15)) for _ in range(KEYS)]
+    nodes, many_nodes = names(100), names(1000)
+    peer, ring = uhashring.HashRing(nodes), ringway.HashRing(nodes)
+    placement = ringway.Placement(nodes)
+    if any(ring.get_node(key) != peer.get_node(key) for key in keys):
+        raise SystemExit("the two rings disagree")
+
+    lookups = interleaved(
+        each(peer.get_node, keys),
+        each(ring.get_node, keys),
+        each(placement.locate, keys),
+        lambda: placement.locate_many(keys),
+    )
+    theirs, get_node, locate, locate_many = (seconds * 1e9 / KEYS for seconds in lookups)
+    our_build, their_build = interleaved(
+        lambda: ringway.HashRing(many_nodes), lambda: uhashring.HashRing(many_nodes)
+    )
+    print("| Call | Ringway | uhashring | Speed-up | Target |\n|---|---|---|---|---|")
+    row("`HashRing.get_node`, same owners", get_node, theirs, "ns", 7)
+    row("`Placement.locate`", locate, theirs, "ns", 20)
+    row("`Placement.locate_many`, a key", locate_many, theirs, "ns", 50)
+    row("Building a `HashRing` of 1,000 nodes", our_build * 1e3, their_build * 1e3, "ms", 10)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+//! `ringway._native`. Its types are declared in `python/ringway/_native.pyi`.
+
+mod continuum;
+mod errors;
+mod keys;
+mod node;
+mod placement;
+mod store;
+mod topology;
+
+// A store relies on the GIL to keep its state whole across `fork`.
+#[pyo3::pymodule(gil_used = true)]
+mod _native {
+    #[pymodule_export]
+    use crate::{
+        continuum::Continuum,
+        node::Node,
+        placement::{Placement, plan},
+        store::Store,
+        topology::Topology,
+    };
+}
+
+/// What these locks guard is replaced whole, so a panic elsewhere cannot spoil it.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

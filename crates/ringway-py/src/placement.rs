@@ -1,0 +1,136 @@
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict, PyList, PyString, PyType};
+
+use crate::errors::invalid;
+use crate::keys::{Keys, bytes_of};
+use crate::topology::{self, Topology, topology_of};
+
+/// A topology built for lookups. It never changes, so threads may share it.
+///
+/// It takes a `Topology`, or the same arguments as one. A key is `str` or `bytes`.
+///
+/// >>> placement = Placement(["cache-a", "cache-b", "cache-c"])
+/// >>> placement.locate("user:42")
+/// 'cache-b'
+/// >>> placement.locate_many(["user:42", b"user:42"])
+/// ['cache-b', 'cache-b']
+#[pyclass(frozen, module = "ringway")]
+pub struct Placement {
+    placement: ringway::Placement,
+    /// Made once, so that a lookup allocates nothing.
+    names: Vec<Py<PyString>>,
+}
+
+#[pymethods]
+impl Placement {
+    #[new]
+    #[pyo3(signature = (nodes=None, scheme=None, **options))]
+    fn new(
+        py: Python<'_>,
+        nodes: Option<&Bound<'_, PyAny>>,
+        scheme: Option<&str>,
+        options: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Self> {
+        Self::build(py, &topology_of(nodes, scheme, options)?)
+    }
+
+    /// Reads a topology file.
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        Self::build(py, &topology::load(path)?)
+    }
+
+    /// A copy of the topology. Change it, and build another placement.
+    #[getter]
+    fn topology(&self) -> Topology {
+        self.placement.topology().clone().into()
+    }
+
+    /// Returns the name of the key's owner, or `None` if there are no nodes or all are drained.
+    fn locate(&self, key: &Bound<'_, PyAny>) -> PyResult<Option<&Py<PyString>>> {
+        Ok(self.name_of(self.placement.locate(bytes_of(key)?)))
+    }
+
+    /// Returns each key's owner, in order. It releases the GIL while it hashes.
+    fn locate_many<'py>(&self, keys: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyList>> {
+        let (py, keys) = (keys.py(), Keys::of(keys)?);
+        let owners = py.detach(|| self.placement.locate_many(keys.iter()));
+        PyList::new(py, owners.into_iter().map(|owner| self.name_of(owner)))
+    }
+
+    /// Returns `count` distinct nodes, or all, in failover order: the owner first.
+    #[pyo3(signature = (key, count=None))]
+    fn replicas(&self, key: &Bound<'_, PyAny>, count: Option<i64>) -> PyResult<Vec<&Py<PyString>>> {
+        let count = count.map_or(Ok(usize::MAX), usize::try_from);
+        let count = count.map_err(|_| invalid("a count of replicas cannot be negative"))?;
+        let replicas = self.placement.replicas(bytes_of(key)?).take(count);
+        Ok(replicas.filter_map(|node| self.name_of(Some(node))).collect())
+    }
+
+    /// Returns the key's slot under `redis-cluster`, `table` or `maglev`, and otherwise `None`.
+    fn slot(&self, key: &Bound<'_, PyAny>) -> PyResult<Option<u32>> {
+        Ok(self.placement.slot(bytes_of(key)?))
+    }
+
+    /// Returns each node's share of all keys, from 0 to 1.
+    fn shares<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let shares = py.detach(|| self.placement.shares());
+        self.names.iter().zip(shares.iter().map(ringway::Share::share)).into_py_dict(py)
+    }
+
+    /// Describes what is allowed in this placement, but probably not meant.
+    fn warnings(&self, py: Python<'_>) -> Vec<String> {
+        py.detach(|| self.placement.warnings())
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.placement.topology() == other.placement.topology()
+    }
+
+    fn __hash__(&self, py: Python<'_>) -> PyResult<isize> {
+        PyString::new(py, &self.placement.topology().fingerprint()).hash()
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        topology::repr(py, "Placement", self.placement.topology())
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, (Topology,)) {
+        (py.get_type::<Self>(), (self.topology(),))
+    }
+}
+
+impl Placement {
+    fn build(py: Python<'_>, topology: &ringway::Topology) -> PyResult<Self> {
+        let placement = py.detach(|| ringway::Placement::new(topology)).map_err(invalid)?;
+        let names = topology.nodes().iter().map(|node| PyString::new(py, node.name()).unbind());
+        Ok(Self { placement, names: names.collect() })
+    }
+
+    #[inline]
+    fn name_of(&self, node: Option<&ringway::Node>) -> Option<&Py<PyString>> {
+        self.names.get(self.placement.topology().nodes().element_offset(node?)?)
+    }
+}
+
+type PlanFields = (f64, f64, bool, Option<u64>, Vec<(String, String, f64)>);
+
+/// Returns the fields of a `ringway.Plan`, over `keys` or else over all keys.
+#[pyfunction]
+pub fn plan(
+    py: Python<'_>,
+    old: &Placement,
+    new: &Placement,
+    keys: Option<&Bound<'_, PyAny>>,
+) -> PyResult<PlanFields> {
+    let (old, new, keys) = (&old.placement, &new.placement, keys.map(Keys::of).transpose()?);
+    let plan = py.detach(|| match &keys {
+        Some(keys) => ringway::Plan::for_keys(old, new, keys.iter()),
+        None => ringway::Plan::between(old, new),
+    });
+    let flows =
+        plan.flows().iter().map(|flow| (flow.from().into(), flow.to().into(), flow.share()));
+    Ok((plan.moved_share(), plan.minimum_share(), plan.is_exact(), plan.keys(), flows.collect()))
+}

@@ -1,0 +1,178 @@
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use pyo3::exceptions::PyOSError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyDict};
+
+use crate::errors::invalid;
+use crate::lock;
+use crate::node::{Node, node_of, nodes_of};
+
+const MAX_FILE_BYTES: usize = 16 << 20;
+const NODES_IN_A_REPR: usize = 8;
+
+/// A scheme, its options and its nodes: the content of a topology file, which `str()` gives.
+///
+/// `nodes` are names, `Node`s, or a dict from name to weight. Options have the keys that they
+/// have in the file. A change that fails leaves the topology as it was.
+///
+/// >>> topology = Topology(["a", "b"], scheme="ring", points=160)
+/// >>> topology.add_node(Node("c", weight=2))
+/// >>> topology
+/// Topology([Node('a'), Node('b'), Node('c', weight=2.0)], scheme='ring', points='160')
+#[pyclass(frozen, module = "ringway")]
+pub struct Topology(Mutex<ringway::Topology>);
+
+#[pymethods]
+impl Topology {
+    #[new]
+    #[pyo3(signature = (nodes=None, scheme=None, **options))]
+    fn new(
+        nodes: Option<&Bound<'_, PyAny>>,
+        scheme: Option<&str>,
+        options: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Self> {
+        topology_of(nodes, scheme, options).map(Self::from)
+    }
+
+    /// Reads a topology from TOML text.
+    #[staticmethod]
+    fn parse(text: &str) -> PyResult<Self> {
+        text.parse::<ringway::Topology>().map(Self::from).map_err(invalid)
+    }
+
+    /// Reads a topology file.
+    #[staticmethod]
+    fn load(path: PathBuf) -> PyResult<Self> {
+        load(path).map(Self::from)
+    }
+
+    /// The scheme's name.
+    #[getter]
+    fn scheme(&self) -> &'static str {
+        self.snapshot().scheme().name()
+    }
+
+    /// Every option that has a value, defaults included.
+    #[getter]
+    fn options<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        pyo3::types::IntoPyDict::into_py_dict(self.snapshot().options(), py)
+    }
+
+    /// The nodes, in the order given.
+    #[getter]
+    fn nodes(&self) -> Vec<Node> {
+        self.snapshot().nodes().iter().cloned().map(Node).collect()
+    }
+
+    /// Adds a node after the others.
+    fn add_node(&self, node: &Bound<'_, PyAny>) -> PyResult<()> {
+        let node = node_of(node)?;
+        lock(&self.0).add_node(node).map_err(invalid)
+    }
+
+    /// Removes the node of this name, and returns it.
+    fn remove_node(&self, name: &str) -> PyResult<Node> {
+        lock(&self.0).remove_node(name).map(Node).map_err(invalid)
+    }
+
+    /// Changes a node's weight. Weight 0 drains it.
+    fn set_weight(&self, name: &str, weight: f64) -> PyResult<()> {
+        lock(&self.0).set_weight(name, weight).map_err(invalid)
+    }
+
+    /// Returns 16 hex digits, which are equal where two clients agree on every key.
+    fn fingerprint(&self) -> String {
+        self.snapshot().fingerprint()
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.snapshot() == other.snapshot()
+    }
+
+    fn __str__(&self) -> String {
+        self.snapshot().to_string()
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        repr(py, "Topology", &self.snapshot())
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (String,))> {
+        Ok((py.get_type::<Self>().getattr("parse")?, (self.__str__(),)))
+    }
+}
+
+impl Topology {
+    fn snapshot(&self) -> ringway::Topology {
+        lock(&self.0).clone()
+    }
+}
+
+impl From<ringway::Topology> for Topology {
+    fn from(topology: ringway::Topology) -> Self {
+        Self(Mutex::new(topology))
+    }
+}
+
+/// Takes a `Topology`, or the parts of one.
+pub fn topology_of(
+    nodes: Option<&Bound<'_, PyAny>>,
+    scheme: Option<&str>,
+    options: Option<&Bound<'_, PyDict>>,
+) -> PyResult<ringway::Topology> {
+    if let Some(topology) = nodes.and_then(|nodes| nodes.cast::<Topology>().ok()) {
+        return match (scheme, options) {
+            (None, None) => Ok(topology.get().snapshot()),
+            _ => Err(invalid("a Topology has its own scheme and options; pass its nodes instead")),
+        };
+    }
+    let scheme = scheme.map(str::parse).transpose().map_err(invalid)?;
+    let mut builder = ringway::Topology::builder().scheme(scheme.unwrap_or_default());
+    for (key, value) in options.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
+        builder = match value.cast::<PyBool>() {
+            Ok(flag) => builder.option(key.extract()?, flag.is_true()),
+            Err(_) => builder.option(key.extract()?, value.str()?.to_str()?),
+        };
+    }
+    builder.nodes(nodes.map(nodes_of).transpose()?.unwrap_or_default()).build().map_err(invalid)
+}
+
+pub fn load(path: PathBuf) -> PyResult<ringway::Topology> {
+    let faulty = |fault: &dyn std::fmt::Display| invalid(format!("{}: {fault}", path.display()));
+    let mut bytes = Vec::new();
+    let read = File::open(&path).and_then(|file| {
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+        text.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)
+    });
+    read.map_err(|error| match error.raw_os_error() {
+        Some(number) => {
+            PyOSError::new_err((number, error.kind().to_string(), path.clone().into_os_string()))
+        }
+        None => faulty(&error),
+    })?;
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(faulty(&"the file is over the limit of 16 MiB; is it the right one?"));
+    }
+    let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| faulty(&"this is not UTF-8 text; save the file as UTF-8"))?;
+    text.parse().map_err(|error| faulty(&error))
+}
+
+pub fn repr(py: Python<'_>, class: &str, topology: &ringway::Topology) -> PyResult<String> {
+    let shown = topology.nodes().iter().take(NODES_IN_A_REPR);
+    let shown = shown.map(|node| Ok(Bound::new(py, Node(node.clone()))?.repr()?.to_string()));
+    let mut nodes = shown.collect::<PyResult<Vec<_>>>()?;
+    if topology.nodes().len() > nodes.len() {
+        nodes.push(format!("<{} more>", topology.nodes().len() - nodes.len()));
+    }
+    let mut text = format!("{class}([{}], scheme='{}'", nodes.join(", "), topology.scheme());
+    for (key, value) in topology.options() {
+        text += &format!(", {key}={}", value.into_pyobject(py)?.repr()?);
+    }
+    Ok(text + ")")
+}

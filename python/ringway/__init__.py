@@ -1,0 +1,30 @@
+"""Consistent hashing: which node owns a key, what moves when the nodes change, and moving it.
+
+>>> Placement(["cache-a", "cache-b", "cache-c"]).locate("user:42")
+'cache-b'
+"""
+
+from ._consistent_hashing import ConsistentHashing
+from ._errors import ConflictError, Error, FailedError, InvalidError, UnreachableError
+from ._hash_ring import HashRing
+from ._hasher import Hasher
+from ._native import Node, Placement, Topology
+from ._plan import Flow, Plan
+from ._store import Store
+
+__all__ = [
+    "ConflictError",
+    "ConsistentHashing",
+    "Error",
+    "FailedError",
+    "Flow",
+    "HashRing",
+    "Hasher",
+    "InvalidError",
+    "Node",
+    "Placement",
+    "Plan",
+    "Store",
+    "Topology",
+    "UnreachableError",
+]

@@ -1,0 +1,162 @@
+from __future__ import annotations
+
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, MutableMapping, ValuesView
+from datetime import timedelta
+from typing import Any, Literal, TypeAlias
+
+from . import _native
+from ._native import Node, Topology
+
+Key: TypeAlias = str | bytes
+Value: TypeAlias = str | bytes
+Seconds: TypeAlias = float | timedelta
+
+_KEYS_A_BATCH = 1000
+
+
+class Store(MutableMapping[Key, bytes]):
+    """Values on a topology's nodes: in memory, or on the servers that its `protocol` names.
+
+    Text is stored as UTF-8, and values come back as `bytes`. Threads may share a store, and it
+    works after `fork`. `len` and iteration scan every node.
+
+    A change to the nodes moves the data, and returns how many keys moved. Meanwhile this store's
+    writes wait; other processes must stop writing, and then take up the new `topology`.
+
+    >>> store = Store(["a", "b"])
+    >>> store["user:42"] = "Ada"
+    >>> store.remove_node(Placement(store.topology).locate("user:42"))
+    1
+    >>> dict(store)
+    {'user:42': b'Ada'}
+    """
+
+    def __init__(
+        self,
+        nodes: Topology | Iterable[str | Node] | Mapping[str, float],
+        *,
+        in_memory: bool = False,
+        timeout: Seconds = 10.0,
+        rate: int | None = None,
+        on_conflict: Literal["stop", "keep-source", "keep-destination"] = "stop",
+        allow_big_keys: bool = False,
+        cache: bool = False,
+    ) -> None:
+        """`in_memory` ignores the topology's servers. The last four are as for `ringway migrate`."""
+        self._store = _native.Store(
+            nodes, in_memory, _seconds(timeout), rate, on_conflict, allow_big_keys, cache
+        )
+
+    @property
+    def topology(self) -> Topology:
+        """A copy of the topology that is in force."""
+        return self._store.topology()
+
+    def set(self, key: Key, value: Value, ttl: Seconds | None = None) -> None:
+        """Stores a value, for ever or for `ttl`, which memcached rounds up to whole seconds."""
+        self.set_many([(key, value)], ttl)
+
+    def get_many(self, keys: Iterable[Key]) -> list[bytes | None]:
+        """Returns each key's value or None, in order, with one round trip to each node."""
+        return self._store.get_many(keys)
+
+    def set_many(
+        self, pairs: Mapping[Any, Value] | Iterable[tuple[Key, Value]], ttl: Seconds | None = None
+    ) -> None:
+        """Stores values. After a server's error, some of them may have been stored."""
+        self._store.set_many(
+            pairs.items() if isinstance(pairs, Mapping) else pairs,
+            None if ttl is None else _seconds(ttl),
+        )
+
+    def delete_many(self, keys: Iterable[Key]) -> int:
+        """Deletes keys, and returns how many were there."""
+        return self._store.delete_many(keys)
+
+    def add_node(self, node: str | Node) -> int:
+        """Adds a node, and moves its keys to it."""
+        return self._store.add_node(node)
+
+    def remove_node(self, name: str) -> int:
+        """Moves a node's keys to the others, and removes it."""
+        return self._store.remove_node(name)
+
+    def set_weight(self, name: str, weight: float) -> int:
+        """Changes a node's weight, and moves the keys whose owner changes."""
+        return self._store.set_weight(name, weight)
+
+    def abandon(self, *names: str) -> int:
+        """Removes dead nodes without contacting them, and gives up their keys."""
+        return self._store.abandon(names)
+
+    def __getitem__(self, key: Key) -> bytes:
+        [value] = self._store.get_many([key])
+        if value is None:
+            raise KeyError(key)
+        return value
+
+    def __setitem__(self, key: Key, value: Value) -> None:
+        self.set(key, value)
+
+    def __delitem__(self, key: Key) -> None:
+        if not self.delete_many([key]):
+            raise KeyError(key)
+
+    def __iter__(self) -> Iterator[Key]:
+        """Yields the keys that are there now: as `str`, unless one is not UTF-8."""
+        return iter(self._store.keys())
+
+    def __len__(self) -> int:
+        return len(self._store.keys())
+
+    def __bool__(self) -> bool:
+        return not self._store.is_empty()
+
+    def items(self) -> ItemsView[Key, bytes]:
+        """Iterating reads in batches, and leaves out a key that goes meanwhile."""
+        return _Items(self)
+
+    def values(self) -> ValuesView[bytes]:
+        """Iterating reads in batches, and leaves out a key that goes meanwhile."""
+        return _Values(self)
+
+    def update(self, other: Any = (), /, **pairs: Value) -> None:
+        """Stores values in one batch."""
+        self.set_many(dict(other, **pairs))
+
+    def clear(self) -> None:
+        """Deletes every key of the pool: all on its servers, unless it has a `key_prefix`."""
+        for keys in _batches(self):
+            self.delete_many(keys)
+
+    def __repr__(self) -> str:
+        return f"Store({self.topology!r})"
+
+
+class _Items(ItemsView[Key, bytes]):
+    _mapping: Store
+
+    def __iter__(self) -> Iterator[tuple[Key, bytes]]:
+        for keys in _batches(self._mapping):
+            for key, value in zip(keys, self._mapping.get_many(keys)):
+                if value is not None:
+                    yield key, value
+
+
+class _Values(ValuesView[bytes]):
+    _mapping: Store
+
+    def __iter__(self) -> Iterator[bytes]:
+        return (value for _, value in self._mapping.items())
+
+    def __contains__(self, value: object) -> bool:
+        return any(held == value for held in self)
+
+
+def _batches(store: Store) -> Iterator[list[Key]]:
+    keys = list(iter(store))
+    return (keys[start : start + _KEYS_A_BATCH] for start in range(0, len(keys), _KEYS_A_BATCH))
+
+
+def _seconds(time: Seconds) -> float:
+    return time.total_seconds() if isinstance(time, timedelta) else time
