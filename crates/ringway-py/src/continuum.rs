@@ -3,13 +3,14 @@
 //! The `uhashring` scheme has the same owners, but cannot serve here: uhashring shows its points
 //! to callers, and lets them bring their own hash function and any object as a node.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use md5::{Digest, Md5};
 use pyo3::exceptions::{PyIndexError, PyZeroDivisionError};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
+use ringway::__internal::{md5, md5_of_many};
 
 use crate::errors::invalid;
 
@@ -17,6 +18,12 @@ const MAX_POINTS: i128 = 1 << 25;
 
 /// A node, the text that starts its labels, its `vnodes` and its weight.
 type Member = (Py<PyAny>, String, i32, i64);
+
+/// Four little-endian words.
+type Digest = [u32; 4];
+
+/// A position and its node, which sort with the last node first.
+type Point = (u128, Reverse<u32>);
 
 /// An immutable ring. Of nodes that make the same point, the last given keeps it.
 #[pyclass(frozen, module = "ringway._native")]
@@ -83,10 +90,10 @@ impl Continuum {
     fn hash<'py>(&self, key: &Bound<'py, PyAny>, replica: usize) -> PyResult<Bound<'py, PyAny>> {
         match &self.points {
             Points::Md5 { is_ketama: false, .. } => {
-                u128::from_be_bytes(digest_of(key)?).into_bound_py_any(key.py())
+                position(digest_of(key)?, None).into_bound_py_any(key.py())
             }
             Points::Md5 { .. } if replica > 3 => Err(too_many_replicas()),
-            Points::Md5 { .. } => word(digest_of(key)?, replica).into_bound_py_any(key.py()),
+            Points::Md5 { .. } => digest_of(key)?[replica].into_bound_py_any(key.py()),
             Points::Custom { hash_fn, .. } => hash_fn.bind(key.py()).call1((key,)),
         }
     }
@@ -175,17 +182,13 @@ fn too_many_replicas() -> PyErr {
 }
 
 fn md5_points(stems: &[(&str, usize)], words: Option<usize>) -> (Points, Vec<u32>) {
-    let (mut points, mut label) = (Vec::new(), String::new());
-    for (node, &(stem, labels)) in (0u32..).zip(stems) {
-        for number in 0..labels {
-            label.clear();
-            std::fmt::Write::write_fmt(&mut label, format_args!("{stem}-{number}")).ok();
-            let digest = Md5::digest(&label).into();
-            let made = (0..words.unwrap_or(1)).map(|word| position(digest, words.and(Some(word))));
-            points.extend(made.map(|position| (position, std::cmp::Reverse(node))));
-        }
-    }
-    points.sort_unstable();
+    let total = stems.iter().map(|stem| stem.1).sum::<usize>() * words.unwrap_or(1);
+    let mut points = Vec::with_capacity(total);
+    for_each_digest(stems, |node, digest| {
+        let made = (0..words.unwrap_or(1)).map(|word| position(digest, words.and(Some(word))));
+        points.extend(made.map(|position| (position, Reverse(node))));
+    });
+    let mut points = sorted(&points);
     // Ketama lists a shared point once for each node that made it, but always with the winner.
     points.dedup_by(|later, first| {
         let is_shared = later.0 == first.0;
@@ -193,12 +196,50 @@ fn md5_points(stems: &[(&str, usize)], words: Option<usize>) -> (Points, Vec<u32
         is_shared && words.is_none()
     });
     let (positions, owners): (Vec<_>, _) = points.iter().map(|point| (point.0, point.1.0)).unzip();
-    let (mut index, mut below) = (vec![0; positions.len() + 1], 0);
-    positions.iter().for_each(|&position| index[bucket(position, positions.len() + 1)] += 1);
-    for entry in &mut index {
-        below += std::mem::replace(entry, below);
-    }
+    let index = bucket_starts(positions.iter().copied());
     (Points::Md5 { positions, is_ketama: words.is_some(), index }, owners)
+}
+
+fn for_each_digest(stems: &[(&str, usize)], mut visit: impl FnMut(u32, Digest)) {
+    const BATCH: usize = 32;
+    let (mut labels, mut digits) = ([const { String::new() }; BATCH], itoa::Buffer::new());
+    for (node, &(stem, count)) in (0u32..).zip(stems) {
+        for start in (0..count).step_by(BATCH) {
+            for (label, number) in labels.iter_mut().zip(start..count) {
+                label.clear();
+                label.extend([stem, "-", digits.format(number)]);
+            }
+            let (length, mut digests) = (BATCH.min(count - start), [[0; 4]; BATCH]);
+            md5_of_many(&labels.each_ref().map(String::as_bytes)[..length], &mut digests);
+            digests[..length].iter().for_each(|&digest| visit(node, digest));
+        }
+    }
+}
+
+/// Digests are spread evenly, so dealing them into buckets leaves little to sort.
+fn sorted(points: &[Point]) -> Vec<Point> {
+    let mut ends = bucket_starts(points.iter().map(|point| point.0));
+    let mut sorted = points.to_vec();
+    for &point in points {
+        let end = &mut ends[bucket(point.0, points.len() + 1)];
+        sorted[*end as usize] = point;
+        *end += 1;
+    }
+    let mut start = 0;
+    for end in ends {
+        sorted[std::mem::replace(&mut start, end) as usize..end as usize].sort_unstable();
+    }
+    sorted
+}
+
+fn bucket_starts(positions: impl ExactSizeIterator<Item = u128>) -> Vec<u32> {
+    let buckets = positions.len() + 1;
+    let (mut starts, mut below) = (vec![0; buckets], 0);
+    positions.for_each(|position| starts[bucket(position, buckets)] += 1);
+    for start in &mut starts {
+        below += std::mem::replace(start, below);
+    }
+    starts
 }
 
 /// A hash function may return anything that sorts, so Python does the comparing.
@@ -233,19 +274,16 @@ fn custom_points(
 
 /// uhashring hashes `str(key)`, whatever the key is.
 #[inline]
-fn digest_of(key: &Bound<'_, PyAny>) -> PyResult<[u8; 16]> {
-    Ok(match key.cast_exact::<PyString>() {
-        Ok(text) => Md5::digest(text.to_str()?).into(),
-        Err(_) => Md5::digest(key.str()?.to_str()?).into(),
-    })
+fn digest_of(key: &Bound<'_, PyAny>) -> PyResult<Digest> {
+    let text = key.cast_exact::<PyString>().cloned().or_else(|_| key.str())?;
+    Ok(md5(text.to_str()?.as_bytes()))
 }
 
-fn word(digest: [u8; 16], word: usize) -> u32 {
-    u32::from_le_bytes(digest.as_chunks().0[word])
-}
-
-fn position(digest: [u8; 16], ketama_word: Option<usize>) -> u128 {
-    ketama_word.map_or(u128::from_be_bytes(digest), |place| u128::from(word(digest, place)) << 96)
+fn position(digest: Digest, ketama_word: Option<usize>) -> u128 {
+    match ketama_word {
+        Some(word) => u128::from(digest[word]) << 96,
+        None => digest.iter().fold(0, |number, word| number << 32 | u128::from(word.swap_bytes())),
+    }
 }
 
 fn bucket(position: u128, buckets: usize) -> usize {

@@ -42,6 +42,12 @@ pub use plan::{Flow, Plan};
 pub use schemes::Scheme;
 pub use topology::{Node, Topology, TopologyBuilder};
 
+/// For Ringway's own crates. Any release may change it.
+#[doc(hidden)]
+pub mod __internal {
+    pub use crate::hashes::md5::{leading_words as md5_of_many, words as md5};
+}
+
 /// Runs the Rust examples of the manual.
 #[cfg(doctest)]
 mod manual {

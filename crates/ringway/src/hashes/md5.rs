@@ -86,7 +86,7 @@ const SINES: [u32; 64] = [
 
 /// The digest, as four little-endian words.
 #[inline(always)]
-pub(crate) fn words(key: &[u8]) -> [u32; 4] {
+pub fn words(key: &[u8]) -> [u32; 4] {
     if key.len() > LONGEST_IN_ONE_BLOCK {
         return of_long_key(key);
     }
@@ -101,31 +101,41 @@ pub(crate) fn number(key: &[u8]) -> u128 {
     words(key).iter().fold(0, |number, word| number << 32 | u128::from(word.swap_bytes()))
 }
 
-/// The first word of each key's digest, with the widest vectors that this processor has.
-#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
 pub(crate) fn first_words(keys: &[&[u8]], words: &mut [u32]) {
-    across_lanes(keys, words);
+    leading_words::<1>(keys, words.as_chunks_mut().0);
+}
+
+/// The first N words of each key's digest, with the widest vectors that this processor has.
+#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+pub fn leading_words<const N: usize>(keys: &[&[u8]], digests: &mut [[u32; N]]) {
+    across_lanes(keys, digests);
 }
 
 #[inline(always)]
-fn across_lanes(keys: &[&[u8]], words: &mut [u32]) {
-    for (keys, words) in keys.chunks(LANES).zip(words.chunks_mut(LANES)) {
+fn across_lanes<const N: usize>(keys: &[&[u8]], digests: &mut [[u32; N]]) {
+    for (keys, digests) in keys.chunks(LANES).zip(digests.chunks_mut(LANES)) {
         let mut block = [[0; LANES]; 16];
         for (lane, key) in
             keys.iter().enumerate().filter(|(_, key)| key.len() <= LONGEST_IN_ONE_BLOCK)
         {
             load(key, &mut block, lane);
         }
-        let mut first = [0; LANES];
+        let mut leading = [[0; LANES]; N];
         // The compiler turns this loop into vector instructions.
         for lane in 0..WIDTH {
-            let [words, ..] = compress::<CHAINS>(|word, chain| block[word][chain * WIDTH + lane]);
-            for (chain, word) in words.into_iter().enumerate() {
-                first[chain * WIDTH + lane] = word;
+            let state = compress::<CHAINS>(|word, chain| block[word][chain * WIDTH + lane]);
+            for (word, chains) in leading.iter_mut().zip(state) {
+                for (chain, value) in chains.into_iter().enumerate() {
+                    word[chain * WIDTH + lane] = value;
+                }
             }
         }
-        for ((word, key), from_lane) in words.iter_mut().zip(keys).zip(first) {
-            *word = if key.len() <= LONGEST_IN_ONE_BLOCK { from_lane } else { of_long_key(key)[0] };
+        for (lane, (digest, key)) in digests.iter_mut().zip(keys).enumerate() {
+            if key.len() <= LONGEST_IN_ONE_BLOCK {
+                *digest = std::array::from_fn(|word| leading[word][lane]);
+            } else {
+                digest.copy_from_slice(&of_long_key(key)[..N]);
+            }
         }
     }
 }
@@ -190,8 +200,8 @@ mod tests {
     use super::*;
 
     #[multiversion::multiversion(targets("x86_64+avx2"))]
-    fn at_most_avx2(keys: &[&[u8]], words: &mut [u32]) {
-        across_lanes(keys, words);
+    fn at_most_avx2(keys: &[&[u8]], digests: &mut [[u32; 4]]) {
+        across_lanes(keys, digests);
     }
 
     /// On x86-64 these are AVX-512, AVX2 and SSE2, each as far as the machine has it.
@@ -205,9 +215,9 @@ mod tests {
         // First with each length in every lane, and then with lengths mixed and lanes to spare.
         for _ in 0..2 {
             let slices: Vec<&[u8]> = keys.iter().map(Vec::as_slice).collect();
-            let expected: Vec<u32> = slices.iter().map(|key| of_long_key(key)[0]).collect();
-            for width in [first_words, at_most_avx2, across_lanes] {
-                let mut words = vec![0; slices.len()];
+            let expected: Vec<_> = slices.iter().map(|key| of_long_key(key)).collect();
+            for width in [leading_words, at_most_avx2, across_lanes] {
+                let mut words = vec![[0; 4]; slices.len()];
                 width(&slices, &mut words);
                 assert_eq!(words, expected);
             }
