@@ -72,3 +72,12 @@ install_python_package() {
   PATH=$tools/venv/bin:$PATH pip install --quiet --no-build-isolation --force-reinstall \
     --config-settings "build-args=--locked --profile $1" .
 }
+
+need_node_packages() {
+  cmp -s scripts/package.json "$tools/node/installed.json" && return
+  command -v npm >/dev/null || apt_install nodejs npm
+  mkdir -p "$tools/node"
+  cp scripts/package.json "$tools/node/"
+  npm install --prefix "$tools/node" --silent --ignore-scripts --no-package-lock --no-audit --no-fund
+  cp scripts/package.json "$tools/node/installed.json"
+}

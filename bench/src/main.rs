@@ -2,8 +2,10 @@
 
 mod command;
 mod compatible;
+mod load;
 mod measure;
 mod migrate;
+mod proxy;
 mod python;
 mod ring;
 mod schemes;
@@ -23,11 +25,13 @@ const SECTIONS: &[(&str, fn())] = &[
     ("store", store::reads),
     ("migrate-speed", migrate::speed),
     ("migrate-scale", migrate::scale),
+    ("proxy", proxy::requests),
 ];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
-    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|part| name.contains(part));
+    let is_wanted =
+        |name: &str| wanted.is_empty() || wanted.iter().any(|part| name.starts_with(part));
     let sections: Vec<_> = SECTIONS.iter().filter(|(name, _)| is_wanted(name)).collect();
     if sections.is_empty() {
         let names: Vec<_> = SECTIONS.iter().map(|(name, _)| *name).collect();

@@ -6,15 +6,14 @@ use ringway::Topology;
 use ringway_store::Store;
 use ringway_testkit::{Redis, pool};
 
+use crate::load::VALUE;
 use crate::measure::{header, interleaved, row};
 use crate::workload::Keys;
 
 pub fn fill(topology: &Topology, keys: &Keys) -> Store {
-    // Random, so that no server compresses it.
-    let value: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(100).collect();
     let (store, keys) = (Store::open(topology).unwrap(), keys.iter().collect::<Vec<_>>());
     keys.chunks(10_000)
-        .for_each(|batch| store.set_many(batch.iter().map(|key| (key, &value)), None).unwrap());
+        .for_each(|batch| store.set_many(batch.iter().map(|key| (key, VALUE)), None).unwrap());
     store
 }
 

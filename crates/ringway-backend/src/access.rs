@@ -6,8 +6,7 @@ use ringway::Topology;
 
 use crate::{Error, Result};
 
-const REDIS_ONLY: [&str; 8] = [
-    "db",
+const REDIS_ONLY: [&str; 7] = [
     "username",
     "password_env",
     "password_file",
@@ -31,19 +30,19 @@ pub struct Access {
     /// The longest wait for a connection, or for a server to go on with a reply.
     pub timeout: Duration,
     pub db: i64,
-    pub(crate) username: Option<String>,
-    pub(crate) password: Option<String>,
-    pub(crate) tls: Option<Tls>,
+    pub username: Option<String>,
+    pub password: Option<String>,
+    pub tls: Option<Tls>,
 }
 
 /// Each part is PEM.
 #[derive(Clone)]
-pub(crate) struct Tls {
-    pub(crate) roots: Option<Vec<u8>>,
-    pub(crate) certificate_and_key: Option<(Vec<u8>, Vec<u8>)>,
+pub struct Tls {
+    pub roots: Option<Vec<u8>>,
+    pub certificate_and_key: Option<(Vec<u8>, Vec<u8>)>,
 }
 
-pub(crate) enum Endpoint<'a> {
+pub enum Endpoint<'a> {
     Tcp(&'a str, u16),
     Socket(&'a str),
 }
@@ -60,8 +59,19 @@ impl Access {
         }
     }
 
-    /// Reads the topology's settings, and the secrets that they name.
+    /// As [`Self::read`], but refuses what this crate's own connections cannot do.
     pub fn of(topology: &Topology, timeout: Duration) -> Result<Self> {
+        let is_memcached = topology.option("protocol") == Some("memcached");
+        match REDIS_ONLY.iter().find(|key| is_memcached && topology.option(key).is_some()) {
+            Some(key) => Err(Error::Invalid(format!(
+                "`{key}` works only with Redis, except in the proxy; remove it"
+            ))),
+            None => Self::read(topology, timeout),
+        }
+    }
+
+    /// Reads the topology's settings, and the secrets that they name.
+    pub fn read(topology: &Topology, timeout: Duration) -> Result<Self> {
         let invalid = |message: &str| Err(Error::Invalid(message.to_owned()));
         let protocol = match topology.option("protocol") {
             Some("redis") => Protocol::Redis,
@@ -72,11 +82,8 @@ impl Access {
                 );
             }
         };
-        if let Some(key) = REDIS_ONLY
-            .iter()
-            .find(|key| protocol == Protocol::Memcached && topology.option(key).is_some())
-        {
-            return invalid(&format!("`{key}` works only with Redis; remove it"));
+        if protocol == Protocol::Memcached && topology.option("db").is_some() {
+            return invalid("`db` works only with Redis; remove it");
         }
         if timeout.is_zero() {
             return invalid("a time-out must be longer than zero");
@@ -132,7 +139,7 @@ fn read(topology: &Topology, key: &str) -> Result<Option<Vec<u8>>> {
 }
 
 impl<'a> Endpoint<'a> {
-    pub(crate) fn parse(address: &'a str, default_port: u16) -> Result<Self> {
+    pub fn parse(address: &'a str, default_port: u16) -> Result<Self> {
         if let Some(path) =
             address.strip_prefix("unix:").or(address.starts_with('/').then_some(address))
         {

@@ -8,6 +8,8 @@ mod import;
 mod input;
 mod output;
 mod rewrite;
+#[cfg(unix)]
+mod secrets;
 mod servers;
 mod variants;
 
@@ -44,6 +46,8 @@ enum Command {
     Identify(identify::Args),
     Audit(audit::Args),
     Migrate(migrate::Args),
+    #[cfg(unix)]
+    Proxy(Box<commands::proxy::Args>),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:\n  ringway completions bash > ringway.bash")]
     Completions {
@@ -62,6 +66,8 @@ fn main() -> ExitCode {
         Command::Identify(args) => identify::run(&args),
         Command::Audit(args) => audit::run(&args),
         Command::Migrate(args) => migrate::run(&args),
+        #[cfg(unix)]
+        Command::Proxy(args) => commands::proxy::run(&args),
         Command::Completions { shell } => print_completions(shell),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -68,7 +68,7 @@ impl Process {
         let mut process = Self::spawn(prepare);
         eventually(|| {
             let has_ended = process.child.try_wait().unwrap().is_some();
-            assert!(!has_ended, "{}", fs::read_to_string(process.path("log")).unwrap());
+            assert!(!has_ended, "{}", process.log());
             TcpStream::connect(("127.0.0.1", port)).is_ok()
         });
         process
@@ -76,6 +76,33 @@ impl Process {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// All that it has printed.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.path("log")).unwrap()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, part: &str) {
+        eventually(|| self.log().contains(part));
+    }
+
+    /// In bytes, by the field's name in Linux's `status` file.
+    pub fn memory(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually(|| self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap()
     }
 
     /// Sends a signal, such as `STOP` or `CONT`.

@@ -7,4 +7,6 @@ pub mod import;
 pub mod locate;
 pub mod migrate;
 pub mod plan;
+#[cfg(unix)]
+pub mod proxy;
 pub mod show;

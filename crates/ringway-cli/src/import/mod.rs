@@ -5,7 +5,7 @@
 mod cluster_nodes;
 mod nginx;
 mod nginx_syntax;
-mod twemproxy;
+pub mod twemproxy;
 
 use std::path::Path;
 
@@ -46,6 +46,11 @@ pub fn importer(path: &Path, text: &str) -> Option<Importer> {
             _ => None,
         }
     }
+}
+
+/// The readers take one kind of line end.
+pub fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 impl Fault {

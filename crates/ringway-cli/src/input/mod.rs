@@ -28,7 +28,7 @@ fn unreadable(path: &Path, error: &io::Error) -> Failure {
     Failure::in_file(path, None, format!("cannot read it: {error}; check the path"))
 }
 
-fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let mut source = decoded(open(path)?).take(MAX_TEXT_BYTES as u64 + 1);
     source.read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;

@@ -12,7 +12,7 @@ use crate::{import, variants};
 pub struct Opener {
     /// The pool or upstream to use, if the file is twemproxy's or nginx's and has several
     #[arg(long, value_name = "NAME")]
-    pool: Option<String>,
+    pub pool: Option<String>,
 }
 
 /// A topology, and the TOML that it was read from or imported as.
@@ -49,7 +49,7 @@ impl Opener {
 
     fn parse(&self, path: &Path, text: String) -> Result<TopologyFile> {
         let path = path.to_owned();
-        let lines = text.replace("\r\n", "\n").replace('\r', "\n");
+        let lines = import::with_line_feeds(&text);
         let Some(read) = import::importer(&path, &lines) else {
             let topology = text.parse().map_err(|error| refused(&path, &error))?;
             return Ok(TopologyFile { path, text, topology, import_notes: None });

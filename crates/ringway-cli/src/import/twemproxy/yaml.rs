@@ -1,14 +1,13 @@
-//! A pool of a twemproxy (nutcracker) YAML file.
+//! The YAML of a twemproxy file: its keys, and values as twemproxy reads them.
 
 use std::fmt;
 use std::marker::PhantomData;
 
-use ringway::{Node, Scheme, Topology};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde_saphyr::Spanned;
 
-use super::{Fault, Imported, choose, whole_weight, with_nodes};
+use crate::import::Fault;
 
 const POOL_KEYS: [&str; 18] = [
     "listen",
@@ -31,97 +30,18 @@ const POOL_KEYS: [&str; 18] = [
     "servers",
 ];
 
-/// Where an imported topology looks for the pool's password.
-const PASSWORD_ENV: &str = "RINGWAY_PASSWORD";
+pub type Text = Spanned<String>;
 
-type Text = Spanned<String>;
-
-#[derive(Deserialize)]
-struct Pool {
-    hash: Option<Text>,
-    hash_tag: Option<Text>,
-    distribution: Option<Text>,
-    redis: Option<Text>,
-    redis_db: Option<Text>,
-    redis_auth: Option<IgnoredAny>,
-    auto_eject_hosts: Option<Text>,
-    servers: Option<Vec<Text>>,
-}
-
-pub fn read(text: &str, wanted: Option<&str>) -> Result<Imported, Fault> {
+/// Returns each pool's name and the keys of it that `T` has, in the file's order.
+pub fn pools<T: DeserializeOwned>(text: &str) -> Result<Vec<(Text, T)>, Fault> {
     // The keys are checked apart from the values, because the library's own check quotes them.
     let Entries(pools) = parse::<Entries<Entries<IgnoredAny>>>(text)?;
     pools.iter().flat_map(|(_, keys)| &keys.0).try_for_each(|(key, _)| check_key(key))?;
-    let Entries(pools) = parse::<Entries<Pool>>(text)?;
-    let pools = pools.into_iter().map(|(name, pool)| (name.value.clone(), (line_of(&name), pool)));
-    let (line, pool) = choose(pools.collect(), wanted)?;
-
-    let is_redis = flag(pool.redis.as_ref())?;
-    let mut builder = Topology::builder()
-        .scheme(Scheme::TWEMPROXY)
-        .option("protocol", if is_redis { "redis" } else { "memcached" });
-    let mut notes = Vec::new();
-    if pool.redis_auth.is_some() {
-        builder = builder.option("password_env", PASSWORD_ENV);
-        notes.push(format!(
-            "the password is not copied; put it in the environment variable {PASSWORD_ENV}"
-        ));
-    }
-    if flag(pool.auto_eject_hosts.as_ref())? {
-        notes.push("with auto_eject_hosts, keys go elsewhere while a server is down; this is the placement with all up".to_owned());
-    }
-    let db = pool.redis_db.filter(|_| is_redis);
-    for (key, value) in [
-        ("distribution", pool.distribution),
-        ("hash", pool.hash),
-        ("hash_tag", pool.hash_tag),
-        ("db", db),
-    ] {
-        let Some(value) = value else { continue };
-        if key == "distribution" && value.value == "random" {
-            return Err(Fault::at(
-                line_of(&value),
-                "`distribution: random` gives no key a fixed owner; only ketama and modula can be imported",
-            ));
-        }
-        builder = builder.option(key, words_of(&value, 1)?[0]);
-        builder.clone().build().map_err(|error| Fault::at(line_of(&value), error.message()))?;
-    }
-    let servers = pool.servers.filter(|servers| !servers.is_empty());
-    let servers = servers
-        .ok_or_else(|| Fault::at(line, "the pool has no servers; list them under `servers:`"))?;
-    let nodes = servers
-        .iter()
-        .map(|server| Ok((line_of(server), node(server)?)))
-        .collect::<Result<Vec<_>, _>>()?;
-    Ok(Imported {
-        topology: with_nodes(builder.build().expect("each option was checked"), nodes)?,
-        notes,
-    })
-}
-
-/// `host:port:weight` or `/path:weight`, and then perhaps a name.
-fn node(server: &Text) -> Result<Node, Fault> {
-    let (words, line) = (words_of(server, 2)?, line_of(server));
-    let has_port = |address: &str| {
-        address.rsplit_once(':').is_some_and(|(host, port)| {
-            !host.is_empty() && port.parse().is_ok_and(|port: u16| port > 0)
-        })
-    };
-    let parts = words[0]
-        .rsplit_once(':')
-        .filter(|(address, _)| address.starts_with('/') || has_port(address));
-    let (address, weight) = parts.ok_or_else(|| {
-        Fault::at(line, "a server is host:port:weight or /path:weight, and then perhaps a name; the weight is required")
-    })?;
-    let node = words
-        .get(1)
-        .map_or_else(|| Node::unnamed(address), |name| Node::new(*name).with_address(address));
-    Ok(node.with_weight(whole_weight(weight, line)?))
+    Ok(parse::<Entries<T>>(text)?.0)
 }
 
 /// YAML folds an over-indented line into the value above it, and that line may be a password's.
-fn words_of(text: &Text, most: usize) -> Result<Vec<&str>, Fault> {
+pub fn words_of(text: &Text, most: usize) -> Result<Vec<&str>, Fault> {
     let words: Vec<_> = text.value.split(' ').collect();
     if words.len() > most || text.value.contains("redis_auth") {
         return Err(Fault::at(
@@ -132,7 +52,7 @@ fn words_of(text: &Text, most: usize) -> Result<Vec<&str>, Fault> {
     Ok(words)
 }
 
-fn flag(text: Option<&Text>) -> Result<bool, Fault> {
+pub fn flag(text: Option<&Text>) -> Result<bool, Fault> {
     text.map_or(Ok(false), |text| {
         text.value
             .to_ascii_lowercase()
@@ -152,7 +72,7 @@ fn check_key(key: &Text) -> Result<(), Fault> {
     Err(Fault::at(line_of(key), format!("twemproxy has no such key; did you mean `{nearest}`?")))
 }
 
-fn line_of(text: &Text) -> usize {
+pub fn line_of(text: &Text) -> usize {
     text.referenced.line() as usize
 }
 

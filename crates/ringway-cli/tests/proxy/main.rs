@@ -1,0 +1,12 @@
+//! `ringway proxy`, between real clients and real servers.
+
+mod clients;
+mod differential;
+mod faults;
+mod limits;
+mod memcached;
+mod operation;
+mod redis_commands;
+mod security;
+mod support;
+mod twemproxy;

@@ -1,0 +1,303 @@
+//! The main thread: it accepts connections, deals them to the workers, and obeys signals.
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, Rlimit, Signal as Number, getrlimit, setrlimit};
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinHandle;
+use tracing::{error, info, warn};
+
+use crate::counters::Counter;
+use crate::listen::{Accepted, Listener};
+use crate::pool::{Pool, Seat};
+use crate::protocol::Dialect;
+use crate::view::View;
+use crate::worker::{self, Drain, Order, Orders};
+use crate::{Listen, PoolSettings, Secret, Settings, admin, lock, reload};
+
+/// After SIGTERM, how long each stage of draining may take.
+const DRAIN_STAGE: Duration = Duration::from_secs(5);
+/// Descriptors kept back from clients, for listeners, logs, name lookups and the admin port.
+const SPARE_DESCRIPTORS: usize = 32;
+
+/// A proxy that listens, and will answer once it is told to serve.
+pub struct Proxy {
+    shared: Arc<Shared>,
+    /// One for each pool.
+    doors: Vec<Door>,
+    admin: Option<Listener>,
+    stats: Option<Listener>,
+    signals: [Signal; 3],
+    runtime: Option<Runtime>,
+}
+
+/// What the listeners and the admin port share.
+#[derive(Default)]
+pub(crate) struct Shared {
+    pools: Mutex<Vec<Arc<Pool>>>,
+    workers: Vec<Orders>,
+    next_worker: AtomicUsize,
+    descriptors: usize,
+    /// How many clients the descriptors allow, over all pools.
+    most_clients: Counter,
+    pub(crate) admin_token: Mutex<Option<Secret>>,
+    pub(crate) is_draining: AtomicBool,
+    pub(crate) reloads: Counter,
+    pub(crate) refused_reloads: Counter,
+}
+
+struct Door {
+    /// As the settings give it.
+    listen: Listen,
+    listener: Arc<Listener>,
+    accepting: JoinHandle<()>,
+}
+
+impl Proxy {
+    pub fn start(settings: Settings, threads: NonZeroUsize) -> Result<Self, String> {
+        let failed = |error| format!("cannot start {threads} threads: {error}; lower --threads");
+        let descriptors = raise_descriptor_limit();
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+        let _inside = runtime.enter();
+        // twemproxy takes these without ending, so scripts may send them.
+        for ignored in [Number::TTIN, Number::TTOU, Number::USR1, Number::USR2] {
+            drop(signal(SignalKind::from_raw(ignored.as_raw())));
+        }
+        let [terminate, interrupt, hangup] =
+            [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
+        let workers = (0..threads.get()).map(|_| worker::spawn()).collect::<Result<_, _>>();
+        let mut proxy = Self {
+            shared: Arc::new(Shared {
+                workers: workers.map_err(failed)?,
+                descriptors,
+                ..<_>::default()
+            }),
+            doors: Vec::new(),
+            admin: settings.admin.as_ref().map(|admin| admin.listen.bind()).transpose()?,
+            stats: settings.stats.as_ref().map(Listen::bind).transpose()?,
+            signals: [
+                terminate.map_err(failed)?,
+                interrupt.map_err(failed)?,
+                hangup.map_err(failed)?,
+            ],
+            runtime: None,
+        };
+        proxy.apply(settings)?;
+        proxy.runtime = Some(runtime);
+        Ok(proxy)
+    }
+
+    /// Serves until SIGTERM or SIGINT, and calls `load` at each SIGHUP.
+    pub fn serve(mut self, mut load: impl FnMut() -> Result<Settings, String>) {
+        let runtime = self.runtime.take().expect("a started proxy has a runtime");
+        runtime.block_on(async {
+            self.announce();
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            tokio::spawn(crate::memory::keep_trimming());
+            loop {
+                let [terminate, interrupt, hangup] = &mut self.signals;
+                tokio::select! {
+                    _ = hangup.recv() => self.reload(load()),
+                    _ = terminate.recv() => break,
+                    _ = interrupt.recv() => break,
+                }
+            }
+            self.drain().await;
+        });
+        runtime.shutdown_background();
+    }
+
+    fn announce(&mut self) {
+        for (pool, door) in self.shared.pools().iter().zip(&self.doors) {
+            let settings = &pool.view().settings;
+            let (listen, protocol) = (door.listener.bound(), settings.protocol_name());
+            let fingerprint = settings.placement.topology().fingerprint();
+            info!(pool = pool.name, protocol, fingerprint, "listening on {listen}");
+            if !listen.is_local() && settings.client_password.is_none() {
+                warn!(
+                    pool = pool.name,
+                    "anyone who can reach {listen} can use the pool; it has no password"
+                );
+            }
+        }
+        if let Some(listener) = self.admin.take() {
+            info!("the admin port is {}", listener.bound());
+            tokio::spawn(admin::serve(listener, Arc::clone(&self.shared)));
+        }
+        if let Some(listener) = self.stats.take() {
+            info!("the stats port is {}", listener.bound());
+            tokio::spawn(admin::serve_nutcracker_stats(listener, Arc::clone(&self.shared)));
+        }
+    }
+
+    fn reload(&mut self, settings: Result<Settings, String>) {
+        match settings.and_then(|settings| self.apply(settings)) {
+            Ok(()) => {
+                self.shared.reloads.add(1);
+                info!("reloaded the settings");
+            }
+            Err(cause) => {
+                self.shared.refused_reloads.add(1);
+                error!("not reloaded, so the old settings stay in force: {cause}");
+            }
+        }
+    }
+
+    /// Takes all of the settings, or none.
+    fn apply(&mut self, settings: Settings) -> Result<(), String> {
+        let pools = self.shared.pools();
+        if let Some(gone) =
+            pools.iter().find(|pool| settings.pools.iter().all(|it| it.name != pool.name))
+        {
+            return Err(format!(
+                "pool {:?} is gone; restart the proxy to remove a pool",
+                gone.name
+            ));
+        }
+        let prepared = settings.pools.into_iter().map(|settings| {
+            let pool = pools.iter().find(|pool| pool.name == settings.name);
+            self.prepare(pool.map(Arc::as_ref), settings).map(|prepared| (pool, prepared))
+        });
+        for (pool, (view, listener)) in prepared.collect::<Result<Vec<_>, _>>()? {
+            let listen = view.settings.listen.clone();
+            let pool = match pool {
+                Some(pool) => {
+                    pool.update(|_| Some(view));
+                    Arc::clone(pool)
+                }
+                None => self.shared.add_pool(view),
+            };
+            self.shared.tell_workers(|| Order::Refresh(Arc::clone(&pool)));
+            let Some(listener) = listener.map(Arc::new) else { continue };
+            let id = pool.id;
+            let accepting =
+                tokio::spawn(Arc::clone(&self.shared).accept(Arc::clone(&listener), pool));
+            let door = Door { listen, listener, accepting };
+            match self.doors.get_mut(id) {
+                Some(old) => *old = door,
+                None => self.doors.push(door),
+            }
+        }
+        *lock(&self.shared.admin_token) = settings.admin.and_then(|admin| admin.token);
+        self.shared.budget_descriptors();
+        Ok(())
+    }
+
+    /// Does whatever can fail, and changes nothing.
+    fn prepare(
+        &self,
+        pool: Option<&Pool>,
+        settings: PoolSettings,
+    ) -> Result<(View, Option<Listener>), String> {
+        let before = pool.map(Pool::view);
+        if let Some(before) = &before {
+            reload::check(&before.settings, &settings).map_err(|cause| {
+                format!(
+                    "pool {:?}: {cause}, and a reload must leave keys where they are",
+                    settings.name
+                )
+            })?;
+        }
+        let keeps_door =
+            |pool: &Pool| self.doors[pool.id].listen.to_string() == settings.listen.to_string();
+        let listener =
+            (!pool.is_some_and(keeps_door)).then(|| settings.listen.bind()).transpose()?;
+        Ok((View::new(settings, before.as_deref())?, listener))
+    }
+
+    async fn drain(&mut self) {
+        info!("draining");
+        self.shared.is_draining.store(true, Relaxed);
+        self.doors.clear();
+        for stage in [Drain::WhenIdle, Drain::Now] {
+            self.shared.tell_workers(|| Order::Drain(stage));
+            let deadline = Instant::now() + DRAIN_STAGE;
+            while Instant::now() < deadline {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+                if self.shared.clients() == 0 {
+                    return info!("drained");
+                }
+            }
+        }
+        warn!("stopping with {} clients still owed replies", self.shared.clients());
+    }
+}
+
+impl Shared {
+    pub(crate) fn pools(&self) -> Vec<Arc<Pool>> {
+        lock(&self.pools).clone()
+    }
+
+    fn add_pool(&self, view: View) -> Arc<Pool> {
+        let mut pools = lock(&self.pools);
+        let pool = Arc::new(Pool::new(pools.len(), view));
+        pools.push(Arc::clone(&pool));
+        pool
+    }
+
+    fn clients(&self) -> u64 {
+        lock(&self.pools).iter().map(|pool| pool.counters.clients.get()).sum()
+    }
+
+    fn tell_workers(&self, order: impl Fn() -> Order) {
+        self.workers.iter().for_each(|worker| drop(worker.send(order())));
+    }
+
+    /// Keeps back enough for the links, so that clients cannot crowd out the nodes.
+    fn budget_descriptors(&self) {
+        let links = |view: Arc<View>| {
+            view.members.len() * (2 * view.settings.lanes.get() * self.workers.len() + 1)
+        };
+        let links: usize = self.pools().iter().map(|pool| links(pool.view())).sum();
+        let kept_back = SPARE_DESCRIPTORS + 4 * self.workers.len() + links;
+        self.most_clients
+            .set(self.descriptors.saturating_sub(kept_back).max(self.descriptors / 4) as u64);
+    }
+
+    async fn accept(self: Arc<Self>, listener: Arc<Listener>, pool: Arc<Pool>) {
+        loop {
+            let (accepted, view) = (listener.accept().await, pool.view());
+            let is_full = |most: NonZeroUsize| pool.counters.clients.get() >= most.get() as u64;
+            if view.settings.max_clients.is_some_and(is_full)
+                || self.clients() >= self.most_clients.get()
+            {
+                turn_away(&accepted, &pool, &view);
+            } else {
+                let worker =
+                    &self.workers[self.next_worker.fetch_add(1, Relaxed) % self.workers.len()];
+                worker.send(Order::Accept(accepted, Seat::take(&pool))).ok();
+            }
+        }
+    }
+}
+
+fn turn_away(accepted: &Accepted, pool: &Pool, view: &View) {
+    let refused = pool.counters.refused.add(1);
+    if refused.is_power_of_two() {
+        warn!(pool = pool.name, refused, "too many clients; raise their limit, or `ulimit -n`");
+    }
+    if view.settings.client_tls.is_none() {
+        accepted
+            .socket
+            .send(&Dialect::default_of(view).error("max number of clients reached"))
+            .ok();
+    }
+}
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        self.accepting.abort();
+    }
+}
+
+/// Returns the limit that is then in force.
+fn raise_descriptor_limit() -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+    getrlimit(Resource::Nofile).current.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX)
+}

@@ -1,0 +1,218 @@
+//! Checks that hold for any input to a parser. The fuzzer and the seeded tests share them.
+//!
+//! Each feeds its input whole and in pieces, and requires the same outcome.
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use ringway::{Node, Placement, Topology};
+use ringway_backend::Access;
+
+use crate::PoolSettings;
+use crate::inbox::Inbox;
+use crate::pool::Pool;
+use crate::protocol::{Dialect, Expect, Framed, Framer, Session, Step};
+use crate::rope::Rope;
+use crate::route::Route;
+use crate::view::View;
+
+static REDIS: LazyLock<Pool> = LazyLock::new(|| pool("redis"));
+static MEMCACHED: LazyLock<Pool> = LazyLock::new(|| pool("memcached"));
+
+/// Requests whose replies would be merged from the bytes under test.
+const REDIS_SPLITS: &[u8] = b"MGET a b c d e\nDEL a b c d e\nKEYS *\nSCAN 0\nSCRIPT EXISTS a b\n";
+const MEMCACHED_SPLITS: &[u8] = b"get a b c d e\ngets a a\nmg a c v\nflush_all\n";
+
+pub fn redis_requests(input: &[u8]) {
+    assert_pieces_agree(input, |pieces| requests(&REDIS, pieces));
+}
+
+pub fn memcached_requests(input: &[u8]) {
+    assert_pieces_agree(input, |pieces| requests(&MEMCACHED, pieces));
+}
+
+pub fn redis_replies(input: &[u8]) {
+    assert_pieces_agree(input, |pieces| replies(Dialect::Resp3, Expect::One, pieces));
+    merge(&REDIS, REDIS_SPLITS, input);
+}
+
+pub fn memcached_replies(input: &[u8]) {
+    for expect in [Expect::One, Expect::Silence, Expect::Quiet] {
+        assert_pieces_agree(input, |pieces| replies(Dialect::Memcached, expect, pieces));
+    }
+    merge(&MEMCACHED, MEMCACHED_SPLITS, input);
+}
+
+fn assert_pieces_agree(input: &[u8], run: impl Fn(&mut dyn Iterator<Item = &[u8]>) -> Vec<Bytes>) {
+    let whole = run(&mut [input].into_iter());
+    assert_eq!(run(&mut input.chunks(1)), whole, "{}", input.escape_ascii());
+    // The fuzzer's time is better spent on more inputs than on every cut of each.
+    let step = if cfg!(test) { 1 } else { input.len() / 2 + 1 };
+    for cut in (0..input.len()).step_by(step) {
+        assert_eq!(run(&mut [&input[..cut], &input[cut..]].into_iter()), whole, "cut at {cut}");
+    }
+}
+
+fn pool(protocol: &str) -> Pool {
+    let nodes = ["a", "b", "c"].map(|name| Node::new(name).with_address(name));
+    let builder = Topology::builder().option("protocol", protocol).option("hash_tag", "{}");
+    let topology = builder.nodes(nodes).build().unwrap();
+    let settings = PoolSettings {
+        name: protocol.to_owned(),
+        listen: "0".parse().unwrap(),
+        placement: Placement::new(&topology).unwrap(),
+        is_random: false,
+        access: Access::read(&topology, Duration::MAX).unwrap(),
+        timeout: None,
+        lanes: NonZeroUsize::MIN,
+        preconnect: false,
+        ejection: None,
+        allows_flush: true,
+        max_clients: None,
+        client_password: None,
+        client_tls: None,
+    };
+    Pool::new(0, View::new(settings, None).unwrap())
+}
+
+fn steps(
+    pool: &Pool,
+    pieces: &mut dyn Iterator<Item = &[u8]>,
+    mut each: impl FnMut(Step, &mut Inbox),
+) {
+    let view: Arc<View> = pool.view();
+    let (mut session, mut inbox) = (Session::new(&view, 1), Inbox::default());
+    for piece in pieces {
+        inbox.extend(piece);
+        loop {
+            match session.next(&mut inbox, &mut Route::new(pool, &view)) {
+                Step::Incomplete => break,
+                last @ Step::ReplyAndClose(_) => return each(last, &mut inbox),
+                step => each(step, &mut inbox),
+            }
+        }
+    }
+}
+
+/// What would be sent to nodes. Each must be one request, and each own reply at most one reply.
+fn requests(pool: &Pool, pieces: &mut dyn Iterator<Item = &[u8]>) -> Vec<Bytes> {
+    let (dialect, mut log) = (Dialect::default_of(&pool.view()), Vec::new());
+    let sent = |node: usize, expect: Expect, request: Bytes| {
+        if dialect != Dialect::Memcached {
+            let others = if let Expect::After(others) = expect { others as usize } else { 0 };
+            let frames = replies(dialect, Expect::One, &mut [&request[..]].into_iter());
+            assert_eq!((frames.len(), frames.concat()), (others + 1, request.to_vec()));
+        }
+        [format!("{node} {expect:?} ").as_bytes(), &request].concat().into()
+    };
+    steps(pool, pieces, |step, inbox| match step {
+        Step::Forward { node, length, expect } => log.push(sent(node, expect, inbox.take(length))),
+        Step::Scatter(parts, _) => {
+            log.extend(
+                parts.iter().map(|part| sent(part.node, part.expect, joined(&part.request))),
+            );
+        }
+        Step::Reply(reply) => {
+            assert_one_reply(dialect, &reply);
+            // Some replies hold the time.
+            log.push(reply.slice(..reply.len().min(1)));
+        }
+        _ => log.push("closed".into()),
+    });
+    log
+}
+
+fn assert_one_reply(dialect: Dialect, reply: &[u8]) {
+    let is_exempt = reply.is_empty() || reply == b"ERROR\r\n" || reply.starts_with(b"STAT ");
+    let whole = Framed::Whole { length: reply.len(), kept: reply.len() };
+    assert!(
+        is_exempt || Framer::new(dialect).frame(reply, Expect::One) == whole,
+        "{}",
+        reply.escape_ascii()
+    );
+}
+
+/// The replies, up to any that is malformed.
+fn replies(
+    dialect: Dialect,
+    expect: Expect,
+    pieces: &mut dyn Iterator<Item = &[u8]>,
+) -> Vec<Bytes> {
+    let (mut framer, mut inbox, mut replies) = (Framer::new(dialect), Inbox::default(), Vec::new());
+    for piece in pieces {
+        inbox.extend(piece);
+        loop {
+            match framer.frame(&inbox, expect) {
+                Framed::Whole { length, kept } => replies.push(inbox.take(length).slice(..kept)),
+                Framed::Partial { at_least } => break assert!(at_least > inbox.len()),
+                Framed::Malformed => return replies,
+            }
+        }
+    }
+    replies
+}
+
+/// Whatever the nodes reply, a client gets exactly one reply.
+fn merge(pool: &Pool, requests: &[u8], input: &[u8]) {
+    let dialect = Dialect::default_of(&pool.view());
+    let replies = replies(dialect, Expect::One, &mut [input].into_iter());
+    steps(pool, &mut [requests].into_iter(), |step, _| {
+        let Step::Scatter(parts, merge) = step else { panic!("each of these requests is merged") };
+        if !replies.is_empty() {
+            let (replies, mut out) =
+                (replies.iter().cycle().take(parts.len()).cloned(), Rope::default());
+            merge.write(&replies.collect::<Vec<_>>(), &mut out);
+            assert_one_reply(dialect, &joined(&out));
+        }
+    });
+}
+
+fn joined(rope: &Rope) -> Bytes {
+    rope.slices().collect::<Vec<_>>().concat().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs `check` on each sample, and on seeded mixes of them with a few bytes changed.
+    fn exercise(check: fn(&[u8]), samples: &str) {
+        let samples: Vec<_> = samples
+            .split_inclusive("\n\n")
+            .map(|it| it.trim().replace('\n', "\r\n") + "\r\n")
+            .collect();
+        samples.iter().for_each(|sample| check(sample.as_bytes()));
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..600 {
+            let picked = (0..3).flat_map(|_| random.choice(&samples).unwrap().bytes());
+            let mut input: Vec<_> = picked.collect();
+            for _ in 0..random.usize(..3) {
+                let at = random.usize(..input.len());
+                input[at] = *random.choice(b"\r\n\0 *$-019\"\\q\x80").unwrap();
+            }
+            check(&input);
+        }
+    }
+
+    #[test]
+    fn redis_requests_may_be_cut_anywhere() {
+        exercise(redis_requests, include_str!("../seeds/redis_requests.txt"));
+    }
+
+    #[test]
+    fn redis_replies_may_be_cut_anywhere() {
+        exercise(redis_replies, include_str!("../seeds/redis_replies.txt"));
+    }
+
+    #[test]
+    fn memcached_requests_may_be_cut_anywhere() {
+        exercise(memcached_requests, include_str!("../seeds/memcached_requests.txt"));
+    }
+
+    #[test]
+    fn memcached_replies_may_be_cut_anywhere() {
+        exercise(memcached_replies, include_str!("../seeds/memcached_replies.txt"));
+    }
+}

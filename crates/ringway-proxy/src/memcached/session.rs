@@ -1,0 +1,176 @@
+//! Takes a memcached client's requests one at a time, and decides what becomes of each.
+
+use bytes::Bytes;
+
+use super::request::{Keyed, Line, Request};
+use super::retrieval::Merge;
+use super::tokens::Salt;
+use crate::VERSION;
+use crate::inbox::Inbox;
+use crate::pool::unix_time;
+use crate::protocol::{self, Expect, Limits, MAX_WRONG_PASSWORDS, Part, Step, line};
+use crate::rope::Rope;
+use crate::route::{Refusal, Route};
+
+const MAX_GET_BYTES: usize = 32 << 20;
+/// Of any other line, which gets an error if it is over memcached's own limit.
+const MAX_READ_BYTES: usize = 16 << 10;
+const BINARY_MAGIC: u8 = 0x80;
+
+pub(crate) struct Session {
+    is_authenticated: bool,
+    wrong_passwords: u8,
+    /// How much of the inbox is known to hold no line end.
+    searched: usize,
+}
+
+impl Session {
+    pub(crate) fn new(is_authenticated: bool) -> Self {
+        Self { is_authenticated, wrong_passwords: 0, searched: 0 }
+    }
+
+    pub(crate) fn is_authenticated(&self) -> bool {
+        self.is_authenticated
+    }
+
+    pub(crate) fn next(&mut self, inbox: &mut Inbox, route: &mut Route<'_>) -> Step {
+        let line_length = match self.find_line(inbox) {
+            Ok(length) => length,
+            Err(step) => return step,
+        };
+        let Line { request, value_length, noreply } = Line::read(&inbox[..line_length]);
+        let length = value_length.map_or(line_length, |it| it.saturating_add(line_length + 2));
+        if length > Limits::of(self.is_authenticated).request_bytes {
+            return Step::ReplyAndClose("SERVER_ERROR object too large for cache\r\n".into());
+        }
+        let Some(frame) = inbox.get(..length) else { return Step::Incomplete };
+        self.searched = 0;
+
+        let noreply = noreply.and_then(|word| frame.element_offset(&word[0]));
+        let step = match request {
+            _ if !self.is_authenticated => self.authenticate(frame, line_length, route),
+            Ok(_) if value_length.is_some() && !frame.ends_with(b"\r\n") => {
+                Step::reply("CLIENT_ERROR bad data chunk\r\n")
+            }
+            Ok(request) => decide(request, frame, noreply, route)
+                .unwrap_or_else(|refusal| Step::Reply(line("CLIENT_ERROR ", refusal.0))),
+            Err(error) => Step::reply(error),
+        };
+        match step {
+            Step::Forward { .. } => noreply.into_iter().for_each(|at| blank_noreply(inbox, at)),
+            _ => inbox.skip(length),
+        }
+        if noreply.is_some() && matches!(step, Step::Reply(_)) { Step::reply("") } else { step }
+    }
+
+    fn find_line(&mut self, input: &[u8]) -> Result<usize, Step> {
+        if input.first() == Some(&BINARY_MAGIC) {
+            return Err(refuse_binary(input));
+        }
+        let is_get = matches!(input, [b'g', b'e' | b'a', b't', ..]) && self.is_authenticated;
+        let most = if is_get { MAX_GET_BYTES } else { MAX_READ_BYTES };
+        let unsearched = &input[self.searched..input.len().min(most)];
+        let end = memchr::memchr(b'\n', unsearched);
+        self.searched += end.unwrap_or(unsearched.len());
+        match end {
+            Some(_) => Ok(self.searched + 1),
+            None if self.searched < most => Err(Step::Incomplete),
+            None => Err(Step::ReplyAndClose("CLIENT_ERROR line too long\r\n".into())),
+        }
+    }
+
+    /// As memcached has it: a `set` of any key, whose value is a user name and the password.
+    fn authenticate(&mut self, frame: &[u8], line_length: usize, route: &Route<'_>) -> Step {
+        if !frame.starts_with(b"set ") {
+            return Step::reply("CLIENT_ERROR unauthenticated\r\n");
+        }
+        let value = frame[line_length..].strip_suffix(b"\r\n").unwrap_or_default();
+        let guess = value.splitn(2, |&byte| byte == b' ').nth(1).unwrap_or_default();
+        let password = route.view.settings.client_password.as_ref();
+        self.is_authenticated = password.is_none_or(|password| password.matches(guess));
+        self.wrong_passwords += u8::from(!self.is_authenticated);
+        let failure = "CLIENT_ERROR authentication failure\r\n";
+        match self.wrong_passwords {
+            _ if self.is_authenticated => Step::reply("STORED\r\n"),
+            MAX_WRONG_PASSWORDS.. => Step::ReplyAndClose(failure.into()),
+            _ => Step::reply(failure),
+        }
+    }
+}
+
+/// `noreply` is where that word starts in `frame`.
+fn decide(
+    request: Request<'_>,
+    frame: &[u8],
+    noreply: Option<usize>,
+    route: &mut Route<'_>,
+) -> Result<Step, Refusal> {
+    let expect = if noreply.is_some() { Expect::Silence } else { Expect::One };
+    let copy = || {
+        let mut copy = frame.to_vec();
+        noreply.into_iter().for_each(|at| blank_noreply(&mut copy, at));
+        Bytes::from(copy)
+    };
+    Ok(match request {
+        Request::Retrieve(retrieval) => retrieval.step(frame, route)?,
+        Request::Keyed(Keyed { key, effect, is_quiet, tokens, returns_token }) => {
+            let node = route.owner(&key, effect)?;
+            let expect = if is_quiet { Expect::Quiet } else { expect };
+            if tokens.is_empty() && !returns_token {
+                return Ok(Step::Forward { node, length: frame.len(), expect });
+            }
+            let (salt, copy, mut request) = (Salt::of(route.view, node), copy(), Rope::default());
+            let tokens = tokens.iter().filter_map(|token| {
+                Some(&copy[frame.element_offset(token.first()?)?..][..token.len()])
+            });
+            salt.write(&copy, &copy, tokens, &mut request);
+            let merge = protocol::Merge::Memcached(Merge::Salted(salt));
+            Step::Scatter(vec![Part { node, request, expect }], merge)
+        }
+        Request::FlushAll => {
+            route.allow_flush()?;
+            let parts =
+                route.view.servers().map(|node| Part { node, request: copy().into(), expect });
+            Step::Scatter(parts.collect(), protocol::Merge::Memcached(Merge::Same))
+        }
+        Request::Stats => Step::Reply(stats(route).into()),
+        Request::Version => Step::Reply(format!("VERSION {}\r\n", version()).into()),
+        Request::Quit => Step::ReplyAndClose(Bytes::new()),
+        Request::Fixed(reply) => Step::reply(reply),
+    })
+}
+
+/// The node always replies, so that the proxy knows when a write has landed.
+fn blank_noreply(frame: &mut [u8], at: usize) {
+    frame[at..][.."noreply".len()].fill(b' ');
+}
+
+/// Clients choose features by the first numbers.
+fn version() -> String {
+    format!("1.6.0-ringway-{VERSION}")
+}
+
+fn stats(route: &Route<'_>) -> String {
+    let counters = &route.pool.counters;
+    let stats = [
+        ("pid", std::process::id().to_string()),
+        ("uptime", route.pool.started.elapsed().as_secs().to_string()),
+        ("time", unix_time().as_secs().to_string()),
+        ("version", version()),
+        ("curr_connections", counters.clients.get().to_string()),
+        ("total_connections", counters.accepted.get().to_string()),
+    ];
+    stats.map(|(name, value)| format!("STAT {name} {value}\r\n")).concat() + "END\r\n"
+}
+
+/// A reply in the binary protocol, so that the client can show it.
+fn refuse_binary(input: &[u8]) -> Step {
+    const MESSAGE: &[u8] = b"the proxy does not speak the binary protocol; use the text protocol";
+    const NOT_SUPPORTED: u8 = 0x83;
+    let Some(&(mut header)) = input.first_chunk::<24>() else { return Step::Incomplete };
+    // The opcode and the client's opaque number are echoed.
+    header[0] = BINARY_MAGIC + 1;
+    header[2..12].copy_from_slice(&[0, 0, 0, 0, 0, NOT_SUPPORTED, 0, 0, 0, MESSAGE.len() as u8]);
+    header[16..].fill(0);
+    Step::ReplyAndClose([&header[..], MESSAGE].concat().into())
+}

@@ -1,0 +1,124 @@
+//! Takes a Redis client's requests one at a time, and decides what becomes of each.
+
+use bytes::Bytes;
+
+use super::keys::SharedNode;
+use super::local::{NO_AUTH, State};
+use super::merge::Merge;
+use super::request::{Command, Parser};
+use super::spread::Shares;
+use super::table::{self, Kind};
+use crate::inbox::Inbox;
+use crate::protocol::{self, Dialect, Expect, Limits, Part, Step};
+use crate::route::{Effect, Route};
+
+pub(crate) struct Session {
+    parser: Parser,
+    state: State,
+}
+
+enum Plan {
+    Whole(usize),
+    Split(Shares),
+    /// The request's own bytes are not needed.
+    Step(Step),
+}
+
+impl Session {
+    pub(crate) fn new(id: u64, is_authenticated: bool) -> Self {
+        Self { parser: Parser::default(), state: State::new(id, is_authenticated) }
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.state.dialect
+    }
+
+    pub(crate) fn is_authenticated(&self) -> bool {
+        self.state.is_authenticated
+    }
+
+    pub(crate) fn next(&mut self, inbox: &mut Inbox, route: &mut Route<'_>) -> Step {
+        let length = match self.parser.parse(inbox, Limits::of(self.is_authenticated())) {
+            Ok(Some(length)) => length,
+            Ok(None) => return Step::Incomplete,
+            Err(cause) => {
+                return Step::ReplyAndClose(super::error(&format!("Protocol error: {cause}")));
+            }
+        };
+        let command = self.parser.command(inbox);
+        let plan = plan(&mut self.state, command, route)
+            .unwrap_or_else(|cause| Plan::Step(refuse(&mut self.state, command, &cause)));
+        let step = match plan {
+            Plan::Whole(node) if self.parser.encoded().is_none() => {
+                Step::Forward { node, length, expect: Expect::One }
+            }
+            Plan::Whole(node) => {
+                let request = self.take_frame(inbox, length).into();
+                let merge = protocol::Merge::Redis(Merge::AnySuccess);
+                Step::Scatter(vec![Part { node, request, expect: Expect::One }], merge)
+            }
+            Plan::Split(shares) => {
+                let frame = self.take_frame(inbox, length);
+                shares.scatter(&frame, self.parser.command(&frame))
+            }
+            Plan::Step(step) => {
+                inbox.skip(length);
+                step
+            }
+        };
+        self.parser.reset();
+        step
+    }
+
+    fn take_frame(&self, inbox: &mut Inbox, length: usize) -> Bytes {
+        let taken = inbox.take(length);
+        self.parser.encoded().cloned().unwrap_or(taken)
+    }
+}
+
+/// An error is the text after `ERR`.
+#[inline]
+fn plan(state: &mut State, command: Command<'_>, route: &mut Route<'_>) -> Result<Plan, String> {
+    if command.len() == 0 {
+        return Ok(Plan::Step(Step::reply("")));
+    }
+    let spec = table::find(command)?;
+    let is_open = |kind| matches!(kind, Kind::Local(local) if local.is_open_to_strangers());
+    let plan = match (spec.kind, &mut state.transaction) {
+        (kind, _) if !state.is_authenticated && !is_open(kind) => {
+            Ok(Plan::Step(Step::reply(NO_AUTH)))
+        }
+        (Kind::Local(local), open) if open.is_none() || local.is_never_queued() => {
+            Ok(Plan::Step(state.answer(local, command, route)?))
+        }
+        (_, Some(transaction)) => {
+            transaction.queue(spec, command, route).map(|()| Plan::Step(Step::reply("+QUEUED\r\n")))
+        }
+        (Kind::Whole(keys), None) => {
+            let mut node = SharedNode::default();
+            route.is_write = spec.effect == Effect::Write;
+            keys.each_routed(command, route.view, |key| node.add(key, spec.effect, route))
+                .map(|()| Plan::Whole(node.0.unwrap_or_else(|| route.view.any_node())))
+        }
+        (Kind::Split(split), None) => {
+            split.check(command)?;
+            let shares = split.share(command, spec.effect, route);
+            shares.map(|shares| shares.only_node().map_or(Plan::Split(shares), Plan::Whole))
+        }
+        (Kind::Span(span), None) => span.scatter(command, spec.effect, route).map(Plan::Step),
+        (Kind::Local(_) | Kind::Subcommands, None) => return Err(table::wrong_arity(spec.name)),
+    };
+    Ok(plan.map_err(|it| it.0)?)
+}
+
+#[cold]
+fn refuse(state: &mut State, command: Command<'_>, cause: &str) -> Step {
+    // A web page can make a browser post commands here, after headers that would be mere errors.
+    if command.word_is(0, "post") || command.word_is(0, "host:") {
+        return Step::ReplyAndClose(super::error("this port speaks the Redis protocol, not HTTP"));
+    }
+    if let Some(transaction) = &mut state.transaction {
+        transaction.abort();
+    }
+    Step::Reply(super::error(cause))
+}

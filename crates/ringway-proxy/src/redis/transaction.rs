@@ -1,0 +1,69 @@
+//! `MULTI` to `EXEC`. The commands are kept here, so no node's connection is ever left inside one.
+
+use super::keys::SharedNode;
+use super::merge::Merge;
+use super::request::Command;
+use super::table::Spec;
+use crate::protocol::{self, Expect, Limits, Part, Step};
+use crate::rope::Rope;
+use crate::route::{Effect, Refusal, Route};
+
+#[derive(Default)]
+pub(super) struct Transaction {
+    requests: Rope,
+    count: u32,
+    keys: Vec<(Box<[u8]>, Effect)>,
+    /// Only to tell the client early. The placement may change before `EXEC`.
+    node: SharedNode,
+    is_aborted: bool,
+}
+
+impl Transaction {
+    pub(super) fn queue(
+        &mut self,
+        spec: &Spec,
+        command: Command<'_>,
+        route: &mut Route<'_>,
+    ) -> Result<(), Refusal> {
+        let keys = spec.keys().ok_or(Refusal(
+            "this command is not for one node, so it cannot be in a transaction; send it alone",
+        ))?;
+        if self.requests.len() + command.frame.len() > Limits::USUAL.request_bytes
+            || self.keys.len() + command.len() > Limits::USUAL.arguments
+        {
+            return Err(Refusal("the transaction is too large; split it"));
+        }
+        if !self.is_aborted {
+            keys.each_routed(command, route.view, |key| {
+                self.node.add(key, spec.effect, route)?;
+                self.keys.push((key.into(), spec.effect));
+                Ok(())
+            })?;
+            self.requests.write(command.frame);
+            self.count += 1;
+        }
+        Ok(())
+    }
+
+    pub(super) fn abort(&mut self) {
+        *self = Self { is_aborted: true, ..Self::default() };
+    }
+
+    pub(super) fn node(&self, route: &mut Route<'_>) -> Result<usize, Refusal> {
+        let mut node = SharedNode::default();
+        self.keys.iter().try_for_each(|(key, effect)| node.add(key, *effect, route))?;
+        Ok(node.0.unwrap_or_else(|| route.view.any_node()))
+    }
+
+    pub(super) fn execute(self, node: usize) -> Step {
+        if self.is_aborted {
+            return Step::reply("-EXECABORT Transaction discarded because of previous errors.\r\n");
+        }
+        let mut request = Rope::default();
+        request.write(b"*1\r\n$5\r\nMULTI\r\n");
+        request.append(self.requests);
+        request.write(b"*1\r\n$4\r\nEXEC\r\n");
+        let part = Part { node, request, expect: Expect::After(self.count + 1) };
+        Step::Scatter(vec![part], protocol::Merge::Redis(Merge::AnySuccess))
+    }
+}

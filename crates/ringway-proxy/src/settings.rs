@@ -1,0 +1,115 @@
+//! What a proxy is told to do.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use ringway::{Node, Placement};
+use ringway_backend::{Access, Endpoint, Protocol};
+use subtle::ConstantTimeEq;
+
+use crate::{Identity, Listen, tls};
+
+/// How long connecting may take in a pool that has no time-out.
+pub const CONNECT_TIME: Duration = Duration::from_secs(10);
+
+pub struct Settings {
+    pub pools: Vec<PoolSettings>,
+    pub admin: Option<Admin>,
+    /// Where to serve twemproxy's statistics.
+    pub stats: Option<Listen>,
+}
+
+pub struct Admin {
+    pub listen: Listen,
+    pub token: Option<Secret>,
+}
+
+#[derive(Clone)]
+pub struct PoolSettings {
+    pub name: String,
+    pub listen: Listen,
+    pub placement: Placement,
+    /// twemproxy's `distribution: random`, under which no key has an owner.
+    pub is_random: bool,
+    /// Its time-out is that of connecting.
+    pub access: Access,
+    /// The longest that a node may stay silent while it owes a reply.
+    pub timeout: Option<Duration>,
+    /// How many connections each thread spreads its clients over, for each node.
+    pub lanes: NonZeroUsize,
+    pub preconnect: bool,
+    pub ejection: Option<Ejection>,
+    pub allows_flush: bool,
+    pub max_clients: Option<NonZeroUsize>,
+    pub client_password: Option<Secret>,
+    pub client_tls: Option<Identity>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Ejection {
+    /// How many failures in a row eject a node.
+    pub failure_limit: u32,
+    pub retry_after: Duration,
+}
+
+/// It can be compared, in constant time, but not printed.
+#[derive(Clone)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(text: String) -> Self {
+        Self(text)
+    }
+
+    pub(crate) fn matches(&self, guess: &[u8]) -> bool {
+        self.0.as_bytes().ct_eq(guess).into()
+    }
+}
+
+impl Settings {
+    /// Finds what is wrong, given that each pool has passed its own check.
+    pub fn check(&self) -> Result<(), String> {
+        for (index, pool) in self.pools.iter().enumerate() {
+            if let Some(other) = self.pools[..index].iter().find(|it| it.listen.meets(&pool.listen))
+            {
+                return Err(format!(
+                    "pools {:?} and {:?} both listen on {}; give each its own address",
+                    other.name, pool.name, pool.listen
+                ));
+            }
+        }
+        match &self.admin {
+            Some(Admin { listen, token: None }) if !listen.is_local() => Err(format!(
+                "the admin port {listen} is not on loopback, so it needs a token; add --admin-token-file or --admin-token-env"
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl PoolSettings {
+    /// Finds what is wrong short of opening a socket.
+    pub fn check(&self) -> Result<(), String> {
+        for node in self.placement.topology().nodes().iter().filter(|node| node.weight() > 0.0) {
+            self.endpoint_of(node).map_err(|cause| format!("node {:?} {cause}", node.name()))?;
+        }
+        self.access.tls.as_ref().map(tls::connector).transpose().map(drop)
+    }
+
+    fn endpoint_of<'a>(&self, node: &'a Node) -> Result<Endpoint<'a>, String> {
+        self.endpoint(node.address().ok_or("has no address; add one")?)
+    }
+
+    pub(crate) fn endpoint<'a>(&self, address: &'a str) -> Result<Endpoint<'a>, String> {
+        let default_port = if self.is_redis() { 6379 } else { 11211 };
+        Endpoint::parse(address, default_port).map_err(|error| error.to_string())
+    }
+
+    pub(crate) fn is_redis(&self) -> bool {
+        self.access.protocol == Protocol::Redis
+    }
+
+    pub(crate) fn protocol_name(&self) -> &'static str {
+        if self.is_redis() { "redis" } else { "memcached" }
+    }
+}
