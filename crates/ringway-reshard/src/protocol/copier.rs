@@ -1,0 +1,280 @@
+//! The copier's part: claim the move, take it through its phases, and finish or stop cleanly.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::journal::Journal;
+use super::record::{Move, Phase, Record, Roll, Summary};
+use super::rule::Rule;
+use super::world::World;
+use crate::{Error, Result};
+
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Goal {
+    /// Names this run.
+    pub copier: String,
+    pub moving: Move,
+    pub aborts: bool,
+    pub removable: Vec<String>,
+    pub expected_keys: u64,
+    pub rate: Option<NonZeroU32>,
+    pub max_pause: Duration,
+    /// How long a proxy may leave the copier without an answer, beyond its lease.
+    pub patience: Duration,
+    /// Whether to wait without end for the registry, or only with that patience.
+    pub awaits_registry: bool,
+    pub forgets_copier: bool,
+}
+
+#[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub step: Step,
+    pub keys: u64,
+    pub total_keys: Option<u64>,
+    /// Whoever keeps it from going on, in words.
+    pub waiting_for: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    Checking,
+    Tracking,
+    Copying,
+    CatchingUp,
+    Holding,
+    Cleaning,
+    Verifying,
+    Aborting,
+}
+
+pub(super) struct Copier<'a, W> {
+    pub(super) world: &'a mut W,
+    pub(super) goal: &'a Goal,
+    pub(super) roll: Roll,
+    pub(super) progress: Progress,
+    /// What must be copied again.
+    pub(super) dirty: Journal,
+    /// The last hand-over that arrived from each member, in this pass.
+    pub(super) received: BTreeMap<String, u64>,
+    /// The record's count when this pass began, or `None` between passes.
+    pub(super) losses: Option<u64>,
+    pub(super) has_missed_writes: bool,
+    pub(super) pause_ms: f64,
+}
+
+/// `seen` is what the goal was checked against. Returns `None` after an abort.
+pub(crate) async fn run(
+    world: &mut impl World,
+    goal: &Goal,
+    seen: Roll,
+) -> Result<Option<Summary>> {
+    check_predecessor(&seen.record, world.can_kill() || goal.forgets_copier)?;
+    let is_fresh = seen.record.phase == Phase::Idle;
+    let mut copier = Copier {
+        world,
+        goal,
+        roll: seen,
+        progress: Progress::at(Step::Tracking, None),
+        dirty: Journal::default(),
+        received: BTreeMap::new(),
+        losses: None,
+        has_missed_writes: false,
+        pause_ms: 0.0,
+    };
+    copier.claim().await?;
+    let outcome = copier.carry_out(is_fresh).await;
+    if outcome.is_err() {
+        copier.stop().await;
+    }
+    outcome
+}
+
+pub(crate) fn check_predecessor(record: &Record, is_fenced: bool) -> Result {
+    match &record.copier {
+        Some(copier) if !is_fenced => Err(Error::Failed(format!(
+            "the copier {copier} did not stop cleanly, and memcached cannot end its connections; \
+             once you are sure that its process is gone, add --forget-copier"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// The swap that removes a silent member on the operator's word, and that member's id.
+pub fn forget<'a>(roll: &'a Roll, id_or_address: &str) -> Result<(Record, &'a str)> {
+    let named = roll
+        .members
+        .iter()
+        .filter(|it| [&it.id, &it.address].iter().any(|it| *it == id_or_address));
+    match named.min_by_key(|member| member.is_live) {
+        Some(member) if member.is_live => Err(Error::Failed(format!(
+            "proxy {} is live, so it cannot be forgotten; stop it, and let its lease run out",
+            member.id
+        ))),
+        Some(member) => Ok((roll.record.bereaved(Some(&member.id)), &member.id)),
+        None => Err(Error::Invalid(format!(
+            "the pool has no proxy {id_or_address:?}; --status lists them"
+        ))),
+    }
+}
+
+impl<W: World> Copier<'_, W> {
+    async fn claim(&mut self) -> Result {
+        let Goal { copier, moving, aborts, max_pause, .. } = self.goal;
+        let Record { term, phase, .. } = self.roll.record;
+        while !self.is_ours() {
+            let record = &self.roll.record;
+            let is_same_stage =
+                record.phase == phase || (record.phase.keeps_journals() && phase.keeps_journals());
+            if record.term != term || !is_same_stage {
+                return Err(Error::failed(
+                    "another run has moved on meanwhile, so this one changed nothing; see --status",
+                ));
+            }
+            let claimed =
+                record.claimed(copier, moving.clone(), *aborts, max_pause.as_millis() as u64);
+            if !self.try_swap(claimed, None).await? {
+                self.roll = self.read().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn carry_out(&mut self, is_fresh: bool) -> Result<Option<Summary>> {
+        self.world.connect(&self.roll.record.copier_connection()).await?;
+        // A successor that came before this could not have killed these connections.
+        if Rule::CheckRecordAfterConnecting.holds() {
+            self.refresh().await?;
+        }
+        let record = self.roll.record.clone();
+        if Rule::KillEarlierCopiers.holds() {
+            self.world.kill(&|name| record.is_earlier_copier(name)).await?;
+        }
+        let summary = match record.phase {
+            Phase::Aborting => {
+                self.show(Step::Aborting, None);
+                self.world.delete_copies().await.map(|_| None)?
+            }
+            Phase::Cleaning => Some(self.clean(false).await?),
+            _ => {
+                self.copy_and_commit(is_fresh).await?;
+                Some(self.clean(true).await?)
+            }
+        };
+        while self.roll.record.phase != Phase::Idle {
+            if !self.try_swap(self.roll.record.finished(summary.clone()), None).await? {
+                self.refresh().await?;
+            }
+        }
+        Ok(summary)
+    }
+
+    async fn clean(&mut self, has_copied: bool) -> Result<Summary> {
+        self.show(Step::Cleaning, None);
+        // No server is called removable while a proxy may not have heard of the commit.
+        self.gather().await?;
+        let moved_keys = self.world.clean(has_copied).await?;
+        Ok(Summary { moved_keys, pause_ms: self.pause_ms, removable: self.goal.removable.clone() })
+    }
+
+    /// Lets go of any held requests, and says so if nothing of this run is in flight.
+    async fn stop(&mut self) {
+        self.try_stop(|record| (record.phase == Phase::Holding).then(|| record.released())).await;
+        if self.world.close().await {
+            self.try_stop(|record| Some(Record { copier: None, ..record.released() })).await;
+        }
+    }
+
+    async fn try_stop(&mut self, change: impl Fn(&Record) -> Option<Record>) {
+        for _ in 0..5 {
+            let Ok(roll) = self.world.read().await else { return };
+            self.roll = roll;
+            let Some(changed) = change(&self.roll.record).filter(|_| self.is_ours()) else {
+                return;
+            };
+            if self.try_swap(changed, None).await == Ok(true) {
+                return;
+            }
+        }
+    }
+
+    fn is_ours(&self) -> bool {
+        self.roll.record.copier.as_ref() == Some(&self.goal.copier)
+    }
+
+    /// Returns `false` if it lost, or if its outcome is unknown. Only the record can then tell.
+    pub(super) async fn try_swap(&mut self, after: Record, leaver: Option<&str>) -> Result<bool> {
+        match self.world.swap(&self.roll.record, &after, leaver).await {
+            Ok(true) => {
+                self.roll.record = after;
+                self.roll.members.retain(|member| Some(&*member.id) != leaver);
+                Ok(true)
+            }
+            Ok(false) => Ok(false),
+            Err(Error::Unreachable(_)) => self.pause().await.map(|()| false),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Reads the record again, and fails if this run has been replaced.
+    pub(super) async fn refresh(&mut self) -> Result {
+        let roll = self.read().await?;
+        if roll.record.id != self.roll.record.id || roll.record.revision < self.roll.record.revision
+        {
+            return Err(Error::failed(
+                "the pool's record has gone backwards, as after restoring a backup; see the proxies' logs",
+            ));
+        }
+        if roll.record.term != self.roll.record.term {
+            return Err(Error::failed("another run has taken this move over"));
+        }
+        self.roll = roll;
+        Ok(())
+    }
+
+    async fn read(&mut self) -> Result<Roll> {
+        let give_up = self.world.now() + self.goal.patience;
+        loop {
+            match self.world.read().await {
+                Err(Error::Unreachable(cause))
+                    if self.goal.awaits_registry || self.world.now() < give_up =>
+                {
+                    self.wait_for(Some(cause));
+                    self.pause().await?;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub(super) async fn pause(&mut self) -> Result {
+        self.world.sleep(RETRY_PAUSE).await;
+        self.check_interrupted()
+    }
+
+    pub(super) fn check_interrupted(&self) -> Result {
+        if self.world.is_interrupted() { Err(Error::failed("interrupted")) } else { Ok(()) }
+    }
+
+    pub(super) fn show(&mut self, step: Step, total_keys: Option<u64>) {
+        self.progress = Progress::at(step, total_keys);
+        self.world.show(self.progress.clone());
+    }
+
+    pub(super) fn wait_for(&mut self, whom: Option<String>) {
+        if self.progress.waiting_for != whom {
+            self.progress.waiting_for = whom;
+            self.world.show(self.progress.clone());
+        }
+    }
+}
+
+impl Progress {
+    pub fn at(step: Step, total_keys: Option<u64>) -> Self {
+        Self { step, keys: 0, total_keys, waiting_for: None }
+    }
+}

@@ -1,0 +1,181 @@
+//! Copy, catch up, hold and commit.
+
+use std::mem;
+use std::time::Duration;
+
+use ringway_backend::Key;
+
+use super::copier::{Copier, Step};
+use super::record::{Phase, Roll};
+use super::rule::Rule;
+use super::world::World;
+use crate::{Error, Result};
+
+const MAX_PASSES: usize = 20;
+const MAX_TRIES: usize = 5;
+/// A round of catching up that takes less goes straight on to the hold.
+const QUICK_ROUND: Duration = Duration::from_millis(5);
+const COLLECT_EVERY: Duration = Duration::from_millis(100);
+const KEYS_A_STEP: usize = 8192;
+
+impl<W: World> Copier<'_, W> {
+    /// `is_fresh` says that no copy exists yet.
+    pub(super) async fn copy_and_commit(&mut self, is_fresh: bool) -> Result {
+        for pass in 0..MAX_PASSES {
+            self.start_pass().await?;
+            self.copy_all((pass > 0 || !is_fresh) && Rule::DeleteOrphanedCopies.holds()).await?;
+            if self.catch_up().await? {
+                return Ok(());
+            }
+        }
+        Err(Error::Failed(format!(
+            "the copy had to start again {MAX_PASSES} times, because proxies kept going missing or their journals overflowed"
+        )))
+    }
+
+    async fn start_pass(&mut self) -> Result {
+        self.show(Step::Tracking, None);
+        self.received.clear();
+        self.gather().await?;
+        // The scan will see all that was written up to here.
+        self.dirty.forget_keys();
+        (self.losses, self.has_missed_writes) = (Some(self.roll.record.losses), false);
+        let Roll { record, members } = &self.roll;
+        // One that was forgotten and came back answers for its own connections.
+        let departed = record.departed.iter().filter(|&id| members.iter().all(|it| it.id != *id));
+        let departed: Vec<_> = departed.map(|id| record.member_connection(id)).collect();
+        if !departed.is_empty() && Rule::KillDepartedMembers.holds() {
+            self.world.kill(&|name| departed.iter().any(|it| it == name)).await?;
+        }
+        self.world.start_pass().await
+    }
+
+    async fn copy_all(&mut self, with_copies: bool) -> Result {
+        self.show(Step::Copying, Some(self.goal.expected_keys));
+        let (mut collected, mut next_turn) = (self.world.now(), self.world.now());
+        let step = self
+            .goal
+            .rate
+            .map_or(KEYS_A_STEP, |rate| (rate.get() as usize / 10).clamp(1, KEYS_A_STEP));
+        while let Some(keys) = self.world.scan(with_copies).await? {
+            // An empty page takes a turn too, so that journals are collected all through a long scan.
+            for keys in keys.chunks(step).chain(keys.is_empty().then_some(&[][..])) {
+                self.copy_at_rate(keys, &mut next_turn).await?;
+                if self.world.now() >= collected + COLLECT_EVERY {
+                    self.collect().await?;
+                    if self.is_lost() {
+                        return Ok(());
+                    } else if self.dirty.is_long() {
+                        self.copy_dirty().await?;
+                    }
+                    collected = self.world.now();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn copy_at_rate(&mut self, keys: &[Key], next_turn: &mut Duration) -> Result {
+        if let Some(rate) = self.goal.rate {
+            let now = self.world.now();
+            self.world.sleep(next_turn.saturating_sub(now)).await;
+            *next_turn = now.max(*next_turn) + Duration::from_secs(keys.len() as u64) / rate.get();
+        }
+        self.check_interrupted()?;
+        self.world.copy(keys).await?;
+        self.progress.keys += keys.len() as u64;
+        self.world.show(self.progress.clone());
+        Ok(())
+    }
+
+    /// Returns whether it committed. If not, the pass is lost.
+    async fn catch_up(&mut self) -> Result<bool> {
+        let (mut previous, mut tries) = (Duration::MAX, 0);
+        while !self.is_lost() {
+            self.show(Step::CatchingUp, None);
+            self.collect().await?;
+            let (start, count) = (self.world.now(), self.dirty.keys.len());
+            let heaviest = self.copy_dirty().await?;
+            let took = self.world.now() - start;
+            if took >= QUICK_ROUND && took < previous - previous / 10 {
+                previous = took;
+                continue;
+            }
+            if took <= (self.goal.max_pause / 2).max(QUICK_ROUND) && self.hold().await? {
+                return Ok(true);
+            }
+            (previous, tries) = (Duration::MAX, tries + 1);
+            if tries == MAX_TRIES && !self.is_lost() {
+                return Err(Error::Failed(format!(
+                    "after {MAX_TRIES} tries, the keys that keep changing could not be copied within --max-pause. \
+                     The last round took {} ms for {count} keys, and the heaviest were: {}. \
+                     Raise --max-pause, or wait for fewer writes",
+                    took.as_millis(),
+                    if heaviest.is_empty() { "none".to_owned() } else { heaviest.join(", ") }
+                )));
+            }
+        }
+        Ok(false)
+    }
+
+    /// Returns whether it committed.
+    async fn hold(&mut self) -> Result<bool> {
+        self.show(Step::Holding, None);
+        while let Some(held) = self.roll.record.held().filter(|_| !self.is_lost()) {
+            if !self.try_swap(held, None).await? {
+                self.refresh().await?;
+            }
+        }
+        while self.roll.record.phase == Phase::Holding {
+            self.collect().await?;
+            if self.roll.record.phase != Phase::Holding {
+                break;
+            }
+            let next = if self.is_lost() {
+                self.roll.record.released()
+            } else {
+                self.copy_dirty().await?;
+                if Rule::CheckServersBeforeCommit.holds() {
+                    self.world.check().await?;
+                }
+                self.roll.record.committed()
+            };
+            if !self.try_swap(next, None).await? {
+                self.settle().await?;
+            }
+        }
+        Ok(self.roll.record.phase == Phase::Cleaning)
+    }
+
+    /// A commit that failed may yet land, and a copy made after it would undo a client's write.
+    /// So this returns only once the record is past the revision that the commit named.
+    async fn settle(&mut self) -> Result {
+        let revision = self.roll.record.revision;
+        self.refresh().await?;
+        while self.roll.record.revision == revision && Rule::SettleDoubtfulCommit.holds() {
+            if !self.try_swap(self.roll.record.next(), None).await? {
+                self.refresh().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn collect(&mut self) -> Result {
+        self.gather().await?;
+        // After a commit whose answer was lost, what the servers report is for cleaning to judge.
+        if self.roll.record.phase.keeps_journals() {
+            match self.world.written_keys().await? {
+                Some(keys) => keys.into_iter().for_each(|key| self.dirty.note(key)),
+                None => self.has_missed_writes = true,
+            }
+        }
+        Ok(())
+    }
+
+    async fn copy_dirty(&mut self) -> Result<Vec<String>> {
+        let mut dirty = mem::take(&mut self.dirty);
+        self.has_missed_writes |= dirty.has_overflowed;
+        self.world.load(&dirty).await?;
+        self.world.copy(&mem::take(&mut dirty.keys).into_iter().collect::<Vec<_>>()).await
+    }
+}

@@ -1,0 +1,49 @@
+//! All that the copier asks of the outside. The driver does it for real, and the simulation in a model.
+//!
+//! The methods are `async` only so that the simulation can interleave them, and crash between any two.
+
+use std::time::Duration;
+
+use ringway_backend::Key;
+
+use super::copier::Progress;
+use super::journal::{Journal, Report, Request};
+use super::record::{Listing, Record, Roll};
+use crate::Result;
+
+pub(crate) trait World {
+    fn now(&self) -> Duration;
+    async fn sleep(&self, time: Duration);
+    fn is_interrupted(&self) -> bool;
+    fn show(&self, progress: Progress);
+
+    async fn read(&mut self) -> Result<Roll>;
+    /// Also removes the member `leaver`. After an error, it may have happened or may yet.
+    async fn swap(&mut self, before: &Record, after: &Record, leaver: Option<&str>)
+    -> Result<bool>;
+    async fn ask(&mut self, members: &[(&Listing, Request)]) -> Vec<Result<Report>>;
+
+    /// Opens every connection to the servers that this run will ever use.
+    async fn connect(&mut self, name: &str) -> Result;
+    /// Returns whether nothing that was sent can land any more, or the next copier can see to that.
+    async fn close(&mut self) -> bool;
+    fn can_kill(&self) -> bool;
+    async fn kill(&mut self, is_doomed: &(dyn Fn(&str) -> bool + Sync)) -> Result;
+
+    /// Marks the servers, and starts to listen to them and to scan them.
+    async fn start_pass(&mut self) -> Result;
+    /// The next moving keys on their old owners and, if asked, on their new ones.
+    async fn scan(&mut self, with_copies: bool) -> Result<Option<Vec<Key>>>;
+    /// The keys that the servers themselves report as written, or `None` if some were missed.
+    async fn written_keys(&mut self) -> Result<Option<Vec<Key>>>;
+    /// Makes each key on its new owner as it is on its old one. Returns words for the heaviest.
+    async fn copy(&mut self, keys: &[Key]) -> Result<Vec<String>>;
+    /// Gives the new owners the journal's scripts and functions.
+    async fn load(&mut self, journal: &Journal) -> Result;
+    /// Fails if a server has restarted or evicted.
+    async fn check(&mut self) -> Result;
+    /// Deletes every key that is not on its new owner, unmarks the servers, and returns how many.
+    async fn clean(&mut self, has_copied: bool) -> Result<u64>;
+    /// The same for every key that is on its new owner and not its old one.
+    async fn delete_copies(&mut self) -> Result<u64>;
+}

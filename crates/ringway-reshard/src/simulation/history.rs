@@ -1,0 +1,65 @@
+//! The checker: all that clients were told, against one plain map.
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use super::executor::now;
+use super::servers::{KEYS, Value};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Access {
+    Read(Value),
+    Write(Value),
+}
+
+/// Accesses in the order in which servers carried them out, whichever server it was.
+#[derive(Default)]
+pub(super) struct History {
+    entries: RefCell<Vec<Entry>>,
+    first_breach: RefCell<Option<String>>,
+    pub(super) requests: Cell<usize>,
+    pub(super) answers: Cell<usize>,
+}
+
+struct Entry {
+    at: Duration,
+    key: usize,
+    access: Access,
+    is_answered: bool,
+}
+
+impl History {
+    /// Returns the entry's place, for when its client is answered.
+    pub(super) fn note(&self, key: usize, access: Access) -> usize {
+        let mut entries = self.entries.borrow_mut();
+        entries.push(Entry { at: now(), key, access, is_answered: false });
+        entries.len() - 1
+    }
+
+    pub(super) fn note_answered(&self, place: usize) {
+        self.entries.borrow_mut()[place].is_answered = true;
+    }
+
+    /// For what is wrong whether or not a client sees it.
+    pub(super) fn note_breach(&self, words: String) {
+        trace!("WRONG: {words}");
+        self.first_breach.borrow_mut().get_or_insert(format!("at {:.6?}, {words}", now()));
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        // A write that was never answered may or may not count, until a read tells.
+        let mut map = vec![vec![None]; KEYS];
+        for &Entry { at, key, access, is_answered } in self.entries.borrow().iter() {
+            match (access, is_answered) {
+                (Access::Read(value), true) if !map[key].contains(&value) => {
+                    let right = &map[key];
+                    return Err(format!("at {at:.6?}, k{key} was {value:?}, not one of {right:?}"));
+                }
+                (Access::Read(value) | Access::Write(value), true) => map[key] = vec![value],
+                (Access::Write(value), false) => map[key].push(value),
+                (Access::Read(_), false) => {}
+            }
+        }
+        self.first_breach.take().map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,58 @@
+//! What a seed decides before its run starts.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use super::executor::{MS, SECOND, below, one_in, pick};
+use super::faults::{self, Fault, Moment};
+use super::servers::SERVERS;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Kind {
+    /// One proxy with a state file, or else several on etcd.
+    pub(super) is_lone: bool,
+    /// Or else memcached, which has no feed and kills no connection.
+    pub(super) is_redis: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Setup {
+    pub(super) kind: Kind,
+    pub(super) proxies: usize,
+    /// The first, and then one for each move.
+    pub(super) topologies: Vec<String>,
+    pub(super) lease: Duration,
+    pub(super) max_pause: Duration,
+    pub(super) rate: Option<NonZeroU32>,
+    /// Of every four requests.
+    pub(super) writes: usize,
+    /// Of every two writes. A feed that missed none would hide the journals' faults.
+    pub(super) reported_writes: usize,
+    /// Whether the feed also reports expiry and other databases.
+    pub(super) is_feed_noisy: bool,
+    pub(super) may_abort: bool,
+    pub(super) faults: Vec<(Moment, Fault)>,
+}
+
+impl Setup {
+    pub(super) fn draw(kind: Kind) -> Self {
+        let topology = |_| {
+            let set = 1 + below((1 << SERVERS) - 1);
+            (0..SERVERS).filter(|server| set >> server & 1 == 1).map(|it| it.to_string()).collect()
+        };
+        let faults: Vec<_> = (0..below(7)).map(|_| faults::draw()).collect();
+        Self {
+            kind,
+            proxies: if kind.is_lone { 1 } else { 2 + below(2) },
+            topologies: (0..3 + below(2)).map(topology).collect(),
+            lease: pick(&[SECOND, SECOND, 5 * SECOND]),
+            max_pause: pick(&[50 * MS, SECOND]),
+            rate: NonZeroU32::new(pick(&[0, 0, 0, 30])),
+            writes: 1 + below(3),
+            reported_writes: pick(&[0, 0, 1, 2]),
+            is_feed_noisy: one_in(2),
+            may_abort: one_in(2),
+            faults,
+        }
+    }
+}
