@@ -7,6 +7,7 @@ mod measure;
 mod migrate;
 mod proxy;
 mod python;
+mod reshard;
 mod ring;
 mod schemes;
 mod store;
@@ -26,6 +27,11 @@ const SECTIONS: &[(&str, fn())] = &[
     ("migrate-speed", migrate::speed),
     ("migrate-scale", migrate::scale),
     ("proxy", proxy::requests),
+    ("reshard-speed", reshard::speed),
+    ("reshard-scale", reshard::scale),
+    ("reshard-idle", reshard::idle),
+    ("reshard-proxies", reshard::proxies),
+    ("reshard-simulated", reshard::simulated),
 ];
 
 fn main() {

@@ -1,6 +1,6 @@
 //! The whole `ringway migrate` command, from three servers to four, beside Redis's own ways.
 
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use ringway::{Placement, Scheme};
@@ -13,18 +13,20 @@ use crate::workload::Keys;
 
 const ROUNDS: usize = 3;
 
-struct Run {
-    moved: f64,
-    seconds: f64,
-    memory: String,
+#[derive(Default)]
+pub struct Run {
+    pub moved: f64,
+    pub seconds: f64,
+    pub pause_ms: f64,
+    pub memory: String,
 }
 
 pub fn speed() {
     let keys = Keys::new(1_000_000);
     let contenders: [(&str, &str, &dyn Fn() -> Run); 5] = [
-        ("`redis-cli --cluster rebalance`", "", &|| rebalance(&keys, &[])),
+        ("`redis-cli --cluster rebalance`", "", &|| rebalance(&grown_cluster(&keys), &[])),
         ("The same, at `--cluster-pipeline 1000`", "", &|| {
-            rebalance(&keys, &["--cluster-pipeline", "1000"])
+            rebalance(&grown_cluster(&keys), &["--cluster-pipeline", "1000"])
         }),
         ("`ringway migrate` on Redis", "8×", &|| migrate("redis", &keys)),
         ("`ringway migrate` on memcached", "as on Redis", &|| migrate("memcached", &keys)),
@@ -49,7 +51,7 @@ pub fn scale() {
     header(&["Servers", "Keys", "Time", "For each key moved", "Peak memory", "Target"]);
     for protocol in ["redis", "memcached"] {
         for count in [1_000_000, 10_000_000] {
-            let Run { moved, seconds, memory } = migrate(protocol, &Keys::new(count));
+            let Run { moved, seconds, memory, .. } = migrate(protocol, &Keys::new(count));
             row(&[
                 &protocol,
                 &count,
@@ -74,13 +76,15 @@ fn migrate(protocol: &str, keys: &Keys) -> Run {
     });
     fill(&old.0, keys);
 
-    let (start, mut command) = (Instant::now(), ringway());
-    command
-        .arg("migrate")
-        .args([old.1, new.1])
-        .args(["--yes", "--json"])
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
+    let mut command = ringway();
+    command.arg("migrate").args([old.1, new.1]);
+    watch(command)
+}
+
+/// Runs a command that moves keys.
+pub fn watch(mut command: Command) -> Run {
+    let start = Instant::now();
+    command.args(["--yes", "--json"]).stdout(Stdio::piped()).stderr(Stdio::piped());
     let (child, mut memory) = (command.spawn().unwrap(), String::new());
     while let Some(peak) = peak_memory_of(child.id()) {
         memory = peak;
@@ -90,16 +94,22 @@ fn migrate(protocol: &str, keys: &Keys) -> Run {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let seconds = start.elapsed().as_secs_f64();
     let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-    Run { moved: report["moved_keys"].as_f64().unwrap(), seconds, memory }
+    let pause_ms = report["pause_ms"].as_f64().unwrap_or(0.0);
+    Run { moved: report["moved_keys"].as_f64().unwrap(), seconds, pause_ms, memory }
 }
 
-fn rebalance(keys: &Keys, flags: &[&str]) -> Run {
+/// Three masters that hold the keys, and a fourth that has no slots yet.
+pub fn grown_cluster(keys: &Keys) -> Cluster {
     let mut cluster = Cluster::start(3);
     fill(
         &pool("redis", [cluster.nodes[0].address()]).scheme(Scheme::REDIS_CLUSTER).build().unwrap(),
         keys,
     );
     cluster.grow();
+    cluster
+}
+
+pub fn rebalance(cluster: &Cluster, flags: &[&str]) -> Run {
     let start = Instant::now();
     assert!(
         cluster
@@ -113,7 +123,7 @@ fn rebalance(keys: &Keys, flags: &[&str]) -> Run {
     Run {
         seconds: start.elapsed().as_secs_f64(),
         moved: cluster.nodes[3].ask("DBSIZE"),
-        memory: String::new(),
+        ..Run::default()
     }
 }
 
@@ -146,6 +156,6 @@ fn raw(keys: &Keys) -> Run {
     Run {
         seconds: start.elapsed().as_secs_f64(),
         moved: servers[3].ask("DBSIZE"),
-        memory: String::new(),
+        ..Run::default()
     }
 }

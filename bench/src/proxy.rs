@@ -18,8 +18,8 @@ const CLIENTS: usize = 50;
 const ROUNDS: usize = 7;
 const ROUND_TIME: Duration = Duration::from_millis(1500);
 
-struct Round {
-    cpu: f64,
+pub struct Round {
+    pub cpu: f64,
     rate: f64,
     p99: f64,
 }
@@ -49,8 +49,9 @@ pub fn requests() {
         for (depth, target) in [(1, "1.0×"), (16, "0.5×")] {
             let loads = contenders
                 .map(|(_, proxy)| clients(&placement, proxy.map(|it| it.0), &keys, depth));
-            let rounds = [(); ROUNDS]
-                .map(|()| [0, 1, 2].map(|at| round(&loads[at], contenders[at].1, depth)));
+            let rounds = [(); ROUNDS].map(|()| {
+                [0, 1, 2].map(|at| round(&loads[at], contenders[at].1.map(|it| &it.1), depth))
+            });
             let of = |at: usize, figure: fn(&Round) -> f64| {
                 median(rounds.iter().map(|it| figure(&it[at])).collect())
             };
@@ -120,8 +121,8 @@ pub fn clients(
     (0..CLIENTS).map(client).collect()
 }
 
-fn round(clients: &[(u16, Arc<[Batch]>)], proxy: Option<&(u16, Process)>, depth: usize) -> Round {
-    let cpu = || proxy.map_or(0.0, |(_, process)| cpu_seconds(process.id()));
+pub fn round(clients: &[(u16, Arc<[Batch]>)], proxy: Option<&Process>, depth: usize) -> Round {
+    let cpu = || proxy.map_or(0.0, |process| cpu_seconds(process.id()));
     let (start, cpu_before) = (Instant::now(), cpu());
     let times = load::run(clients, move || start.elapsed() > ROUND_TIME);
     let requests = (times.len() * depth) as f64;

@@ -99,6 +99,26 @@ pub trait Connection: Send {
 
     fn status(&mut self) -> Result<Status>;
 
+    /// As in [`Self::status`], but quicker.
+    fn evictions(&mut self) -> Result<u64> {
+        Ok(self.status()?.evictions)
+    }
+
+    /// Starts to listen for writes by other connections, where a server can report them.
+    fn start_feed(&mut self, _prefix: &[u8]) -> Result {
+        Ok(())
+    }
+
+    /// The keys written or expired since the last call, in any of the server's databases.
+    /// `None` means that some were missed, and that the feed must be started again.
+    fn written_keys(&mut self) -> Result<Option<Vec<Key>>> {
+        Ok(Some(Vec::new()))
+    }
+
+    fn load_script(&mut self, _source: &[u8]) -> Result {
+        Ok(())
+    }
+
     /// The name and source of each library of server-side functions.
     fn libraries(&mut self) -> Result<Vec<(String, Vec<u8>)>> {
         Ok(Vec::new())

@@ -17,10 +17,13 @@ mod server;
 pub use access::{Access, Endpoint, Protocol, Tls};
 pub use connection::{Connection, Item, Key, Op, Outcome, SlotRange, Status};
 pub use error::{Error, Result};
-pub use server::{Server, nonce};
+pub use server::{Server, lock, nonce};
 
 /// A key that holds this anywhere is Ringway's own. Scans leave it out, and stores refuse it.
 pub const RESERVED: &str = "__ringway__:";
+
+/// After the pool's prefix and [`RESERVED`], the key that marks an unfinished move.
+pub const MARKER: &str = "move";
 
 pub fn is_reserved(key: &[u8]) -> bool {
     key.contains(&b'_') && key.windows(RESERVED.len()).any(|window| window == RESERVED.as_bytes())

@@ -1,6 +1,7 @@
 //! The `ringway` command: arguments and files in; tables, JSON and HTML out.
 
 mod commands;
+mod etcd;
 mod failure;
 mod figures;
 mod html;
@@ -8,7 +9,6 @@ mod import;
 mod input;
 mod output;
 mod rewrite;
-#[cfg(unix)]
 mod secrets;
 mod servers;
 mod variants;
@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{audit, compare, identify, locate, migrate, plan, show};
+use crate::commands::{audit, compare, identify, locate, migrate, plan, reshard, show};
 use crate::failure::{Failure, Result};
 
 /// Consistent hashing: which node owns a key, and what moves when the nodes change.
@@ -48,6 +48,7 @@ enum Command {
     Migrate(migrate::Args),
     #[cfg(unix)]
     Proxy(Box<commands::proxy::Args>),
+    Reshard(Box<reshard::Args>),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:\n  ringway completions bash > ringway.bash")]
     Completions {
@@ -68,6 +69,7 @@ fn main() -> ExitCode {
         Command::Migrate(args) => migrate::run(&args),
         #[cfg(unix)]
         Command::Proxy(args) => commands::proxy::run(&args),
+        Command::Reshard(args) => reshard::run(&args),
         Command::Completions { shell } => print_completions(shell),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use ringway::Topology;
-use ringway_store::{ErrorKind, OnConflict, Options, Phase, StoredKey};
+use ringway_store::{ErrorKind, OnConflict, Options, StoredKey};
 
 use crate::failure::{Failure, Result};
 use crate::output;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Changing keys")]
-pub struct MoveFlags {
+pub struct ChangeFlags {
     /// Do not ask first; required without a terminal
     #[arg(long, short)]
     yes: bool,
@@ -24,28 +24,55 @@ pub struct MoveFlags {
     pub dry_run: bool,
     /// At most this many keys a second
     #[arg(long, value_name = "KEYS")]
-    rate: Option<NonZeroU32>,
-    /// Which value wins when a destination holds a different one [default: stop]
-    #[arg(long, value_name = "WHICH")]
-    on_conflict: Option<Winner>,
+    pub rate: Option<NonZeroU32>,
     /// Move Redis keys of over 8 MiB, each of which blocks both its servers meanwhile
     #[arg(long)]
     allow_big_keys: bool,
     /// The data is a cache: go on despite evictions or too little room
     #[arg(long)]
     cache: bool,
+    /// The longest wait for an answer
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_seconds)]
+    pub timeout: Duration,
+}
+
+/// For a move with writers stopped.
+#[derive(clap::Args)]
+pub struct MoveFlags {
+    #[command(flatten)]
+    pub change: ChangeFlags,
+    /// Which value wins when a destination holds a different one [default: stop]
+    #[arg(long, value_name = "WHICH")]
+    on_conflict: Option<Winner>,
     /// Go on although the servers take writes, because those are another pool's
     #[arg(long)]
     ignore_writers: bool,
-    /// The longest wait for a server
-    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_seconds)]
-    timeout: Duration,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Winner {
     KeepSource,
     KeepDestination,
+}
+
+/// What two topologies do not say of their nodes.
+#[derive(clap::Args)]
+pub struct NodeFlags {
+    /// Leave out this dead node, and give up its keys
+    #[arg(long, value_name = "NAME")]
+    pub abandon: Vec<String>,
+    /// A node that keeps its name on another server needs its keys copied there
+    #[arg(long, conflicts_with = "already_there")]
+    copy: bool,
+    /// A node that keeps its name on another server has its keys there, as after a failover
+    #[arg(long)]
+    already_there: bool,
+}
+
+impl NodeFlags {
+    pub fn already_there(&self) -> Option<bool> {
+        (self.copy || self.already_there).then_some(self.already_there)
+    }
 }
 
 impl MoveFlags {
@@ -58,15 +85,19 @@ impl MoveFlags {
             Some(Winner::KeepDestination) => OnConflict::KeepDestination,
             None => OnConflict::Stop,
         };
-        Options::default()
-            .timeout(self.timeout)
-            .rate(self.rate)
-            .on_conflict(on_conflict)
-            .allow_big_keys(self.allow_big_keys)
-            .cache(self.cache)
-            .ignore_writers(self.ignore_writers)
+        let draw = progress.reporter();
+        let options =
+            self.change.options().on_conflict(on_conflict).ignore_writers(self.ignore_writers);
+        options
             .labels(old, new + flags)
-            .progress(progress.reporter())
+            .progress(move |phase, keys, all| draw(&format!("{phase:?}").to_lowercase(), keys, all))
+    }
+}
+
+impl ChangeFlags {
+    pub fn options(&self) -> Options {
+        let options = Options::default().timeout(self.timeout).rate(self.rate);
+        options.allow_big_keys(self.allow_big_keys).cache(self.cache)
     }
 
     /// Returns only if the user agrees.
@@ -95,6 +126,7 @@ pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 /// A bar with the rate and the time left. It draws itself only on a terminal.
+#[derive(Clone)]
 pub struct Progress(ProgressBar);
 
 impl Progress {
@@ -103,16 +135,21 @@ impl Progress {
     }
 
     /// Takes the bar off the screen while `work` is not running, so that it never mixes with text.
-    pub fn during<T>(&self, work: impl FnOnce() -> Result<T, ringway_store::Error>) -> Result<T> {
+    pub fn during<T, E: Into<Failure>>(&self, work: impl FnOnce() -> Result<T, E>) -> Result<T> {
         self.0.set_draw_target(ProgressDrawTarget::stderr());
         let outcome = work();
         self.0.finish_and_clear();
-        Ok(outcome?)
+        outcome.map_err(Into::into)
     }
 
-    fn reporter(&self) -> impl Fn(Phase, u64, Option<u64>) + Send + Sync + 'static {
+    pub fn note(&self, message: &str) {
+        self.0.suspend(|| output::note(message));
+    }
+
+    /// It takes the step's name, the keys done, and their total. A step starts at 0.
+    pub fn reporter(&self) -> impl Fn(&str, u64, Option<u64>) + Send + Sync + use<> {
         let bar = Mutex::new(self.0.clone());
-        move |phase, done, total| {
+        move |step, done, total| {
             let Ok(bar) = bar.lock() else { return };
             if done == 0 {
                 let template = match total {
@@ -124,7 +161,7 @@ impl Progress {
                 bar.set_style(
                     ProgressStyle::with_template(template).expect("the templates are valid"),
                 );
-                bar.set_message(format!("{phase:?}"));
+                bar.set_message(step.to_owned());
                 bar.set_length(total.unwrap_or(0));
                 bar.reset();
             }
@@ -142,13 +179,13 @@ pub fn scanned<T>(
     let progress = Progress::new();
     let (report, mut count) = (progress.reporter(), 0);
     let result = progress.during(|| {
-        report(Phase::Scanning, 0, None);
+        report("scanning", 0, None);
         let mut failure = None;
         let keys = ringway_store::scan(topology, &Options::default())?;
         let result = consume(&mut keys.map_while(|key| {
             count += 1;
             if count % 1000 == 0 {
-                report(Phase::Scanning, count, None);
+                report("scanning", count, None);
             }
             key.map_err(|error| failure = Some(error)).ok()
         }));

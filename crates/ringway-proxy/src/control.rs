@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use ringway_reshard::Record;
 use rustix::process::{Resource, Rlimit, Signal as Number, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -13,10 +14,11 @@ use tracing::{error, info, warn};
 
 use crate::counters::Counter;
 use crate::listen::{Accepted, Listener};
+use crate::moving::Records;
 use crate::pool::{Pool, Seat};
 use crate::protocol::Dialect;
 use crate::view::View;
-use crate::worker::{self, Drain, Order, Orders};
+use crate::worker::{self, Order, Orders, Stop};
 use crate::{Listen, PoolSettings, Secret, Settings, admin, lock, reload};
 
 /// After SIGTERM, how long each stage of draining may take.
@@ -31,6 +33,9 @@ pub struct Proxy {
     doors: Vec<Door>,
     admin: Option<Listener>,
     stats: Option<Listener>,
+    records: Option<Records>,
+    /// Pools whose file differs from their record, kept until there is a log to say so in.
+    outranked: Vec<String>,
     signals: [Signal; 3],
     runtime: Option<Runtime>,
 }
@@ -85,8 +90,12 @@ impl Proxy {
                 interrupt.map_err(failed)?,
                 hangup.map_err(failed)?,
             ],
+            records: None,
+            outranked: Vec::new(),
             runtime: None,
         };
+        let admin = proxy.admin.as_ref().map(Listener::bound);
+        proxy.records = Records::open(&settings, admin).map_err(|error| error.to_string())?;
         proxy.apply(settings)?;
         proxy.runtime = Some(runtime);
         Ok(proxy)
@@ -100,6 +109,7 @@ impl Proxy {
             #[cfg(all(target_os = "linux", target_env = "gnu"))]
             tokio::spawn(crate::memory::keep_trimming());
             loop {
+                self.warn_of_outranked();
                 let [terminate, interrupt, hangup] = &mut self.signals;
                 tokio::select! {
                     _ = hangup.recv() => self.reload(load()),
@@ -108,6 +118,12 @@ impl Proxy {
                 }
             }
             self.drain().await;
+            for membership in
+                self.shared.pools().iter().filter_map(|pool| pool.membership.get().cloned())
+            {
+                // The admin port must go on answering, for the copier to take the journal.
+                tokio::task::spawn_blocking(move || membership.leave()).await.ok();
+            }
         });
         runtime.shutdown_background();
     }
@@ -132,6 +148,15 @@ impl Proxy {
         if let Some(listener) = self.stats.take() {
             info!("the stats port is {}", listener.bound());
             tokio::spawn(admin::serve_nutcracker_stats(listener, Arc::clone(&self.shared)));
+        }
+    }
+
+    fn warn_of_outranked(&mut self) {
+        for pool in self.outranked.drain(..) {
+            warn!(
+                pool,
+                "the file's topology differs from the pool's record, and the record outranks it; `ringway reshard --status --write FILE` saves that, and `ringway reshard` changes it"
+            );
         }
     }
 
@@ -164,16 +189,28 @@ impl Proxy {
             self.prepare(pool.map(Arc::as_ref), settings).map(|prepared| (pool, prepared))
         });
         for (pool, (view, listener)) in prepared.collect::<Result<Vec<_>, _>>()? {
-            let listen = view.settings.listen.clone();
+            let (listen, written) =
+                (view.settings.listen.clone(), view.settings.placement.topology().clone());
             let pool = match pool {
                 Some(pool) => {
-                    pool.update(|_| Some(view));
+                    pool.update(|current| Some(current.reloaded(view)));
                     Arc::clone(pool)
                 }
-                None => self.shared.add_pool(view),
+                None => self.add_pool(view)?,
             };
+            if !Record::are_alike(&written, pool.view().settings.placement.topology()) {
+                self.outranked.push(pool.name.clone());
+            }
             self.shared.tell_workers(|| Order::Refresh(Arc::clone(&pool)));
-            let Some(listener) = listener.map(Arc::new) else { continue };
+            let Some(listener) = listener.map(Arc::new) else {
+                if !self.doors[pool.id].listen.is_bound_like(&listen) {
+                    warn!(
+                        pool = pool.name,
+                        "the socket's mode, backlog and reuseport stay as they were until a restart"
+                    );
+                }
+                continue;
+            };
             let id = pool.id;
             let accepting =
                 tokio::spawn(Arc::clone(&self.shared).accept(Arc::clone(&listener), pool));
@@ -188,6 +225,19 @@ impl Proxy {
         Ok(())
     }
 
+    fn add_pool(&self, view: View) -> Result<Arc<Pool>, String> {
+        let (is_random, pool) =
+            (view.settings.is_random, Arc::new(Pool::new(self.doors.len(), view)));
+        if let Some(records) = self.records.as_ref().filter(|_| !is_random) {
+            let joined = records.join(&pool, &self.shared.workers);
+            pool.membership
+                .set(joined.map_err(|error| format!("pool {:?}: {error}", pool.name))?)
+                .ok();
+        }
+        lock(&self.shared.pools).push(Arc::clone(&pool));
+        Ok(pool)
+    }
+
     /// Does whatever can fail, and changes nothing.
     fn prepare(
         &self,
@@ -196,26 +246,27 @@ impl Proxy {
     ) -> Result<(View, Option<Listener>), String> {
         let before = pool.map(Pool::view);
         if let Some(before) = &before {
-            reload::check(&before.settings, &settings).map_err(|cause| {
-                format!(
-                    "pool {:?}: {cause}, and a reload must leave keys where they are",
-                    settings.name
-                )
-            })?;
+            reload::check(&before.settings, &settings, before.stage.connection_name.is_some())
+                .map_err(|cause| {
+                    format!(
+                        "pool {:?}: {cause}, and a reload must leave keys where they are",
+                        settings.name
+                    )
+                })?;
         }
         let keeps_door =
             |pool: &Pool| self.doors[pool.id].listen.to_string() == settings.listen.to_string();
         let listener =
             (!pool.is_some_and(keeps_door)).then(|| settings.listen.bind()).transpose()?;
-        Ok((View::new(settings, before.as_deref())?, listener))
+        Ok((View::new(settings)?, listener))
     }
 
     async fn drain(&mut self) {
         info!("draining");
         self.shared.is_draining.store(true, Relaxed);
         self.doors.clear();
-        for stage in [Drain::WhenIdle, Drain::Now] {
-            self.shared.tell_workers(|| Order::Drain(stage));
+        for stage in [Stop::WhenIdle, Stop::Now] {
+            self.shared.tell_workers(|| Order::Stop(stage));
             let deadline = Instant::now() + DRAIN_STAGE;
             while Instant::now() < deadline {
                 tokio::time::sleep(Duration::from_millis(5)).await;
@@ -231,13 +282,6 @@ impl Proxy {
 impl Shared {
     pub(crate) fn pools(&self) -> Vec<Arc<Pool>> {
         lock(&self.pools).clone()
-    }
-
-    fn add_pool(&self, view: View) -> Arc<Pool> {
-        let mut pools = lock(&self.pools);
-        let pool = Arc::new(Pool::new(pools.len(), view));
-        pools.push(Arc::clone(&pool));
-        pool
     }
 
     fn clients(&self) -> u64 {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use ringway_backend::Endpoint;
+use ringway_reshard::Lease;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
@@ -24,6 +25,8 @@ pub(crate) struct Dialled {
     /// `None` where the node will not say, as on memcached.
     pub(crate) handle: Option<Handle>,
     pub(crate) killed: Vec<Handle>,
+    /// That of the view that it was dialled under.
+    pub(crate) lease: Option<Arc<Lease>>,
 }
 
 /// What Redis needs to kill a connection. An id alone could be a stranger's after a restart.
@@ -37,6 +40,8 @@ pub(crate) struct Handle {
 pub(crate) enum Fault {
     TimedOut,
     Closed,
+    /// The proxy may have been fenced, so it must not use a new connection.
+    Unleased,
     Other(String),
 }
 
@@ -48,8 +53,12 @@ pub(crate) async fn dial(
     doomed: Vec<Handle>,
 ) -> Result<Dialled, Fault> {
     let dialling = async {
-        let mut dialled =
-            Dialled { stream: connect(&view, node).await?, handle: None, killed: Vec::new() };
+        let mut dialled = Dialled {
+            stream: connect(&view, node).await?,
+            handle: None,
+            killed: Vec::new(),
+            lease: view.stage.lease.clone(),
+        };
         match dialect {
             Dialect::Memcached => greet_memcached(&mut dialled.stream, &view).await?,
             _ => greet_redis(&mut dialled, &view, dialect, doomed).await?,
@@ -95,7 +104,8 @@ async fn greet_redis(
     if access.db != 0 {
         required.push((encode(["SELECT", &db]), "refused to select the pool's database"));
     }
-    let optional = [encode(["CLIENT", "SETNAME", "ringway-proxy"]), encode(["CLIENT", "INFO"])];
+    let name = view.stage.connection_name.as_deref().unwrap_or("ringway-proxy");
+    let optional = [encode(["CLIENT", "SETNAME", name]), encode(["CLIENT", "INFO"])];
     let kills =
         doomed.iter().map(|it| encode(["CLIENT", "KILL", "ID", &it.id, "ADDR", &it.address]));
     let requests = required.iter().map(|(request, _)| request.clone()).chain(optional).chain(kills);
@@ -106,6 +116,11 @@ async fn greet_redis(
     }
     if let Some(((_, cause), _)) = required.iter().zip(&replies).find(|(_, it)| it[0] == b'-') {
         return Err(Fault::other(cause));
+    }
+    if view.stage.lease.is_some() && replies[required.len()][0] == b'-' {
+        return Err(Fault::other(
+            "refused CLIENT SETNAME, without which a proxy cannot be fenced; allow it",
+        ));
     }
     let (info, kills) = (&replies[required.len() + 1], &replies[required.len() + 2..]);
     dialled.handle = Handle::read(&String::from_utf8_lossy(info));
@@ -184,6 +199,7 @@ impl Fault {
         match self {
             Self::TimedOut => "timed out",
             Self::Closed => "closed the connection",
+            Self::Unleased => "cannot be connected to while the proxy is out of touch with etcd",
             Self::Other(cause) => cause,
         }
     }

@@ -74,7 +74,7 @@ fn pool(protocol: &str) -> Pool {
         client_password: None,
         client_tls: None,
     };
-    Pool::new(0, View::new(settings, None).unwrap())
+    Pool::new(0, View::new(settings).unwrap())
 }
 
 fn steps(
@@ -101,7 +101,8 @@ fn requests(pool: &Pool, pieces: &mut dyn Iterator<Item = &[u8]>) -> Vec<Bytes> 
     let (dialect, mut log) = (Dialect::default_of(&pool.view()), Vec::new());
     let sent = |node: usize, expect: Expect, request: Bytes| {
         if dialect != Dialect::Memcached {
-            let others = if let Expect::After(others) = expect { others as usize } else { 0 };
+            let others =
+                if let Expect::Transaction(commands) = expect { commands as usize + 1 } else { 0 };
             let frames = replies(dialect, Expect::One, &mut [&request[..]].into_iter());
             assert_eq!((frames.len(), frames.concat()), (others + 1, request.to_vec()));
         }

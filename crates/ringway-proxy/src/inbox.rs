@@ -20,6 +20,8 @@ pub(crate) struct Spare(BytesMut);
 pub(crate) struct Inbox {
     bytes: BytesMut,
     origin: Origin,
+    /// The size of the buffer that the bytes lie in.
+    allocated: usize,
 }
 
 #[derive(Default, PartialEq)]
@@ -42,12 +44,13 @@ impl Inbox {
         if self.origin == Origin::Remnant {
             spare.0.reserve(READ_SIZE);
             spare.0.extend_from_slice(&self.bytes);
-            *self = Self { bytes: mem::take(&mut spare.0), origin: Origin::Spare };
+            let allocated = spare.0.capacity();
+            *self = Self { bytes: mem::take(&mut spare.0), origin: Origin::Spare, allocated };
         }
         let missing = expected.saturating_sub(self.len());
         if !self.bytes.try_reclaim(missing.max(SMALL)) {
             self.bytes.reserve(missing + READ_SIZE);
-            self.origin = Origin::Grown;
+            (self.origin, self.allocated) = (Origin::Grown, self.bytes.capacity());
         }
         pin!(stream.read_buf(&mut self.bytes)).poll(cx).map(|read| match read {
             // Many peers close TLS without a goodbye. Frames have lengths, so none is cut unseen.
@@ -59,8 +62,8 @@ impl Inbox {
     /// Gives the buffer back, unless much is left in it.
     pub(crate) fn settle(&mut self, spare: &mut Spare) {
         if self.origin != Origin::Remnant && self.len() <= SMALL {
-            let remnant = Self { bytes: self.bytes[..].into(), origin: Origin::Remnant };
-            if let Self { mut bytes, origin: Origin::Spare } = mem::replace(self, remnant) {
+            let remnant = Self { bytes: self.bytes[..].into(), ..Self::default() };
+            if let Self { mut bytes, origin: Origin::Spare, .. } = mem::replace(self, remnant) {
                 bytes.clear();
                 spare.0 = bytes;
             }
@@ -71,9 +74,9 @@ impl Inbox {
         self.bytes.advance(length);
     }
 
-    /// A small frame is copied, so that it does not keep a whole buffer alive.
+    /// A frame is copied if it is small beside its buffer, which it would otherwise keep alive.
     pub(crate) fn take(&mut self, length: usize) -> Bytes {
-        if length > SMALL {
+        if length > SMALL.max(self.allocated / 4) {
             return self.bytes.split_to(length).freeze();
         }
         let frame = Bytes::copy_from_slice(&self[..length]);
@@ -106,5 +109,24 @@ impl Deref for Inbox {
 impl DerefMut for Inbox {
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    #[test]
+    fn only_a_frame_that_fills_much_of_its_buffer_keeps_it_alive() {
+        let (mut inbox, cx) = (Inbox::default(), &mut Context::from_waker(Waker::noop()));
+        let input = vec![0; 1 << 20];
+        assert!(
+            inbox.poll_fill(cx, &mut &input[..], &mut Spare::default(), input.len()).is_ready()
+        );
+        let shares =
+            [8 << 10, 900 << 10].map(|length| inbox.as_ptr() == inbox.take(length).as_ptr());
+        assert_eq!(shares, [false, true]);
     }
 }

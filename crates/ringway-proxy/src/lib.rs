@@ -15,6 +15,7 @@ mod listen;
 mod memcached;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod memory;
+mod moving;
 mod pool;
 mod protocol;
 mod redis;
@@ -26,15 +27,14 @@ mod tls;
 mod view;
 mod worker;
 
+use ringway_backend::lock;
+
 pub use admin::describe_nutcracker_stats;
 pub use control::Proxy;
 pub use listen::Listen;
-pub use settings::{Admin, CONNECT_TIME, Ejection, PoolSettings, Secret, Settings};
+pub use settings::{
+    Admin, CONNECT_TIME, Ejection, EtcdSettings, Keeping, PoolSettings, Secret, Settings,
+};
 pub use tls::Identity;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// Nothing here is left half done by a panic, so a poisoned lock is as good as any.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -94,10 +94,18 @@ impl Listen {
         !matches!(self.address, Address::Tcp(address) if !address.ip().to_canonical().is_loopback())
     }
 
+    pub(crate) fn names_a_host(&self) -> bool {
+        matches!(self.address, Address::Tcp(address) if !address.ip().is_unspecified())
+    }
+
     /// Whether the two name one socket. Port 0 is a new one each time.
     pub(crate) fn meets(&self, other: &Self) -> bool {
         self.to_string() == other.to_string()
             && !matches!(self.address, Address::Tcp(address) if address.port() == 0)
+    }
+
+    pub(crate) fn is_bound_like(&self, other: &Self) -> bool {
+        *self == Self { keepalive: self.keepalive, ..other.clone() }
     }
 
     pub(crate) fn bind(&self) -> Result<Listener, String> {

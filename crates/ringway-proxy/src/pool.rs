@@ -1,13 +1,14 @@
 //! What all threads share about one pool: its current view, its counts, and its nodes' health.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Instant, SystemTime};
 
 use tracing::{info, warn};
 
 use crate::counters::PoolCounters;
 use crate::lock;
+use crate::moving::{Membership, Scripts};
 use crate::view::{Backend, View};
 
 pub(crate) struct Pool {
@@ -16,6 +17,9 @@ pub(crate) struct Pool {
     pub(crate) name: String,
     pub(crate) started: Instant,
     pub(crate) counters: PoolCounters,
+    /// Set before the pool serves, if it has a record.
+    pub(crate) membership: OnceLock<Arc<Membership>>,
+    pub(crate) scripts: Mutex<Scripts>,
     view: Mutex<Arc<View>>,
     /// Rises with every new view, so that a worker can check its own without the lock.
     serial: AtomicU64,
@@ -34,6 +38,8 @@ impl Pool {
             name: view.settings.name.clone(),
             started: Instant::now(),
             counters: PoolCounters::default(),
+            membership: OnceLock::new(),
+            scripts: Mutex::default(),
             view: Mutex::new(Arc::new(view)),
             serial: AtomicU64::new(0),
         }
@@ -71,7 +77,7 @@ impl Pool {
         }
         let failures = backend.failures_in_a_row.add(1);
         self.update(|view| {
-            let ejection = view.settings.ejection?;
+            let ejection = view.settings.ejection.filter(|_| !view.stage.is_moving)?;
             let node = view.serving().find(|&node| Arc::ptr_eq(&view.backends[node], backend))?;
             if failures < ejection.failure_limit.into() || view.serving().count() == 1 {
                 return None;

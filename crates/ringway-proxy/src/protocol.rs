@@ -40,9 +40,11 @@ pub(crate) enum Session {
     Memcached(memcached::Session),
 }
 
-/// What to do about the next request. All but `Incomplete` and `Forward` have taken it already.
+/// What to do about the next request. All but the first three have taken it already.
 pub(crate) enum Step {
     Incomplete,
+    /// Ask again under the next view.
+    Held,
     /// Send the inbox's first `length` bytes as they are.
     Forward {
         node: usize,
@@ -64,8 +66,13 @@ pub(crate) struct Part {
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub(crate) enum Expect {
     One,
-    /// The reply after this many others, as to a transaction.
-    After(u32),
+    /// The reply to `EXEC`, after those to `MULTI` and to this many commands.
+    Transaction(u32),
+    /// The same, once `MULTI` has been answered.
+    After {
+        others: u32,
+        has_begun: bool,
+    },
     /// memcached's `noreply`: the node is asked to reply, but the client hears nothing.
     Silence,
     /// memcached's quiet mode: whatever comes before the reply to an added `mn`.
@@ -110,7 +117,35 @@ impl Dialect {
             _ => redis::error(message),
         }
     }
+
+    /// The same, for one that will pass and that left the request undone.
+    pub(crate) fn try_again(self, message: &str) -> Bytes {
+        if self == Self::Memcached { self.error(message) } else { line("-TRYAGAIN ", message) }
+    }
 }
+
+pub(crate) const NOT_SENT: &str = "; the request was not sent";
+pub(crate) const MAYBE_APPLIED: &str = "; the request may have been applied";
+
+/// The error for a write of several parts, of which `failure` is the first that failed.
+pub(crate) fn failed_write(
+    failure: &[u8],
+    replies: &[Bytes],
+    is_error: fn(&[u8]) -> bool,
+) -> Bytes {
+    let may_have_landed = |reply: &Bytes| {
+        !is_error(reply) || reply.trim_ascii_end().ends_with(MAYBE_APPLIED.as_bytes())
+    };
+    if replies.len() == 1 || failure.starts_with(b"!") || !replies.iter().any(may_have_landed) {
+        return Bytes::copy_from_slice(failure);
+    }
+    let cause = String::from_utf8_lossy(failure.trim_ascii_end()).replacen("-TRYAGAIN", "-ERR", 1);
+    let cause = cause.trim_end_matches(NOT_SENT).trim_end_matches(MAYBE_APPLIED);
+    line(cause, "; the request may have been partly applied")
+}
+
+pub(crate) const UNSETTLED: &str =
+    "the proxy cannot learn whether this key has moved; the request was not sent, so try again";
 
 /// A line end inside `text` would be taken for another reply.
 pub(crate) fn line(start: &str, text: &str) -> Bytes {
@@ -166,6 +201,11 @@ impl Merge {
             Self::Redis(merge) => merge.write(replies, out),
             Self::Memcached(merge) => merge.write(replies, out),
         }
+    }
+
+    pub(crate) fn too_large(&self) -> Bytes {
+        let dialect = if let Self::Redis(_) = self { Dialect::Resp2 } else { Dialect::Memcached };
+        dialect.error("the reply is over 1 GiB; ask for less at once")
     }
 }
 

@@ -8,13 +8,21 @@ use tracing::warn;
 use crate::PoolSettings;
 
 /// Returns why `new` would take a key away from the server that has it.
-pub(crate) fn check(old: &PoolSettings, new: &PoolSettings) -> Result<(), String> {
+pub(crate) fn check(
+    old: &PoolSettings,
+    new: &PoolSettings,
+    has_record: bool,
+) -> Result<(), String> {
     let [before, after] = [old, new].map(|settings| settings.placement.topology());
     if old.access.protocol != new.access.protocol || old.access.db != new.access.db {
         return Err("its protocol or its database would change".to_owned());
     }
     if before.option("key_prefix") != after.option("key_prefix") || old.is_random != new.is_random {
         return Err("its key_prefix or its distribution would change".to_owned());
+    }
+    // The record then outranks the file's placement.
+    if has_record {
+        return Ok(());
     }
     if before.option("hash_tag") != after.option("hash_tag") {
         return Err("another hash_tag would move keys".to_owned());

@@ -3,6 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use ringway_reshard::Gate;
+
+use crate::moving::{Flight, Mark};
 use crate::pool::Pool;
 use crate::view::View;
 
@@ -13,6 +16,8 @@ pub(crate) struct Route<'a> {
     pub(crate) is_write: bool,
     /// Under random distribution, the one node for all the request's keys.
     drawn: Option<usize>,
+    /// Once the request is known to bear on a move.
+    flight: Option<Box<Flight>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -27,11 +32,25 @@ pub(crate) struct Refusal(pub(crate) &'static str);
 
 impl<'a> Route<'a> {
     pub(crate) fn new(pool: &'a Pool, view: &'a Arc<View>) -> Self {
-        Self { pool, view, is_write: false, drawn: None }
+        Self { pool, view, is_write: false, drawn: None, flight: None }
     }
 
     #[inline]
     pub(crate) fn owner(&mut self, key: &[u8], effect: Effect) -> Result<usize, Refusal> {
+        let node = self.peek(key)?;
+        self.is_write |= effect == Effect::Write;
+        if self.view.stage.movement.as_ref().is_some_and(|movement| movement.moves(node, key)) {
+            self.join_move()
+                .into_iter()
+                .filter(|_| effect == Effect::Write)
+                .for_each(|it| it.written.push(key.to_vec()));
+        }
+        Ok(node)
+    }
+
+    /// As [`Self::owner`], for a request that is not being sent yet.
+    #[inline]
+    pub(crate) fn peek(&mut self, key: &[u8]) -> Result<usize, Refusal> {
         // A move would leave such keys behind.
         if !self.view.has_prefix(key) {
             return Err(Refusal("this key lacks the pool's key_prefix; start it with that"));
@@ -39,15 +58,42 @@ impl<'a> Route<'a> {
         if ringway_backend::is_reserved(key) {
             return Err(Refusal("keys that hold __ringway__: are Ringway's own; use another"));
         }
-        self.is_write |= effect == Effect::Write;
         if self.view.settings.is_random {
             return Ok(*self.drawn.get_or_insert_with(|| self.view.random_node()));
         }
         Ok(self.view.owner(key))
     }
 
+    /// Makes it one of the requests that a move holds and waits for, if one is being tracked.
+    pub(crate) fn join_move(&mut self) -> Option<&mut Flight> {
+        let journal = &self.view.stage.movement.as_ref()?.journal;
+        let flight = || Flight {
+            journal: Arc::clone(journal),
+            written: Vec::new(),
+            changes_functions: false,
+        };
+        Some(self.flight.get_or_insert_with(|| Box::new(flight())))
+    }
+
+    /// What a move says of the request, once all its keys have been routed.
+    #[inline]
+    pub(crate) fn gate(&self) -> Gate {
+        self.flight.as_ref().and(self.view.stage.movement.as_ref()).map_or(Gate::Open, |it| it.gate)
+    }
+
+    /// For the links to keep while the request is in flight.
+    #[inline]
+    pub(crate) fn into_mark(self) -> Option<Mark> {
+        self.flight.map(|flight| Arc::new(flight) as Mark)
+    }
+
     /// Checks that a request may wipe every server.
     pub(crate) fn allow_flush(&mut self) -> Result<(), Refusal> {
+        if self.view.stage.is_moving {
+            return Err(Refusal(
+                "flushing is refused while a move is under way; finish or abort it",
+            ));
+        }
         if !self.view.settings.allows_flush {
             return Err(Refusal("flushing is forbidden; start the proxy with --flush allow"));
         }

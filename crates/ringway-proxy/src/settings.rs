@@ -1,10 +1,12 @@
 //! What a proxy is told to do.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use ringway::{Node, Placement};
+use ringway::Placement;
 use ringway_backend::{Access, Endpoint, Protocol};
+use ringway_reshard::{EtcdAccess, Record};
 use subtle::ConstantTimeEq;
 
 use crate::{Identity, Listen, tls};
@@ -17,6 +19,21 @@ pub struct Settings {
     pub admin: Option<Admin>,
     /// Where to serve twemproxy's statistics.
     pub stats: Option<Listen>,
+    /// Where the pools' records are kept. Without one, none can be resharded.
+    pub keeping: Option<Keeping>,
+}
+
+pub enum Keeping {
+    File(PathBuf),
+    Etcd(EtcdSettings),
+}
+
+#[derive(Clone)]
+pub struct EtcdSettings {
+    pub access: EtcdAccess,
+    /// The admin port as others reach it, if not as it is bound.
+    pub advertise: Option<String>,
+    pub lease: Duration,
 }
 
 pub struct Admin {
@@ -78,6 +95,14 @@ impl Settings {
                 ));
             }
         }
+        if let Some(Keeping::Etcd(EtcdSettings { advertise: None, .. })) = self.keeping
+            && !self.admin.as_ref().is_some_and(|admin| admin.listen.names_a_host())
+        {
+            return Err(
+                "others cannot reach the admin port by that address; add --advertise HOST:PORT"
+                    .into(),
+            );
+        }
         match &self.admin {
             Some(Admin { listen, token: None }) if !listen.is_local() => Err(format!(
                 "the admin port {listen} is not on loopback, so it needs a token; add --admin-token-file or --admin-token-env"
@@ -90,14 +115,31 @@ impl Settings {
 impl PoolSettings {
     /// Finds what is wrong short of opening a socket.
     pub fn check(&self) -> Result<(), String> {
-        for node in self.placement.topology().nodes().iter().filter(|node| node.weight() > 0.0) {
-            self.endpoint_of(node).map_err(|cause| format!("node {:?} {cause}", node.name()))?;
-        }
+        self.check_nodes(&self.placement)?;
         self.access.tls.as_ref().map(tls::connector).transpose().map(drop)
     }
 
-    fn endpoint_of<'a>(&self, node: &'a Node) -> Result<Endpoint<'a>, String> {
-        self.endpoint(node.address().ok_or("has no address; add one")?)
+    /// Builds a topology from the pool's record, if these settings can serve it.
+    pub(crate) fn place(&self, text: &str) -> Result<Placement, String> {
+        let topology = Record::parse(text).map_err(|error| error.to_string())?;
+        if let Some(key) = Record::other_pool(&topology, self.placement.topology()) {
+            return Err(format!(
+                "the pool's record and the proxy's file differ in `{key}`; make the file agree, or check the pool's name"
+            ));
+        }
+        let placement = Placement::new(&topology).map_err(|error| error.to_string())?;
+        self.check_nodes(&placement).map(|()| placement)
+    }
+
+    fn check_nodes(&self, placement: &Placement) -> Result<(), String> {
+        placement.locate("").ok_or("no node has a weight; give one a weight")?;
+        for node in placement.topology().nodes().iter().filter(|node| node.weight() > 0.0) {
+            let address = node.address().ok_or_else(|| "has no address; add one".to_owned());
+            address
+                .and_then(|it| self.endpoint(it))
+                .map_err(|cause| format!("node {:?} {cause}", node.name()))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn endpoint<'a>(&self, address: &'a str) -> Result<Endpoint<'a>, String> {

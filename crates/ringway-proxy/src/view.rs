@@ -9,13 +9,16 @@ use ringway::{Node, Placement, Scheme};
 use tokio_rustls::TlsConnector;
 
 use crate::counters::{Counter, NodeCounters};
+use crate::moving::Stage;
 use crate::{PoolSettings, tls};
 
 #[derive(Clone)]
 pub(crate) struct View {
     pub(crate) settings: Arc<PoolSettings>,
     pub(crate) connector: Option<TlsConnector>,
-    /// One for each node, in the topology's order. A node is known by its index here.
+    pub(crate) stage: Stage,
+    /// One for each node in the topology's order, and then for those that a move is to add.
+    /// A node is known by its index here.
     pub(crate) backends: Vec<Arc<Backend>>,
     /// The nodes that own keys, by name, so that every proxy has them in the same order.
     pub(crate) members: Vec<usize>,
@@ -37,28 +40,65 @@ pub(crate) struct Backend {
 }
 
 impl View {
-    pub(crate) fn new(settings: PoolSettings, before: Option<&Self>) -> Result<Self, String> {
-        let known = before.iter().flat_map(|view| &view.backends);
-        let known: HashMap<_, _> = known.map(|it| ((&*it.name, &*it.address), it)).collect();
+    pub(crate) fn new(settings: PoolSettings) -> Result<Self, String> {
+        let connector = settings.access.tls.as_ref().map(tls::connector).transpose()?;
+        Ok(Self::build(settings, connector, Stage::default(), &[]))
+    }
+
+    /// Takes the settings of `reloaded`, but not its placement if the pool has a record.
+    pub(crate) fn reloaded(&self, reloaded: Self) -> Self {
+        let mut settings = Arc::unwrap_or_clone(reloaded.settings);
+        if self.stage.connection_name.is_some() {
+            settings.placement = self.settings.placement.clone();
+        }
+        Self::build(settings, reloaded.connector, self.stage.clone(), &self.backends)
+    }
+
+    pub(crate) fn at_stage(&self, placement: &Placement, stage: Stage) -> Self {
+        let settings =
+            PoolSettings { placement: placement.clone(), ..PoolSettings::clone(&self.settings) };
+        Self::build(settings, self.connector.clone(), stage, &self.backends)
+    }
+
+    fn build(
+        settings: PoolSettings,
+        connector: Option<TlsConnector>,
+        stage: Stage,
+        known: &[Arc<Backend>],
+    ) -> Self {
+        fn identity(node: &Node) -> (&str, &str) {
+            (node.name(), node.address().unwrap_or_default())
+        }
+        let known: HashMap<_, _> = known.iter().map(|it| ((&*it.name, &*it.address), it)).collect();
         let backend = |node: &Node| {
-            let (name, address) = (node.name(), node.address().unwrap_or_default());
+            let (name, address) = identity(node);
             known.get(&(name, address)).copied().cloned().unwrap_or_else(|| {
                 Arc::new(Backend { name: name.into(), address: address.into(), ..<_>::default() })
             })
         };
         let topology = settings.placement.topology();
         let nodes = topology.nodes();
+        let present: HashSet<_> = nodes.iter().map(identity).collect();
+        let next = stage.movement.iter().flat_map(|movement| movement.next.topology().nodes());
+        let arriving =
+            next.filter(|node| node.weight() > 0.0 && !present.contains(&identity(node)));
         let mut members: Vec<_> = (0..nodes.len()).filter(|&it| nodes[it].weight() > 0.0).collect();
         members.sort_by_key(|&node| nodes[node].name());
-        Ok(Self {
-            connector: settings.access.tls.as_ref().map(tls::connector).transpose()?,
-            backends: nodes.iter().map(backend).collect(),
+        Self {
+            connector,
+            backends: nodes.iter().chain(arriving).map(backend).collect(),
+            stage,
             members,
             key_prefix: topology.option("key_prefix").map(|prefix| prefix.as_bytes().into()),
             ejected: Vec::new(),
             rebuilt: None,
             settings: Arc::new(settings),
-        })
+        }
+    }
+
+    /// The nodes that a move is to add.
+    pub(crate) fn arriving(&self) -> std::ops::Range<usize> {
+        self.settings.placement.topology().nodes().len()..self.backends.len()
     }
 
     /// `ejected` leaves at least one member.
@@ -108,7 +148,9 @@ impl View {
 
     /// For a request that any node can answer. It is the same one while that works.
     pub(crate) fn any_node(&self) -> usize {
-        let is_failing = |&node: &usize| self.backends[node].is_failing.load(Relaxed);
+        let is_failing = |&node: &usize| {
+            self.backends[node].is_failing.load(Relaxed) || self.stage.is_abandoned(node)
+        };
         self.serving().find(|node| !is_failing(node)).unwrap_or_else(|| self.random_node())
     }
 
@@ -130,6 +172,6 @@ impl View {
 }
 
 #[inline]
-fn owner_in(placement: &Placement, key: &[u8]) -> Option<usize> {
+pub(crate) fn owner_in(placement: &Placement, key: &[u8]) -> Option<usize> {
     placement.topology().nodes().element_offset(placement.locate(key)?)
 }

@@ -36,6 +36,13 @@ pub use options::{OnConflict, Options};
 pub use scan::{StoredKey, scan};
 pub use store::Store;
 
+/// For Ringway's own crates. Any release may change it.
+#[doc(hidden)]
+pub mod __internal {
+    pub use crate::migration::live::LiveMove;
+    pub use crate::parallel::map as parallel_map;
+}
+
 type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 /// Runs the Rust examples of the manual.

@@ -1,13 +1,15 @@
 //! The key that a move keeps on its servers until it ends. Copies look like strays, so nothing
 //! else may change keys while it is there.
 
-use ringway_backend::Op;
+use ringway_backend::{MARKER, Op, RESERVED};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::pool::{Link, Pool};
 use crate::{Error, Options, Result};
 
 const FORMAT: &str = "ringway move 1";
+/// Ends the identities of a move under traffic.
+const LIVE: &str = "-live";
 
 /// It is stored as lines: [`FORMAT`], the run, the two identities, and the two labels.
 #[derive(Clone, PartialEq)]
@@ -30,8 +32,13 @@ impl Marker {
         }
     }
 
+    /// Makes it that of a move under traffic, which `migrate` must not take for its own.
+    pub(crate) fn make_live(&mut self) {
+        self.identities.iter_mut().for_each(|identity| identity.push_str(LIVE));
+    }
+
     pub(crate) fn key(pool: &Pool) -> Vec<u8> {
-        pool.reserved_key("move")
+        pool.reserved_key(MARKER)
     }
 
     pub(crate) fn read(link: &mut Link, key: &[u8]) -> Result<Option<Self>> {
@@ -68,7 +75,12 @@ impl Marker {
     /// The refusal to do anything else while this move is unfinished.
     pub(crate) fn unfinished(&self) -> Error {
         let [old, new] = &self.labels;
-        Error::failed(if self.identities[0] == self.identities[1] {
+        Error::failed(if self.identities[0].ends_with(LIVE) {
+            format!(
+                "a move is unfinished, and its copies look like strays; finish it with `ringway reshard {new}`, or undo it with `ringway reshard --abort`. \
+                 If the proxy knows of no such move, as on a server that was abandoned or restored, empty that server or delete its key {RESERVED}{MARKER}"
+            )
+        } else if self.identities[0] == self.identities[1] {
             format!("a move of strays is unfinished; finish it with `ringway audit {old} --fix`")
         } else {
             format!(

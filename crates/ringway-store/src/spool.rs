@@ -9,7 +9,7 @@ use tempfile::SpooledTempFile;
 use crate::{Error, Result};
 
 const BYTES_IN_MEMORY: usize = 64 << 10;
-const BYTES_A_BATCH: u64 = 2 << 20;
+pub(crate) const BYTES_A_BATCH: u64 = 2 << 20;
 
 /// One key on its way to another server.
 #[derive(Clone, Default)]

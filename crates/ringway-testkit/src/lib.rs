@@ -1,17 +1,23 @@
 //! Starts real servers on loopback, for tests and benchmarks. Each ends when it is dropped.
 
 mod cluster;
+mod etcd;
 mod memcached;
 mod process;
 mod redis_server;
 mod relay;
+mod site;
+mod traffic;
 
 pub use cluster::Cluster;
+pub use etcd::Etcd;
 pub use memcached::Memcached;
 pub use process::{Process, eventually, free_port, tool};
 pub use redis_server::Redis;
 pub use relay::Relay;
 use ringway::{Node, Topology, TopologyBuilder};
+pub use site::Site;
+pub use traffic::{Tally, Traffic};
 
 /// Starts a topology of nodes named `a`, `b` and so on, at these addresses.
 pub fn pool(protocol: &str, addresses: impl IntoIterator<Item = String>) -> TopologyBuilder {

@@ -32,17 +32,25 @@ pub fn free_port() -> u16 {
 
 /// Waits up to a minute for `condition` to hold.
 #[track_caller]
-pub fn eventually(mut condition: impl FnMut() -> bool) {
+pub fn eventually(condition: impl FnMut() -> bool) {
+    assert!(comes_to_hold(condition), "it never came to hold");
+}
+
+fn comes_to_hold(mut condition: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + Duration::from_secs(60);
     while !condition() {
-        assert!(Instant::now() < deadline, "it never came to hold");
+        if Instant::now() > deadline {
+            return false;
+        }
         std::thread::sleep(Duration::from_millis(10));
     }
+    true
 }
 
 /// A server, with a scratch folder to run in.
 pub struct Process {
     child: Child,
+    command: Command,
     folder: TempDir,
 }
 
@@ -60,18 +68,32 @@ impl Process {
         let child = command
             .spawn()
             .unwrap_or_else(|error| panic!("{command:?}: {error}; scripts/test installs it"));
-        Self { child, folder }
+        Self { child, command, folder }
     }
 
     /// Spawns a server, and waits until `port` answers.
     pub fn start(port: u16, prepare: impl FnOnce(&Path) -> Command) -> Self {
         let mut process = Self::spawn(prepare);
+        process.await_port(port);
+        process
+    }
+
+    /// Kills it, and runs the same command in the same folder.
+    pub fn restart(&mut self, port: u16) {
+        self.kill();
+        self.child = self.command.spawn().unwrap();
+        self.await_port(port);
+    }
+
+    fn await_port(&mut self, port: u16) {
         eventually(|| {
-            let has_ended = process.child.try_wait().unwrap().is_some();
-            assert!(!has_ended, "{}", process.log());
+            assert!(self.is_running(), "{}", self.log());
             TcpStream::connect(("127.0.0.1", port)).is_ok()
         });
-        process
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -89,7 +111,7 @@ impl Process {
 
     #[track_caller]
     pub fn await_log(&self, part: &str) {
-        eventually(|| self.log().contains(part));
+        assert!(comes_to_hold(|| self.log().contains(part)), "no {part:?} in: {}", self.log());
     }
 
     /// In bytes, by the field's name in Linux's `status` file.
@@ -101,7 +123,7 @@ impl Process {
 
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
-        eventually(|| self.child.try_wait().unwrap().is_some());
+        assert!(comes_to_hold(|| !self.is_running()), "it goes on: {}", self.log());
         self.child.wait().unwrap()
     }
 

@@ -13,9 +13,11 @@ pub struct Relay {
     state: Arc<Mutex<State>>,
 }
 
+type Trigger = Box<dyn Fn(&[u8]) -> bool + Send>;
+
 #[derive(Default)]
 struct State {
-    trigger: Option<&'static [u8]>,
+    trigger: Option<Trigger>,
     held: Option<Held>,
 }
 
@@ -34,6 +36,9 @@ impl Relay {
         thread::spawn(move || {
             for client in listener.incoming().take(MOST_CONNECTIONS).flatten() {
                 let Ok(upstream) = TcpStream::connect(&server) else { continue };
+                for stream in [&client, &upstream] {
+                    stream.set_nodelay(true).ok();
+                }
                 let (mut to_client, mut from_server) =
                     (client.try_clone().unwrap(), upstream.try_clone().unwrap());
                 thread::spawn(move || {
@@ -53,7 +58,15 @@ impl Relay {
 
     /// Holds back the next request that has these bytes, and all after it on its connection.
     pub fn hold(&self, trigger: &'static [u8]) {
-        self.state.lock().unwrap().trigger = Some(trigger);
+        self.hold_if(trigger, || true);
+    }
+
+    /// The same, for the next such request that comes while `condition` holds.
+    pub fn hold_if(&self, trigger: &'static [u8], condition: impl Fn() -> bool + Send + 'static) {
+        let is_met = move |request: &[u8]| {
+            request.windows(trigger.len()).any(|it| it == trigger) && condition()
+        };
+        self.state.lock().unwrap().trigger = Some(Box::new(is_met));
     }
 
     pub fn is_holding(&self) -> bool {
@@ -64,7 +77,7 @@ impl Relay {
     pub fn resume(&self) {
         let (Held { request, client, mut upstream }, state) =
             (self.take_held(), Arc::clone(&self.state));
-        upstream.write_all(&request).unwrap();
+        upstream.write_all(&request).ok();
         thread::spawn(move || forward(client, upstream, &state));
     }
 
@@ -85,11 +98,7 @@ fn forward(mut client: TcpStream, mut upstream: TcpStream, state: &Mutex<State>)
     let mut buffer = vec![0; 1 << 20];
     while let Ok(length @ 1..) = client.read(&mut buffer) {
         let (request, mut state) = (&buffer[..length], state.lock().unwrap());
-        if state
-            .trigger
-            .take_if(|trigger| request.windows(trigger.len()).any(|window| window == *trigger))
-            .is_some()
-        {
+        if state.trigger.take_if(|trigger| trigger(request)).is_some() {
             state.held = Some(Held { request: request.to_vec(), client, upstream });
             return;
         }

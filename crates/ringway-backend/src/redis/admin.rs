@@ -40,6 +40,11 @@ pub(super) fn status(wire: &mut Wire, db: i64) -> Result<Status> {
     })
 }
 
+pub(super) fn evictions(wire: &mut Wire) -> Result<u64> {
+    let info: String = wire.call(&[b"INFO", b"stats"])?;
+    Ok(info.lines().find_map(|line| line.strip_prefix("evicted_keys:")?.parse().ok()).unwrap_or(0))
+}
+
 pub(super) fn libraries(wire: &mut Wire) -> Result<Vec<(String, Vec<u8>)>> {
     let reply = wire.reply_to(&[b"FUNCTION", b"LIST", b"WITHCODE"])?;
     // A server before Redis 7 has none, and a user who may not list them has no use for them.

@@ -2,10 +2,12 @@
 
 mod admin;
 mod digest;
+mod feed;
 mod wire;
 
 use std::time::{Duration, Instant};
 
+use feed::Feed;
 use redis::Value;
 use wire::{Pipeline, Wire, convert, error_code};
 
@@ -15,9 +17,10 @@ const KEYS_A_PAGE: &[u8] = b"2000";
 
 pub(crate) struct Redis {
     wire: Wire,
-    /// A cluster leaves the host out of an address that has the same one as this connection.
-    host: String,
-    db: i64,
+    address: String,
+    access: Access,
+    name: String,
+    feed: Option<Feed>,
     pattern: Vec<u8>,
     cursor: Option<Vec<u8>>,
 }
@@ -39,8 +42,13 @@ impl Redis {
         if access.db != 0 {
             wire.call::<()>(&[b"SELECT", access.db.to_string().as_bytes()])?;
         }
-        let host = address.rsplit_once(':').map_or(address, |(host, _)| host).to_owned();
-        Ok(Self { wire, host, db: access.db, pattern: Vec::new(), cursor: None })
+        let (address, access, name) = (address.to_owned(), access.clone(), name.to_owned());
+        Ok(Self { wire, address, access, name, feed: None, pattern: Vec::new(), cursor: None })
+    }
+
+    /// A cluster leaves the host out of an address that has the same one as this connection.
+    fn host(&self) -> &str {
+        self.address.rsplit_once(':').map_or(&self.address, |(host, _)| host)
     }
 
     fn outcome(&self, op: &Op<'_>, reply: Value) -> Result<Outcome> {
@@ -48,7 +56,7 @@ impl Redis {
             let target =
                 error.details().and_then(|details| details.split(' ').nth(1)).unwrap_or_default();
             let target =
-                format!("{}{target}", if target.rfind(':') == Some(0) { &self.host } else { "" });
+                format!("{}{target}", if target.rfind(':') == Some(0) { self.host() } else { "" });
             match error.code() {
                 "MOVED" => return Ok(Outcome::Moved(target)),
                 "ASK" => return Ok(Outcome::Ask(target)),
@@ -191,7 +199,30 @@ impl Connection for Redis {
     }
 
     fn status(&mut self) -> Result<Status> {
-        admin::status(&mut self.wire, self.db)
+        admin::status(&mut self.wire, self.access.db)
+    }
+
+    fn evictions(&mut self) -> Result<u64> {
+        admin::evictions(&mut self.wire)
+    }
+
+    fn start_feed(&mut self, prefix: &[u8]) -> Result {
+        let listener = Self::connect(&self.address, &self.access, &self.name)?.wire;
+        self.feed = Some(Feed::start(&mut self.wire, listener, prefix)?);
+        Ok(())
+    }
+
+    fn written_keys(&mut self) -> Result<Option<Vec<Key>>> {
+        match self.feed.as_mut().map_or(Ok(Some(Vec::new())), Feed::take) {
+            Err(Error::Closed(_)) => Ok(None),
+            written => written,
+        }
+    }
+
+    fn load_script(&mut self, source: &[u8]) -> Result {
+        let reply = self.wire.reply_to(&[b"SCRIPT", b"LOAD", source])?;
+        // One that does not compile was refused to its client as well.
+        if error_code(&reply) == Some("ERR") { Ok(()) } else { convert(reply) }
     }
 
     fn libraries(&mut self) -> Result<Vec<(String, Vec<u8>)>> {
@@ -199,11 +230,12 @@ impl Connection for Redis {
     }
 
     fn load_library(&mut self, source: &[u8]) -> Result {
-        self.wire.call(&[b"FUNCTION", b"LOAD", source])
+        self.wire.call(&[b"FUNCTION", b"LOAD", b"REPLACE", source])
     }
 
     fn slot_map(&mut self) -> Result<Option<Vec<SlotRange>>> {
-        admin::slot_map(&mut self.wire, &self.host)
+        let host = self.host().to_owned();
+        admin::slot_map(&mut self.wire, &host)
     }
 
     fn kill(&mut self, is_doomed: &dyn Fn(&str) -> bool) -> Result {

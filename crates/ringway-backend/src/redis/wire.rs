@@ -87,6 +87,11 @@ impl Wire {
         (0..pipeline.commands).map(|_| Ok(self.0.recv_response()?)).collect()
     }
 
+    /// The next message that comes unasked.
+    pub(super) fn receive(&mut self) -> Result<Value> {
+        Ok(self.0.recv_response()?)
+    }
+
     /// Sends `command` followed by each key, and converts the replies.
     pub(super) fn for_each_key<T: FromRedisValue>(
         &mut self,

@@ -88,7 +88,7 @@ pub fn run(args: &Args) -> Result {
             if args.fix { ("Moved", report.moved_keys) } else { ("Deleted", report.deleted_keys) };
         output::print(&format!("{verb} {}.\n", counted(count, "stray")))?;
     }
-    if report.strays == 0 || (changes && !args.flags.dry_run) {
+    if report.strays == 0 || (changes && !args.flags.change.dry_run) {
         return Ok(());
     }
     Err(Failure::Failed(format!(
@@ -109,7 +109,7 @@ fn fix(
     }
     let migration = progress.during(|| Migration::of_strays(placement.topology(), options))?;
     output::warn("a stray may be a stale or deleted value, which moving it home brings back");
-    Ok(carry_out(migration, "Move", &args.flags, progress)?.moved_keys)
+    Ok(carry_out(migration, "Move", &args.flags.change, progress)?.moved_keys)
 }
 
 fn delete(args: &Args, report: &Report, audit: Audit, progress: &Progress) -> Result<u64> {
@@ -123,10 +123,10 @@ fn delete(args: &Args, report: &Report, audit: Audit, progress: &Progress) -> Re
         "this deletes {} of all the keys; if the clients use another topology, they are live data",
         report.stray_share()
     ));
-    if args.flags.dry_run {
+    if args.flags.change.dry_run {
         return Ok(0);
     }
-    args.flags.ask(&format!("Delete {}?", counted(report.strays, "stray")))?;
+    args.flags.change.ask(&format!("Delete {}?", counted(report.strays, "stray")))?;
     progress.during(|| audit.delete_strays())
 }
 

@@ -8,7 +8,7 @@ use ringway_store::Migration;
 use crate::failure::Result;
 use crate::input::Opener;
 use crate::output::{self, Table, bar, bytes, counted, percent};
-use crate::servers::{MoveFlags, Progress, SizedKey};
+use crate::servers::{ChangeFlags, MoveFlags, NodeFlags, Progress, SizedKey};
 
 /// Move the data from one topology to another, with writers stopped
 ///
@@ -34,30 +34,23 @@ pub struct Args {
     /// Delete nothing, and succeed once every key is on its new owner
     #[arg(long)]
     copy_only: bool,
-    /// Leave out this dead node of OLD, and give up its keys
-    #[arg(long, value_name = "NAME")]
-    abandon: Vec<String>,
-    /// A node that keeps its name on another server needs its keys copied there
-    #[arg(long, conflicts_with = "already_there")]
-    copy: bool,
-    /// A node that keeps its name on another server has its keys there, as after a failover
-    #[arg(long)]
-    already_there: bool,
+    #[command(flatten)]
+    nodes: NodeFlags,
 }
 
 /// A move's plan and, once it has run, its outcome.
-#[derive(serde::Serialize)]
+#[derive(Default, serde::Serialize)]
 pub struct Report {
     keys: u64,
-    moving_keys: u64,
+    pub moving_keys: u64,
     moving_bytes: u64,
     /// 0 until the move has run.
     pub moved_keys: u64,
     flows: Vec<Flow>,
     big_keys: Vec<SizedKey>,
-    abandoned_share: f64,
-    resumed: bool,
-    dry_run: bool,
+    pub abandoned_share: f64,
+    pub resumed: bool,
+    pub dry_run: bool,
 }
 
 #[derive(serde::Serialize)]
@@ -73,27 +66,18 @@ const LISTED_FLOWS: usize = 20;
 pub fn run(args: &Args) -> Result {
     let (old, new) = (args.opener.open(&args.old)?.place()?, args.opener.open(&args.new)?.place()?);
     let progress = Progress::new();
-    let flags = [(args.copy, " --copy"), (args.already_there, " --already-there")];
-    let flags: String =
-        flags.into_iter().filter_map(|(is_given, flag)| is_given.then_some(flag)).collect();
-    let options =
-        args.flags.options([&args.old, &args.new], &flags, &progress).copy_only(args.copy_only);
-    let options =
-        options.already_there((args.copy || args.already_there).then_some(args.already_there));
-    let options = args.abandon.iter().fold(options, |options, name| options.abandon(name));
+    let already_there = args.nodes.already_there();
+    let flag = already_there.map_or("", |it| if it { " --already-there" } else { " --copy" });
+    let options = args.flags.options([&args.old, &args.new], flag, &progress);
+    let options = options.copy_only(args.copy_only).already_there(already_there);
+    let options = args.nodes.abandon.iter().fold(options, |options, name| options.abandon(name));
 
     let migration =
         progress.during(|| Migration::prepare(old.topology(), new.topology(), &options))?;
-    let abandoned_share = share_of(&old, &args.abandon);
-    if !args.abandon.is_empty() {
-        output::warn(format!(
-            "abandoning {} gives up {} of the keys for good",
-            args.abandon.join(" and "),
-            percent(abandoned_share)
-        ));
-    }
+    let abandoned_share = warn_of_abandoning(&old, &args.nodes.abandon);
     let verb = if args.copy_only { "Copy" } else { "Move" };
-    let report = Report { abandoned_share, ..carry_out(migration, verb, &args.flags, &progress)? };
+    let report =
+        Report { abandoned_share, ..carry_out(migration, verb, &args.flags.change, &progress)? };
     print_outcome(&report, args)
 }
 
@@ -119,18 +103,10 @@ fn print_outcome(report: &Report, args: &Args) -> Result {
 pub fn carry_out(
     migration: Migration,
     verb: &str,
-    flags: &MoveFlags,
+    flags: &ChangeFlags,
     progress: &Progress,
 ) -> Result<Report> {
-    let mut report = Report::new(&migration, flags.dry_run);
-    // Beside the question, so that it is seen wherever the result goes.
-    output::print_aside(&report.to_string());
-    migration.warnings().iter().for_each(output::warn);
-    match migration.refusal() {
-        Some(refusal) if flags.dry_run => output::warn(refusal),
-        Some(refusal) => return Err(refusal.into()),
-        None => {}
-    }
+    let mut report = Report::show(&migration, flags.dry_run)?;
     if !flags.dry_run {
         flags.ask(&format!(
             "Are all writers stopped? {verb} {}?",
@@ -143,15 +119,33 @@ pub fn carry_out(
     Ok(report)
 }
 
-fn share_of(placement: &Placement, names: &[String]) -> f64 {
+/// Returns the share of the keys that the named nodes own.
+pub fn warn_of_abandoning(placement: &Placement, names: &[String]) -> f64 {
     let shares = placement.shares();
-    shares
-        .iter()
-        .filter(|share| names.iter().any(|name| name == share.node().name()))
-        .fold(0.0, |sum, share| sum + share.share())
+    let named = shares.iter().filter(|share| names.iter().any(|name| name == share.node().name()));
+    let share = named.fold(0.0, |sum, share| sum + share.share());
+    if !names.is_empty() {
+        let (names, share) = (names.join(" and "), percent(share));
+        output::warn(format!("abandoning {names} gives up {share} of the keys for good"));
+    }
+    share
 }
 
 impl Report {
+    /// Shows the plan, and fails if it may not be carried out.
+    pub fn show(migration: &Migration, dry_run: bool) -> Result<Self> {
+        let report = Self::new(migration, dry_run);
+        // Beside the question, so that it is seen wherever the result goes.
+        output::print_aside(&report.to_string());
+        migration.warnings().iter().for_each(output::warn);
+        match migration.refusal() {
+            Some(refusal) if dry_run => output::warn(refusal),
+            Some(refusal) => return Err(refusal.into()),
+            None => {}
+        }
+        Ok(report)
+    }
+
     fn new(migration: &Migration, dry_run: bool) -> Self {
         let flows = migration.flows().map(|(from, to, keys, bytes)| Flow {
             from: from.to_owned(),

@@ -9,4 +9,5 @@ pub mod migrate;
 pub mod plan;
 #[cfg(unix)]
 pub mod proxy;
+pub mod reshard;
 pub mod show;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use ringway_store::Store;
-use ringway_testkit::Redis;
+use ringway_testkit::{Process, Redis, free_port};
 
 use crate::support::*;
 
@@ -115,7 +115,15 @@ fn every_command_has_examples_that_run() {
     let commands = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     for command in commands.filter(|command| !["", "help"].contains(command)).chain([""]) {
         let (sandbox, _servers) = with_servers();
+        let admin = free_port();
+        let _proxy = (command == "reshard").then(|| {
+            let mut proxy = Command::new(BINARY);
+            proxy.arg("proxy").arg(sandbox.path("examples/redis-three.toml"));
+            proxy.args(format!("--listen 0 --admin {admin} --state state").split(' '));
+            Process::start(admin, |_| proxy)
+        });
         let help = sandbox.run(&format!("{command} --help")).text();
+        let help = help.replace("127.0.0.1:9900", &admin.to_string());
         let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  ringway ")).collect();
         assert!(!examples.is_empty(), "{command} has no example");
         for example in examples {

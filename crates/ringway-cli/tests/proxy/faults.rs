@@ -19,8 +19,9 @@ fn a_dead_node_fails_only_its_own_keys_until_it_is_back() {
     }
     assert_has(
         client.ask(&format!("DEL {dead} {alive}")),
-        &["was not sent", "other nodes did their part"],
+        &["is unreachable", "); the request may have been partly applied"],
     );
+    assert_has(client.ask(&format!("DEL {dead} {dead}")), &["was not sent"]);
     assert_eq!(servers[1..].iter().map(|server| server.ask::<u32>("DBSIZE")).sum::<u32>(), 0);
     assert!(client.ask("COMMAND COUNT").starts_with(':'));
     assert_eq!(proxy.metric("ringway_node_up{node=\"a\",pool=\"default\"}"), 0);
@@ -130,4 +131,51 @@ fn a_connection_that_the_server_closed_while_idle_costs_no_error() {
     servers[0].ask::<()>("CLIENT KILL TYPE normal");
     eventually(|| proxy.metric("ringway_node_connections{node=\"a\",pool=\"default\"}") == 0);
     assert_eq!(client.ask(&format!("INCR {key}")), ":2");
+}
+
+#[test]
+fn a_split_write_that_reached_a_frozen_node_is_not_called_unsent() {
+    let (mut servers, proxy) = with_memcached("--timeout 0.5");
+    let (mut client, [dead, frozen]) = (proxy.connect(), [0, 1].map(|node| proxy.key_of(node)));
+    assert_eq!(client.lines(&format!("get {frozen}")), "END");
+    servers[0].process.kill();
+    servers[1].process.signal("STOP");
+    for request in [format!("gat 1 {dead} {frozen}"), "flush_all".to_owned()] {
+        assert_has(client.lines(&request), &["SERVER_ERROR", "may have been partly applied"]);
+    }
+}
+
+#[test]
+fn the_rest_of_a_value_that_a_node_refused_is_never_run_as_commands() {
+    let server = Redis::with(&["--proto-max-bulk-len", "1mb"]);
+    let proxy = Proxy::start(pool("redis", [server.address()]), "--timeout 60 --threads 1");
+    let (mut client, value) = (proxy.connect(), "\r\nINCR\tforged".repeat(2 << 20));
+    for _ in 0..3 {
+        assert!(client.ask("PING\nGET k").ends_with("$-1"));
+        client.send(format!("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n${}\r\n{value}\r\n", value.len()));
+        assert!(client.reply().starts_with("-ERR"));
+        eventually(|| proxy.metric("ringway_node_connections{node=\"a\",pool=\"default\"}") == 0);
+    }
+    assert_eq!(client.ask("GET forged"), "$-1");
+}
+
+#[test]
+fn a_transaction_whose_multi_is_refused_is_not_called_discarded() {
+    let server = Redis::start();
+    server.ask::<()>("ACL SETUSER default -multi");
+    let proxy = Proxy::start(pool("redis", [server.address()]), "--timeout 60");
+    let replies = proxy.connect().pipeline("MULTI\nINCR k\nEXEC\nGET k");
+    assert_has(&replies[2], &["refused MULTI", "may have been applied"]);
+    assert_eq!(replies[3], "$1 1");
+}
+
+#[test]
+fn a_client_that_hangs_up_on_a_frozen_node_gives_up_its_seat() {
+    let (servers, proxy) = with_redis("--timeout 600");
+    let (mut client, request) = (proxy.connect(), format!("GET {}", proxy.key_of(0)));
+    client.ask(&request);
+    servers[0].process.signal("STOP");
+    client.send(encoded(&request));
+    drop(client);
+    eventually(|| proxy.status()["pools"][0]["clients"] == 0);
 }

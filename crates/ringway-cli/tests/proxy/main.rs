@@ -7,6 +7,7 @@ mod limits;
 mod memcached;
 mod operation;
 mod redis_commands;
+mod reshard;
 mod security;
 mod support;
 mod twemproxy;

@@ -120,3 +120,11 @@ fn a_binary_client_is_refused_in_its_own_protocol() {
         "{reply}"
     );
 }
+
+#[test]
+fn a_key_with_a_line_end_cannot_forge_a_reply() {
+    let (_servers, proxy) = with_memcached("");
+    // In base64, "a\r\nEND".
+    let replies = proxy.connect().lines("ms YQ0KRU5E 1 b\nx\nme YQ0KRU5E b\nmg YQ0KRU5E b v");
+    assert_eq!(replies, "HD|CLIENT_ERROR bad command line format|VA 1|x");
+}

@@ -244,3 +244,12 @@ fn a_pool_with_a_prefix_keeps_to_it() {
     assert_has(client.ask("SET my:__ringway__:k 1"), &["-ERR", "Ringway's own"]);
     assert_eq!(servers[0].ask::<u32>("DBSIZE"), 2);
 }
+
+#[test]
+fn an_option_ends_at_a_nul_as_it_does_in_redis() {
+    let (_servers, proxy) = with_redis("");
+    let (mut client, [a, b]) = (proxy.connect(), [0, 1].map(|node| proxy.key_of(node)));
+    assert_has(client.ask("XREAD BLOCK\0x 0 STREAMS s $"), &["-ERR", "BLOCK"]);
+    assert_has(client.ask("COPY {k}a {k}b DB\0 1"), &["COPY cannot take DB"]);
+    assert_has(client.ask(&format!("SORT {a} STORE\0 {b}")), &["-ERR", "tag"]);
+}

@@ -1,19 +1,8 @@
 use std::fs;
-use std::path::Path;
 
 use ringway_testkit::{Memcached, Redis, free_port, pool, tool};
 
 use crate::support::*;
-
-/// Returns the paths of a new certificate and its key.
-fn certificate(folder: &Path, name: &str) -> [String; 2] {
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    [(".pem", made.cert.pem()), (".key", made.signing_key.serialize_pem())].map(|(end, pem)| {
-        let path = folder.join(name.to_owned() + end);
-        fs::write(&path, pem).unwrap();
-        path.display().to_string()
-    })
-}
 
 #[test]
 fn a_redis_client_can_do_nothing_until_it_authenticates() {

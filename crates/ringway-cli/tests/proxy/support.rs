@@ -186,3 +186,13 @@ pub fn encoded(command: &str) -> String {
     let words = command.split(' ').map(|word| format!("${}\r\n{word}\r\n", word.len()));
     format!("*{}\r\n{}", command.split(' ').count(), words.collect::<String>())
 }
+
+/// Returns the paths of a new certificate and its key.
+pub fn certificate(folder: &std::path::Path, name: &str) -> [String; 2] {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    [(".pem", made.cert.pem()), (".key", made.signing_key.serialize_pem())].map(|(end, pem)| {
+        let path = folder.join(name.to_owned() + end);
+        fs::write(&path, pem).unwrap();
+        path.display().to_string()
+    })
+}

@@ -1,6 +1,7 @@
 //! `/metrics`, for Prometheus.
 
-use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+use ringway_reshard::{Follower, MemberStatus, Phase, Summary};
 
 use super::status::{Checkup, check_up};
 use crate::VERSION;
@@ -8,7 +9,7 @@ use crate::control::Shared;
 use crate::counters::{NodeCounters, PoolCounters};
 
 /// A name, what it means, and how to read it. A name that ends in `_total` is a counter's.
-type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
+type Metric<T, V = u64> = (&'static str, &'static str, fn(&T) -> V);
 
 const OF_POOLS: [Metric<PoolCounters>; 6] = [
     ("clients", "Clients connected now", |it| it.clients.get()),
@@ -36,6 +37,35 @@ const OF_NODES: [Metric<NodeCounters>; 8] = [
     }),
 ];
 
+const OF_RECORDS: [Metric<Facts, f64>; 8] = [
+    ("epoch", "Rises with every commit", |it| it.status.epoch as f64),
+    ("record_up", "0 if the lease has run out, or the record has gone backwards", |it| {
+        it.is_trusted.into()
+    }),
+    ("reshard_copier_up", "1 while a copier reports progress", |it| {
+        it.status.progress.is_some().into()
+    }),
+    ("reshard_done_keys", "Keys done in the copier's step", |it| {
+        it.status.progress.as_ref().map_or(0, |it| it.0.keys) as f64
+    }),
+    ("reshard_expected_keys", "Keys expected in that step", |it| {
+        it.status.progress.as_ref().and_then(|it| it.0.total_keys).unwrap_or(0) as f64
+    }),
+    ("reshard_keys_per_second", "The rate of that step", |it| {
+        it.status.progress.as_ref().map_or(0.0, |it| it.1)
+    }),
+    ("reshard_moved_keys", "Keys moved by the last move", |it| it.last_move.moved_keys as f64),
+    ("reshard_pause_seconds", "The longest pause of the last move", |it| {
+        it.last_move.pause_ms / 1e3
+    }),
+];
+
+struct Facts {
+    status: MemberStatus,
+    last_move: Summary,
+    is_trusted: bool,
+}
+
 pub(super) async fn report(shared: &Shared) -> String {
     let (checkups, page) = (check_up(shared).await, Page(Registry::new()));
     let nodes = || {
@@ -53,28 +83,58 @@ pub(super) async fn report(shared: &Shared) -> String {
             name,
             help,
             ["pool"],
-            checkups.iter().map(|it| ([&*it.pool.name], read(&it.pool.counters))),
+            checkups.iter().map(|it| ([&*it.pool.name], read(&it.pool.counters) as f64)),
         );
     }
     for (name, help, read) in OF_NODES {
-        let values =
-            nodes().map(|(labels, view, node, _)| (labels, read(&view.backends[node].counters)));
+        let values = nodes()
+            .map(|(labels, view, node, _)| (labels, read(&view.backends[node].counters) as f64));
         page.add(name, help, ["pool", "node"], values);
     }
-    let up = nodes().map(|(labels, _, _, fault)| (labels, fault.is_none().into()));
+    let up = nodes().map(|(labels, _, _, fault)| (labels, f64::from(fault.is_none())));
     page.add("node_up", "1 if the node answered just now", ["pool", "node"], up);
-    let ejected = nodes().map(|(labels, view, node, _)| (labels, view.is_ejected(node).into()));
+    let ejected = nodes().map(|(labels, view, node, _)| (labels, f64::from(view.is_ejected(node))));
     page.add("node_ejected", "1 while the node's keys go elsewhere", ["pool", "node"], ejected);
 
     let fingerprints: Vec<_> =
         checkups.iter().map(|it| it.view.settings.placement.topology().fingerprint()).collect();
-    let pools =
-        checkups.iter().zip(&fingerprints).map(|(it, print)| ([&*it.pool.name, print, VERSION], 1));
+    let pools = checkups
+        .iter()
+        .zip(&fingerprints)
+        .map(|(it, print)| ([&*it.pool.name, print, VERSION], 1.0));
     page.add("pool_info", "Always 1", ["pool", "fingerprint", "version"], pools);
     let reloads =
         [(["applied"], shared.reloads.get()), (["refused"], shared.refused_reloads.get())];
-    page.add("reloads_total", "Reloads of the settings", ["outcome"], reloads);
+    page.add(
+        "reloads_total",
+        "Reloads of the settings",
+        ["outcome"],
+        reloads.map(|(labels, count)| (labels, count as f64)),
+    );
+    add_records(&page, &checkups);
     TextEncoder::new().encode_to_string(&page.0.gather()).expect("a string takes any write")
+}
+
+fn add_records(page: &Page, checkups: &[Checkup]) {
+    let kept = checkups.iter().filter_map(|it| Some((it, it.pool.membership.get()?)));
+    let kept: Vec<_> = kept
+        .map(|(Checkup { pool, view, .. }, membership)| {
+            let facts = Facts {
+                status: membership.status(),
+                last_move: membership.record().last_move.unwrap_or_default(),
+                is_trusted: membership.alarm().is_none()
+                    && view.stage.lease.as_ref().is_none_or(|it| it.is_live()),
+            };
+            (&*pool.name, facts)
+        })
+        .collect();
+    for (name, help, read) in OF_RECORDS {
+        page.add(name, help, ["pool"], kept.iter().map(|(pool, facts)| ([*pool], read(facts))));
+    }
+    let phases = kept.iter().flat_map(|(pool, it)| {
+        Phase::ALL.map(|phase| ([*pool, phase.name()], f64::from(phase == it.status.phase)))
+    });
+    page.add("reshard_phase", "1 for the phase that the pool is in", ["pool", "phase"], phases);
 }
 
 struct Page(Registry);
@@ -85,19 +145,17 @@ impl Page {
         name: &str,
         help: &str,
         labels: [&str; N],
-        values: impl IntoIterator<Item = ([&'a str; N], u64)>,
+        values: impl IntoIterator<Item = ([&'a str; N], f64)>,
     ) {
         let (options, values) = (Opts::new(name, help).namespace("ringway"), values.into_iter());
         let added = if name.ends_with("_total") {
-            IntCounterVec::new(options, &labels).and_then(|family| {
+            CounterVec::new(options, &labels).and_then(|family| {
                 values.for_each(|(labels, value)| family.with_label_values(&labels).inc_by(value));
                 self.0.register(Box::new(family))
             })
         } else {
-            IntGaugeVec::new(options, &labels).and_then(|family| {
-                values.for_each(|(labels, value)| {
-                    family.with_label_values(&labels).set(value as i64)
-                });
+            GaugeVec::new(options, &labels).and_then(|family| {
+                values.for_each(|(labels, value)| family.with_label_values(&labels).set(value));
                 self.0.register(Box::new(family))
             })
         };

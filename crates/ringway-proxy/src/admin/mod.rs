@@ -2,6 +2,7 @@
 
 mod metrics;
 mod nutcracker;
+mod reshard;
 mod status;
 
 use std::convert::Infallible;
@@ -16,6 +17,7 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 pub use nutcracker::describe_nutcracker_stats;
 pub(crate) use nutcracker::serve_nutcracker_stats;
+use ringway_reshard::Error;
 use tokio::sync::Semaphore;
 
 use crate::control::Shared;
@@ -66,6 +68,14 @@ async fn answer(
         ),
         "/metrics" if is_get => {
             response(StatusCode::OK, prometheus::TEXT_FORMAT, metrics::report(shared).await)
+        }
+        path if path.starts_with("/reshard/") && request.method() == Method::POST => {
+            match reshard::answer(request, shared).await {
+                Ok(json) => response(StatusCode::OK, "application/json", json),
+                Err(Error::Invalid(words)) => text(StatusCode::BAD_REQUEST, &words),
+                Err(Error::Failed(words)) => text(StatusCode::CONFLICT, &words),
+                Err(Error::Unreachable(words)) => text(StatusCode::SERVICE_UNAVAILABLE, &words),
+            }
         }
         "/status" | "/metrics" => text(StatusCode::METHOD_NOT_ALLOWED, "use GET"),
         _ => text(StatusCode::NOT_FOUND, "no such page; there are /healthz, /status and /metrics"),

@@ -28,14 +28,17 @@ pub(super) struct Checkup {
 
 /// Connects to every node afresh, since a node that gets no requests shows no failures.
 pub(super) async fn check_up(shared: &Shared) -> Vec<Checkup> {
-    let check = async |pool: Arc<Pool>| {
+    let check = |pool: Arc<Pool>| async move {
         pool.readmit(Instant::now());
         let view = pool.view();
-        let probes = futures_util::stream::iter(view.members.clone());
-        let probes = probes.map(|node| probe(Arc::clone(&view), node)).buffered(PROBES_AT_ONCE);
-        Checkup { faults: probes.collect().await, pool, view }
+        Checkup { faults: faults_of(&view).await, pool, view }
     };
     join_all(shared.pools().into_iter().map(check)).await
+}
+
+pub(super) async fn faults_of(view: &Arc<View>) -> Vec<Option<Fault>> {
+    let (view, nodes) = (Arc::clone(view), futures_util::stream::iter(view.members.clone()));
+    nodes.map(move |node| probe(Arc::clone(&view), node)).buffered(PROBES_AT_ONCE).collect().await
 }
 
 async fn probe(view: Arc<View>, node: usize) -> Option<Fault> {
@@ -62,13 +65,16 @@ fn pool(Checkup { pool, view, faults }: &Checkup) -> Value {
             "ejected": view.is_ejected(node),
         })
     };
-    let topology = view.settings.placement.topology();
+    let (topology, membership) = (view.settings.placement.topology(), pool.membership.get());
     json!({
         "name": pool.name,
         "listen": view.settings.listen.to_string(),
         "protocol": view.settings.protocol_name(),
         "scheme": topology.scheme().name(),
         "fingerprint": topology.fingerprint(),
+        "epoch": membership.map(|it| it.status().epoch),
+        "phase": membership.map(|it| it.status().phase),
+        "alarm": membership.and_then(|it| it.alarm()),
         "clients": pool.counters.clients.get(),
         "nodes": view.members.iter().zip(faults).map(node).collect::<Vec<_>>(),
     })

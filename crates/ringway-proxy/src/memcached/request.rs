@@ -178,6 +178,8 @@ fn meta<'a>(name: &[u8], key: &'a [u8], flags: &[&'a [u8]]) -> Outcome<'a> {
         let decoded = BASE64_STANDARD.decode(key);
         keyed.key = decoded.map_err(|_| "CLIENT_ERROR error decoding key\r\n")?.into();
     }
+    // Its reply holds the key as it is, where a line end would pass for the start of another reply.
+    require(name != b"me" || !keyed.key.contains(&b'\n'), BAD_FORMAT)?;
     if name == b"me" || (name == b"mg" && !has(b"TNRE")) {
         keyed.effect = Read;
     }

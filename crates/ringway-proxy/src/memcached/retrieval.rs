@@ -7,9 +7,9 @@ use super::reply::block_length;
 use super::request::{MAX_LINE_BYTES, Retrieval};
 use super::tokens::{Salt, token_in};
 use super::{first_line, words};
-use crate::protocol::{self, Expect, Limits, Part, Step};
+use crate::protocol::{self, Expect, Limits, Part, Step, failed_write};
 use crate::rope::Rope;
-use crate::route::{Refusal, Route};
+use crate::route::{Effect, Refusal, Route};
 
 const END: &[u8] = b"END\r\n";
 
@@ -25,6 +25,7 @@ pub(crate) enum Merge {
 pub(crate) struct Values {
     line: Bytes,
     head: usize,
+    effect: Effect,
     part_of_key: Vec<u32>,
     salts: Option<Vec<Salt>>,
 }
@@ -66,7 +67,8 @@ impl Retrieval {
         let salts = parts.iter().map(|part| Salt::of(route.view, part.node));
         let (line, salts) =
             (Bytes::copy_from_slice(line), self.returns_tokens.then(|| salts.collect()));
-        let values = Box::new(Values { line, head: self.head, part_of_key, salts });
+        let values =
+            Box::new(Values { line, head: self.head, effect: self.effect, part_of_key, salts });
         Ok(Step::Scatter(parts, protocol::Merge::Memcached(Merge::Values(values))))
     }
 }
@@ -75,9 +77,10 @@ impl Merge {
     pub(crate) fn write(&self, replies: &[Bytes], out: &mut Rope) {
         let first = &replies[0];
         match self {
-            Self::Same => {
-                out.push(replies.iter().find(|it| is_error(it)).unwrap_or(first).clone());
-            }
+            Self::Same => out.push(match replies.iter().find(|it| is_error(it)) {
+                Some(failure) => failed_write(failure, replies, is_error),
+                None => first.clone(),
+            }),
             Self::Salted(salt) => salt.write(first, first, token_in(first), out),
             Self::Values(values) => values.write(replies, out),
         }
@@ -95,7 +98,13 @@ impl Values {
         // A key on a failed node is not a miss.
         if let Some(rest) = unread.into_iter().find(|&rest| rest != END) {
             let unasked = b"SERVER_ERROR a node sent a value that was not asked for\r\n";
-            return out.write(if is_error(rest) { rest } else { unasked });
+            return match is_error(rest) {
+                true if self.effect == Effect::Write => {
+                    out.push(failed_write(rest, replies, is_error))
+                }
+                true => out.write(rest),
+                false => out.write(unasked),
+            };
         }
         for (part, block) in found {
             match &self.salts {

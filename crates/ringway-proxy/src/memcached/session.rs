@@ -1,6 +1,7 @@
 //! Takes a memcached client's requests one at a time, and decides what becomes of each.
 
 use bytes::Bytes;
+use ringway_reshard::Gate;
 
 use super::request::{Keyed, Line, Request};
 use super::retrieval::Merge;
@@ -8,7 +9,9 @@ use super::tokens::Salt;
 use crate::VERSION;
 use crate::inbox::Inbox;
 use crate::pool::unix_time;
-use crate::protocol::{self, Expect, Limits, MAX_WRONG_PASSWORDS, Part, Step, line};
+use crate::protocol::{
+    self, Dialect, Expect, Limits, MAX_WRONG_PASSWORDS, Part, Step, UNSETTLED, line,
+};
 use crate::rope::Rope;
 use crate::route::{Refusal, Route};
 
@@ -55,6 +58,11 @@ impl Session {
             Ok(request) => decide(request, frame, noreply, route)
                 .unwrap_or_else(|refusal| Step::Reply(line("CLIENT_ERROR ", refusal.0))),
             Err(error) => Step::reply(error),
+        };
+        let step = match route.gate() {
+            Gate::Hold => return Step::Held,
+            Gate::Refuse => Step::Reply(Dialect::Memcached.try_again(UNSETTLED)),
+            Gate::Open | Gate::Track => step,
         };
         match step {
             Step::Forward { .. } => noreply.into_iter().for_each(|at| blank_noreply(inbox, at)),

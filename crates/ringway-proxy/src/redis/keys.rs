@@ -81,7 +81,7 @@ impl Keys {
 
 /// The node that all of a request's keys must share.
 #[derive(Default, Clone, Copy)]
-pub(super) struct SharedNode(pub(super) Option<usize>);
+pub(super) struct SharedNode(Option<usize>);
 
 impl SharedNode {
     #[inline]
@@ -94,9 +94,18 @@ impl SharedNode {
         let node = route.owner(key, effect)?;
         if *self.0.get_or_insert(node) == node { Ok(()) } else { Err(spread(route.view)) }
     }
+
+    #[inline]
+    pub(super) fn or_any(self, route: &mut Route<'_>) -> usize {
+        self.0.unwrap_or_else(|| {
+            // A script may use keys that it does not declare.
+            route.join_move();
+            route.view.any_node()
+        })
+    }
 }
 
-fn spread(view: &View) -> Refusal {
+pub(super) fn spread(view: &View) -> Refusal {
     Refusal(match view.settings.placement.topology().option("hash_tag") {
         Some(_) => {
             "the keys of this request are on different nodes; give them one hash tag, as in {user1}:a and {user1}:b"

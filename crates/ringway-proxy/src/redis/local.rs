@@ -1,6 +1,7 @@
 //! The commands that the proxy answers itself.
 
 use bytes::Bytes;
+use ringway_reshard::Gate;
 
 use super::request::Command;
 use super::transaction::Transaction;
@@ -115,8 +116,11 @@ impl State {
                 self.transaction.take().map(|_| Step::reply(OK)).ok_or("DISCARD without MULTI")?
             }
             (Local::Exec, _) => {
-                let transaction = self.transaction.take().ok_or("EXEC without MULTI")?;
-                transaction.node(route).map(|node| transaction.execute(node)).map_err(|it| it.0)?
+                let node = self.transaction.as_ref().ok_or("EXEC without MULTI")?.node(route);
+                match self.transaction.take_if(|_| route.gate() != Gate::Hold) {
+                    Some(transaction) => transaction.execute(node.map_err(|it| it.0)?),
+                    None => Step::Held,
+                }
             }
         })
     }

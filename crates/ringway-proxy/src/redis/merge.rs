@@ -6,15 +6,20 @@ use bytes::Bytes;
 
 use super::error;
 use super::reply::{elements, integer, is_error, string};
-use crate::protocol::number;
+use crate::protocol::{failed_write, number};
 use crate::rope::Rope;
 use crate::route::Effect;
 use crate::view::View;
+
+/// How many epochs a cursor tells apart.
+const EPOCHS: u64 = 256;
 
 /// Unless it says otherwise, an error from any node is the reply.
 pub(crate) enum Merge {
     Same(Effect),
     Sum(Effect),
+    /// The sum over pairs of replies of the first less the second.
+    Differences,
     /// For each key in turn, the part that has its value.
     Values(Vec<u16>),
     /// The first reply that is no error, if there is one.
@@ -45,11 +50,7 @@ impl Merge {
             });
         };
         let is_write = matches!(self, Self::Same(Effect::Write) | Self::Sum(Effect::Write));
-        if is_write && failure[0] == b'-' && !replies.iter().all(|reply| is_error(reply)) {
-            out.write(failure.trim_ascii_end());
-            return out.write(b" (other nodes did their part)\r\n");
-        }
-        out.push(failure.clone());
+        out.push(if is_write { failed_write(failure, replies, is_error) } else { failure.clone() });
     }
 
     /// Writes nothing unless it can write the whole reply.
@@ -60,6 +61,12 @@ impl Merge {
             Self::Sum(_) => {
                 let sum = replies.iter().try_fold(0, |sum, it| integer(it)?.checked_add(sum))?;
                 write!(out, ":{sum}\r\n");
+            }
+            Self::Differences => {
+                let add = |sum: i64, pair: &[Bytes]| {
+                    sum.checked_add(integer(&pair[0])?)?.checked_sub(integer(&pair[1])?)
+                };
+                write!(out, ":{}\r\n", replies.chunks(2).try_fold(0, add)?);
             }
             Self::Values(order) => {
                 let (mut arrays, parts) = (arrays()?, order.iter().map(|&part| usize::from(part)));
@@ -112,16 +119,23 @@ fn write_array(elements: &[(&Bytes, &[u8])], out: &mut Rope) {
 
 impl Cursor {
     /// Passes over ejected nodes, and returns `None` if no other is left.
+    ///
+    /// One from before a commit starts again, since a scan may repeat keys but not miss them.
     pub(super) fn read(number: u64, view: &View) -> Option<Self> {
         let members = view.members.len();
-        let (first, inner) = ((number % members as u64) as usize, number / members as u64);
+        let place = if number % EPOCHS == view.stage.epoch % EPOCHS { number / EPOCHS } else { 0 };
+        let (first, inner) = ((place % members as u64) as usize, place / members as u64);
         let member = (first..members).find(|&member| !view.is_ejected(view.members[member]))?;
         Some(Self { member, inner: if member == first { inner } else { 0 } })
     }
 
     /// Past the last member it is 0.
     fn number(&self, view: &View) -> Option<u64> {
-        let members = view.members.len();
-        self.inner.checked_mul(members as u64)?.checked_add((self.member % members) as u64)
+        if self.member == view.members.len() {
+            return Some(0);
+        }
+        let place =
+            self.inner.checked_mul(view.members.len() as u64)?.checked_add(self.member as u64)?;
+        place.checked_mul(EPOCHS)?.checked_add(view.stage.epoch % EPOCHS)
     }
 }

@@ -156,7 +156,9 @@ impl<'a> Command<'a> {
     }
 
     pub(super) fn word_is(self, index: usize, expected: &str) -> bool {
-        self.word(index).eq_ignore_ascii_case(expected.as_bytes())
+        // Redis reads an option as a C string, which ends at a NUL.
+        let word = self.word(index).split(|&byte| byte == 0).next().unwrap_or_default();
+        word.eq_ignore_ascii_case(expected.as_bytes())
     }
 
     /// Words after the name, with their headers and line ends.

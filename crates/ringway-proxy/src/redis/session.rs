@@ -1,6 +1,7 @@
 //! Takes a Redis client's requests one at a time, and decides what becomes of each.
 
 use bytes::Bytes;
+use ringway_reshard::Gate;
 
 use super::keys::SharedNode;
 use super::local::{NO_AUTH, State};
@@ -9,7 +10,9 @@ use super::request::{Command, Parser};
 use super::spread::Shares;
 use super::table::{self, Kind};
 use crate::inbox::Inbox;
-use crate::protocol::{self, Dialect, Expect, Limits, Part, Step};
+use crate::lock;
+use crate::moving::Scripts;
+use crate::protocol::{self, Dialect, Expect, Limits, Part, Step, UNSETTLED};
 use crate::route::{Effect, Route};
 
 pub(crate) struct Session {
@@ -49,6 +52,11 @@ impl Session {
         let plan = plan(&mut self.state, command, route)
             .unwrap_or_else(|cause| Plan::Step(refuse(&mut self.state, command, &cause)));
         let step = match plan {
+            _ if route.gate() == Gate::Hold => return Step::Held,
+            _ if route.gate() == Gate::Refuse => {
+                inbox.skip(length);
+                Step::Reply(self.dialect().try_again(UNSETTLED))
+            }
             Plan::Whole(node) if self.parser.encoded().is_none() => {
                 Step::Forward { node, length, expect: Expect::One }
             }
@@ -84,6 +92,9 @@ fn plan(state: &mut State, command: Command<'_>, route: &mut Route<'_>) -> Resul
     }
     let spec = table::find(command)?;
     let is_open = |kind| matches!(kind, Kind::Local(local) if local.is_open_to_strangers());
+    if route.view.stage.connection_name.is_some() && state.is_authenticated {
+        note_script(spec.name, command, route);
+    }
     let plan = match (spec.kind, &mut state.transaction) {
         (kind, _) if !state.is_authenticated && !is_open(kind) => {
             Ok(Plan::Step(Step::reply(NO_AUTH)))
@@ -98,7 +109,7 @@ fn plan(state: &mut State, command: Command<'_>, route: &mut Route<'_>) -> Resul
             let mut node = SharedNode::default();
             route.is_write = spec.effect == Effect::Write;
             keys.each_routed(command, route.view, |key| node.add(key, spec.effect, route))
-                .map(|()| Plan::Whole(node.0.unwrap_or_else(|| route.view.any_node())))
+                .map(|()| Plan::Whole(node.or_any(route)))
         }
         (Kind::Split(split), None) => {
             split.check(command)?;
@@ -109,6 +120,16 @@ fn plan(state: &mut State, command: Command<'_>, route: &mut Route<'_>) -> Resul
         (Kind::Local(_) | Kind::Subcommands, None) => return Err(table::wrong_arity(spec.name)),
     };
     Ok(plan.map_err(|it| it.0)?)
+}
+
+#[inline]
+fn note_script(name: &str, command: Command<'_>, route: &Route<'_>) {
+    match name {
+        "eval" | "eval_ro" => lock(&route.pool.scripts).remember(command.word(1), false),
+        "script|load" => lock(&route.pool.scripts).remember(command.word(2), true),
+        "script|flush" => *lock(&route.pool.scripts) = Scripts::default(),
+        _ => {}
+    }
 }
 
 #[cold]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ringway_backend::{MARKER, RESERVED};
 use rustc_hash::FxHashMap;
 
 use super::merge::{Cursor, Merge};
@@ -122,6 +123,9 @@ impl Span {
         let mut request = Bytes::copy_from_slice(command.frame);
         let mut nodes: Vec<_> = view.servers().collect();
         route.is_write = effect == Effect::Write;
+        if let Some(flight) = (self != Self::Kill).then(|| route.join_move()).flatten() {
+            flight.changes_functions = self == Self::Same && effect == Effect::Write;
+        }
         let merge = match self {
             Self::Same => Merge::Same(effect),
             Self::Kill => Merge::AnySuccess,
@@ -137,6 +141,9 @@ impl Span {
                 return Err(Refusal(
                     "DBSIZE would also count keys outside the pool's key_prefix; count with SCAN",
                 ));
+            }
+            Self::Size if view.stage.is_moving => {
+                return Ok(count_without_markers(&nodes, &request));
             }
             Self::Size => Merge::Sum(effect),
             Self::Keys => {
@@ -156,4 +163,14 @@ impl Span {
         let part = |node| Part { node, request: request.clone().into(), expect: Expect::One };
         Ok(Step::Scatter(nodes.into_iter().map(part).collect(), protocol::Merge::Redis(merge)))
     }
+}
+
+fn count_without_markers(nodes: &[usize], count: &Bytes) -> Step {
+    let requests = [count.clone(), encode(["EXISTS", &format!("{RESERVED}{MARKER}")])];
+    let parts =
+        |&node| requests.clone().map(|it| Part { node, request: it.into(), expect: Expect::One });
+    Step::Scatter(
+        nodes.iter().flat_map(parts).collect(),
+        protocol::Merge::Redis(Merge::Differences),
+    )
 }

@@ -68,7 +68,7 @@ fn commands_of(server: &Redis) -> BTreeMap<String, Described> {
     commands
 }
 
-fn known<'a>(
+fn known(
     commands: &'a BTreeMap<String, Described>,
 ) -> impl Iterator<Item = (&'static Spec, &'a Described)> {
     TABLE.iter().filter_map(|spec| {

@@ -1,6 +1,6 @@
 //! `MULTI` to `EXEC`. The commands are kept here, so no node's connection is ever left inside one.
 
-use super::keys::SharedNode;
+use super::keys::{SharedNode, spread};
 use super::merge::Merge;
 use super::request::Command;
 use super::table::Spec;
@@ -13,8 +13,6 @@ pub(super) struct Transaction {
     requests: Rope,
     count: u32,
     keys: Vec<(Box<[u8]>, Effect)>,
-    /// Only to tell the client early. The placement may change before `EXEC`.
-    node: SharedNode,
     is_aborted: bool,
 }
 
@@ -35,7 +33,11 @@ impl Transaction {
         }
         if !self.is_aborted {
             keys.each_routed(command, route.view, |key| {
-                self.node.add(key, spec.effect, route)?;
+                // Only to tell the client early. The placement may change before `EXEC`.
+                let first = self.keys.first().map_or(key, |(first, _)| first);
+                if route.peek(key)? != route.peek(first)? {
+                    return Err(spread(route.view));
+                }
                 self.keys.push((key.into(), spec.effect));
                 Ok(())
             })?;
@@ -52,7 +54,7 @@ impl Transaction {
     pub(super) fn node(&self, route: &mut Route<'_>) -> Result<usize, Refusal> {
         let mut node = SharedNode::default();
         self.keys.iter().try_for_each(|(key, effect)| node.add(key, *effect, route))?;
-        Ok(node.0.unwrap_or_else(|| route.view.any_node()))
+        Ok(node.or_any(route))
     }
 
     pub(super) fn execute(self, node: usize) -> Step {
@@ -63,7 +65,7 @@ impl Transaction {
         request.write(b"*1\r\n$5\r\nMULTI\r\n");
         request.append(self.requests);
         request.write(b"*1\r\n$4\r\nEXEC\r\n");
-        let part = Part { node, request, expect: Expect::After(self.count + 1) };
+        let part = Part { node, request, expect: Expect::Transaction(self.count) };
         Step::Scatter(vec![part], protocol::Merge::Redis(Merge::AnySuccess))
     }
 }

@@ -7,7 +7,7 @@ use std::{io, mem};
 use super::link::Request;
 use super::links::{Links, Origin};
 use super::replies::{Replies, Ticket};
-use super::{Drain, Turn};
+use super::{Stop, Turn};
 use crate::inbox::Inbox;
 use crate::listen::Stream;
 use crate::pool::Seat;
@@ -44,7 +44,10 @@ pub(super) struct Client {
     sent_under: (u64, Dialect),
     read_at: Instant,
     pub(super) may_be_readable: bool,
-    has_hung_up: bool,
+    /// Set when a move holds its next request.
+    pub(super) is_held: bool,
+    /// Once it has hung up: when that was, or when it last took a reply.
+    hung_up_at: Option<Instant>,
     takes_requests: bool,
     /// The first request after the batch whose replies are being gathered.
     batch_end: u32,
@@ -102,7 +105,8 @@ impl Client {
             outstanding: 0,
             read_at: now,
             may_be_readable: true,
-            has_hung_up: false,
+            is_held: false,
+            hung_up_at: None,
             takes_requests: true,
             batch_end: 0,
             output: Output::Sent,
@@ -111,16 +115,19 @@ impl Client {
 
     /// Does all that can be done now.
     pub(super) fn serve(&mut self, links: &mut Links, turn: &mut Turn) -> Option<End> {
-        self.takes_requests &= turn.drain != Some(Drain::Now);
+        self.takes_requests &= turn.stop != Some(Stop::Now);
         let pause = self.exchange(links, turn);
         self.inbox.settle(&mut turn.spare);
         let is_owed_nothing = self.replies.is_settled() && self.replies.outbox.is_sent();
         match pause {
             Err(error) => Some(End::Failed(error)),
-            Ok(_) if !is_owed_nothing => None,
+            // Without a time-out, a frozen node would keep its seat for ever.
+            Ok(_) if !is_owed_nothing => {
+                self.hung_up_at.filter(|&at| turn.now >= at + MAX_STALL).map(|_| End::HungUp)
+            }
             Ok(Pause::Closing) => Some(End::Dismissed),
-            Ok(Pause::NeedsInput) if self.has_hung_up => Some(End::HungUp),
-            Ok(Pause::NeedsInput) if turn.drain.is_some() && self.inbox.is_empty() => {
+            Ok(Pause::NeedsInput) if self.hung_up_at.is_some() => Some(End::HungUp),
+            Ok(Pause::NeedsInput) if turn.stop.is_some() && self.inbox.is_empty() => {
                 Some(End::Dismissed)
             }
             Ok(_) => {
@@ -147,7 +154,7 @@ impl Client {
                 }
                 pause => pause == Pause::NeedsInput,
             };
-            if wants_input && self.may_be_readable && !self.has_hung_up {
+            if wants_input && self.may_be_readable && self.hung_up_at.is_none() {
                 if reads == 0 {
                     pause = Pause::TurnIsOver;
                 } else if self.read(turn)? {
@@ -168,7 +175,7 @@ impl Client {
         let read = self.inbox.poll_fill(cx, &mut self.stream, &mut turn.spare, 0)?;
         match read {
             Poll::Pending => self.may_be_readable = false,
-            Poll::Ready(0) => self.has_hung_up = true,
+            Poll::Ready(0) => self.hung_up_at = Some(turn.now),
             Poll::Ready(_) => self.read_at = turn.now,
         }
         Ok(matches!(read, Poll::Ready(1..)))
@@ -196,9 +203,14 @@ impl Client {
 
             let mut route = Route::new(&self.seat.pool, &outlet.view);
             let step = self.session.next(&mut self.inbox, &mut route);
-            let is_write = route.is_write;
+            let (is_write, mark) = (route.is_write, route.into_mark());
             let ticket = Ticket { client: self.id, request: self.replies.next(), part: 0 };
-            let origin = Origin { client: self.seat.id, dialect: under.1, read_at: self.read_at };
+            let origin = Origin {
+                client: self.seat.id,
+                dialect: under.1,
+                read_at: self.read_at,
+                mark: mark.as_ref(),
+            };
             let mut send = |node, part, expect: Expect, write: &mut dyn FnMut(&mut Rope)| {
                 let request = Request { ticket: Ticket { part, ..ticket }, expect, is_write };
                 let refusal = wires.send(outlet, node, origin, request, write, now).err();
@@ -207,6 +219,10 @@ impl Client {
             };
             match step {
                 Step::Incomplete => return Pause::NeedsInput,
+                Step::Held => {
+                    self.is_held = true;
+                    return Pause::AwaitsReplies;
+                }
                 Step::Forward { node, length, expect } => {
                     self.replies.await_one(length);
                     let refused = send(node, 0, expect, &mut |out| self.inbox.move_to(length, out));
@@ -258,6 +274,9 @@ impl Client {
                 let length = outbox.len();
                 let sent =
                     outbox.poll_send(&mut Context::from_waker(&self.waker), &mut self.stream)?;
+                if outbox.len() < length {
+                    self.hung_up_at = self.hung_up_at.and(Some(now));
+                }
                 self.output = match before {
                     _ if sent.is_ready() => Output::Sent,
                     Output::Blocked { since } if outbox.len() == length => {
@@ -284,7 +303,7 @@ impl Client {
         match self.output {
             Output::Held { since } => Some(since + MAX_HELD_TIME),
             Output::Blocked { since } if self.is_on_notice() => Some(since + MAX_STALL),
-            _ => None,
+            _ => self.hung_up_at.map(|at| at + MAX_STALL),
         }
     }
 }

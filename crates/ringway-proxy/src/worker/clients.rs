@@ -1,5 +1,6 @@
 //! A worker's clients, and which of them need serving.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::time::Instant;
 
@@ -24,6 +25,7 @@ pub(super) struct Clients {
     marked: Vec<usize>,
     /// Those that had a deadline when they were last served.
     watched: Vec<usize>,
+    held: BTreeSet<usize>,
 }
 
 enum Entry {
@@ -40,7 +42,13 @@ enum Entry {
 
 impl Clients {
     pub(super) fn new(wakeups: Wakeups) -> Self {
-        Self { entries: Slab::new(), wakeups, marked: Vec::new(), watched: Vec::new() }
+        Self {
+            entries: Slab::new(),
+            wakeups,
+            marked: Vec::new(),
+            watched: Vec::new(),
+            held: BTreeSet::new(),
+        }
     }
 
     pub(super) fn add(&mut self, stream: Stream, seat: Seat, view: &View, now: Instant) {
@@ -60,6 +68,10 @@ impl Clients {
 
     pub(super) fn wake_all(&mut self) {
         (0..self.entries.capacity()).for_each(|id| self.wake(id));
+    }
+
+    pub(super) fn wake_held(&mut self) {
+        mem::take(&mut self.held).into_iter().for_each(|id| self.wake(id));
     }
 
     fn mark(&mut self, id: usize) -> Option<&mut Client> {
@@ -88,7 +100,7 @@ impl Clients {
     #[inline]
     fn redeem(&mut self, ticket: Ticket) -> Option<&mut Client> {
         let id = ticket.client as usize;
-        match &mut self.entries[id] {
+        match self.entries.get_mut(id)? {
             Entry::Open { client, .. } => client.outstanding -= 1,
             Entry::Gone { outstanding: 1 } => drop(self.entries.remove(id)),
             Entry::Gone { outstanding } => *outstanding -= 1,
@@ -103,7 +115,11 @@ impl Clients {
                 continue;
             };
             *is_marked = false;
-            if let Some(end) = client.serve(links, turn) {
+            let end = client.serve(links, turn);
+            if mem::take(&mut client.is_held) {
+                self.held.insert(id);
+            }
+            if let Some(end) = end {
                 self.close(id, end);
             } else if !*is_watched && client.deadline().is_some() {
                 *is_watched = true;

@@ -10,16 +10,18 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use tokio::io::AsyncWriteExt;
+use ringway_reshard::Drain;
 
 use super::Turn;
 use super::clients::Clients;
+use super::loose_ends::LooseEnds;
 use super::replies::Ticket;
 use crate::counters::Traffic;
-use crate::dial::{Dialled, Fault, Handle, dial};
+use crate::dial::{Dialled, Fault, dial};
 use crate::inbox::Inbox;
+use crate::moving::Mark;
 use crate::pool::Pool;
-use crate::protocol::{Dialect, Expect, Framed, Framer};
+use crate::protocol::{Dialect, Expect, Framed, Framer, MAYBE_APPLIED, NOT_SENT};
 use crate::rope::Rope;
 use crate::view::{Backend, View};
 
@@ -29,7 +31,6 @@ const MAX_QUEUED_REQUESTS: usize = 1 << 20;
 const SUSPECT_WAIT: Duration = Duration::from_millis(100);
 /// How long a new connection waits for the node to finish with an abandoned one.
 const FENCE_WAIT: Duration = Duration::from_secs(1);
-const MAX_ABANDONED: usize = 16;
 const READS_A_TURN: usize = 8;
 
 type Task<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -47,7 +48,7 @@ pub(super) struct Link {
     /// How long the reply that is arriving is known to be.
     expected: usize,
     queue: VecDeque<Queued>,
-    abandoned: VecDeque<Abandoned>,
+    loose_ends: LooseEnds,
     /// When the node last did anything for the oldest request, or when that was queued.
     progress_at: Instant,
     /// When requests last timed out, unless the node has answered since.
@@ -82,12 +83,6 @@ struct Queued {
     start: u64,
 }
 
-/// A connection with unanswered writes, which may land until the node closes it.
-struct Abandoned {
-    handle: Option<Handle>,
-    closing: Task<()>,
-}
-
 impl Link {
     pub(super) fn new(
         pool: Arc<Pool>,
@@ -109,7 +104,7 @@ impl Link {
             framer: Framer::new(dialect),
             expected: 0,
             queue: VecDeque::new(),
-            abandoned: VecDeque::new(),
+            loose_ends: LooseEnds::default(),
             gave_up_at: None,
             traffic: Traffic::default(),
             published: Traffic::default(),
@@ -129,7 +124,7 @@ impl Link {
     }
 
     pub(super) fn is_spent(&self) -> bool {
-        self.is_retired && self.queue.is_empty()
+        self.is_retired && self.queue.is_empty() && !self.loose_ends.may_still_write()
     }
 
     pub(super) fn is_waiting(&self) -> bool {
@@ -142,6 +137,7 @@ impl Link {
         &mut self,
         request: Request,
         read_at: Instant,
+        mark: Option<&Mark>,
         write: &mut dyn FnMut(&mut Rope),
         now: Instant,
     ) -> Result<(), Bytes> {
@@ -163,14 +159,40 @@ impl Link {
         }
         self.traffic.requests += 1;
         self.traffic.request_bytes += (self.outbox.len() - before) as u64;
+        if let Some(mark) = mark {
+            self.loose_ends.mark(self.traffic.requests, mark);
+        }
         self.connect();
         Ok(())
+    }
+
+    /// Keeps `barrier` until the requests that `drain` names have ended.
+    pub(super) fn drain(&mut self, drain: Drain, barrier: &Mark) {
+        self.loose_ends.mark_last((drain == Drain::All).then_some(self.traffic.requests), barrier);
+        self.hasten();
+    }
+
+    /// A new connection can kill the abandoned ones.
+    fn hasten(&mut self) {
+        if self.loose_ends.keeps_a_move_waiting() {
+            self.connect();
+        }
+    }
+
+    /// Keeps a node from closing the connection as idle.
+    pub(super) fn ping(&mut self, now: Instant) {
+        if self.queue.is_empty() && matches!(self.state, State::Open(_)) {
+            let request = Request { ticket: Ticket::NOBODY, expect: Expect::One, is_write: false };
+            let ping: &[u8] =
+                if self.dialect == Dialect::Memcached { b"mn\r\n" } else { b"PING\r\n" };
+            self.queue(request, now, None, &mut |out| out.write(ping), now).ok();
+        }
     }
 
     #[inline]
     pub(super) fn connect(&mut self) {
         if matches!(self.state, State::Closed) {
-            let doomed = self.abandoned.iter().filter_map(|it| it.handle.clone()).collect();
+            let doomed = self.loose_ends.doomed();
             let dialling = dial(Arc::clone(&self.view), self.node, self.dialect, doomed);
             self.state = State::Dialling(Box::pin(dialling));
             self.waker.wake_by_ref();
@@ -188,16 +210,18 @@ impl Link {
 
     fn open(&mut self, now: Instant) -> Result<(), Fault> {
         let cx = &mut Context::from_waker(&self.waker);
-        self.abandoned.retain_mut(|it| it.closing.as_mut().poll(cx).is_pending());
+        self.loose_ends.poll_closing(cx);
         if let State::Dialling(dialling) = &mut self.state
             && let Poll::Ready(connection) = dialling.as_mut().poll(cx)?
         {
-            let is_killed = |handle: &Handle| connection.killed.contains(handle);
-            self.abandoned.retain(|it| !it.handle.as_ref().is_some_and(is_killed));
+            self.loose_ends.note_killed(&connection.killed);
+            if connection.lease.as_ref().is_some_and(|lease| !lease.is_live()) {
+                return Err(Fault::Unleased);
+            }
             self.state = State::Fencing { connection, until: now + FENCE_WAIT };
             (self.progress_at, self.gave_up_at) = (now, None);
         }
-        if matches!(self.state, State::Fencing { until, .. } if self.abandoned.is_empty() || until <= now)
+        if matches!(self.state, State::Fencing { until, .. } if !self.loose_ends.may_still_write() || until <= now)
             && let State::Fencing { connection, .. } = mem::replace(&mut self.state, State::Closed)
         {
             self.backend().counters.connections.add(1);
@@ -215,7 +239,7 @@ impl Link {
                 Poll::Ready(0) => return Err(Fault::Closed),
                 Poll::Ready(bytes) => self.traffic.reply_bytes += bytes as u64,
             }
-            self.progress_at = turn.now;
+            (self.progress_at, self.gave_up_at) = (turn.now, None);
             self.hand_out(clients)?;
             self.pool.note_success(self.backend());
         }
@@ -228,15 +252,24 @@ impl Link {
         while !self.inbox.is_empty() {
             let Queued { request, .. } = self.queue.front_mut().ok_or_else(Fault::malformed)?;
             match (self.framer.frame(&self.inbox, request.expect), &mut request.expect) {
-                (Framed::Whole { length, .. }, Expect::After(others @ 1..)) => {
+                (Framed::Whole { length, .. }, &mut Expect::Transaction(commands)) => {
+                    let has_begun = self.inbox[0] == b'+';
+                    request.expect = Expect::After { others: commands, has_begun };
+                    self.inbox.skip(length);
+                }
+                (Framed::Whole { length, .. }, Expect::After { others: others @ 1.., .. }) => {
                     *others -= 1;
                     self.inbox.skip(length);
                 }
+                (Framed::Whole { length, .. }, Expect::After { has_begun: false, .. }) => {
+                    let (request, cause) =
+                        (*request, "refused MULTI, so it took the commands one by one");
+                    clients.fail(request.ticket, self.failure(request, cause, true));
+                    self.finish_reply(length);
+                }
                 (Framed::Whole { length, kept }, _) => {
                     clients.deliver(request.ticket, &mut self.inbox, kept);
-                    self.inbox.skip(length - kept);
-                    self.queue.pop_front();
-                    self.traffic.replies += 1;
+                    self.finish_reply(length - kept);
                 }
                 (Framed::Partial { at_least }, _) => {
                     self.expected = at_least;
@@ -246,6 +279,13 @@ impl Link {
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    fn finish_reply(&mut self, unread: usize) {
+        self.inbox.skip(unread);
+        self.queue.pop_front();
+        self.traffic.replies += 1;
     }
 
     pub(super) fn flush(&mut self, clients: &mut Clients, now: Instant) {
@@ -262,6 +302,7 @@ impl Link {
                 _ => {}
             }
         }
+        self.loose_ends.note_ended(self.traffic.requests - self.queue.len() as u64);
         self.publish();
     }
 
@@ -281,6 +322,7 @@ impl Link {
                 self.close();
             }
             self.fail_queue(&Fault::TimedOut, clients, now);
+            self.hasten();
         }
     }
 
@@ -290,26 +332,19 @@ impl Link {
         // Servers close idle connections, which says nothing of their health.
         if was_idle {
             self.backend().counters.eofs.add(1);
+            // A node can refuse a request and close before it has read all of it.
+            self.outbox = Rope::default();
         } else {
             self.fail_queue(fault, clients, now);
         }
     }
 
     fn close(&mut self) {
-        let State::Open(Dialled { mut stream, handle, .. }) =
-            mem::replace(&mut self.state, State::Closed)
-        else {
-            return;
-        };
+        let State::Open(connection) = mem::replace(&mut self.state, State::Closed) else { return };
         self.backend().counters.connections.subtract(1);
         (self.inbox, self.framer, self.expected) = (Inbox::default(), Framer::new(self.dialect), 0);
         if self.queue.iter().any(|it| it.request.is_write && it.start < self.sent()) {
-            let closing = Box::pin(async move {
-                stream.shutdown().await.ok();
-                tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok();
-            });
-            self.abandoned.truncate(MAX_ABANDONED - 1);
-            self.abandoned.push_front(Abandoned { handle, closing });
+            self.loose_ends.abandon(connection);
             self.waker.wake_by_ref();
         }
     }
@@ -319,10 +354,12 @@ impl Link {
         match fault {
             Fault::TimedOut => counters.timeouts.add(1),
             Fault::Closed => counters.eofs.add(1),
-            Fault::Other(_) => counters.errors.add(1),
+            Fault::Unleased | Fault::Other(_) => counters.errors.add(1),
         };
         self.gave_up_at = matches!(fault, Fault::TimedOut).then_some(now);
-        self.pool.note_failure(self.backend(), fault.cause(), now);
+        if !matches!(fault, Fault::Unleased) {
+            self.pool.note_failure(self.backend(), fault.cause(), now);
+        }
         let sent = self.sent();
         for Queued { request, start } in mem::take(&mut self.queue) {
             clients.fail(request.ticket, self.failure(request, fault.cause(), start < sent));
@@ -335,11 +372,16 @@ impl Link {
         self.pool.counters.failed_requests.add(1);
         let outcome = match (was_sent, request.is_write) {
             _ if request.expect == Expect::Silence => return Bytes::new(),
-            (false, _) => "; the request was not sent",
-            (true, true) => "; the request may have been applied",
+            (false, _) => NOT_SENT,
+            (true, true) => MAYBE_APPLIED,
             (true, false) => "",
         };
-        self.dialect.error(&format!("node {:?} {cause}{outcome}", self.backend().name))
+        let message = format!("node {:?} {cause}{outcome}", self.backend().name);
+        let may_be_fenced = self.view.stage.lease.as_ref().is_some_and(|lease| !lease.is_live());
+        if may_be_fenced && !(was_sent && request.is_write) {
+            return self.dialect.try_again(&message);
+        }
+        self.dialect.error(&message)
     }
 
     fn sent(&self) -> u64 {
@@ -360,7 +402,7 @@ impl Link {
         self.published = self.traffic;
     }
 
-    fn backend(&self) -> &Arc<Backend> {
+    pub(super) fn backend(&self) -> &Arc<Backend> {
         &self.view.backends[self.node]
     }
 }

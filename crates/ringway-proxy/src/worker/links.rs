@@ -1,11 +1,12 @@
 //! A worker's links to the nodes, and which of them a request takes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
+use ringway_reshard::Drain;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
@@ -13,6 +14,7 @@ use super::Turn;
 use super::clients::Clients;
 use super::link::{Link, Request};
 use super::wake::{Token, Wakeups};
+use crate::moving::Mark;
 use crate::pool::Pool;
 use crate::protocol::Dialect;
 use crate::rope::Rope;
@@ -50,10 +52,11 @@ pub(super) struct Wires {
 
 /// Who a request is from.
 #[derive(Clone, Copy)]
-pub(super) struct Origin {
+pub(super) struct Origin<'a> {
     pub(super) client: u64,
     pub(super) dialect: Dialect,
     pub(super) read_at: Instant,
+    pub(super) mark: Option<&'a Mark>,
 }
 
 impl Links {
@@ -80,6 +83,36 @@ impl Links {
 
     pub(super) fn current_view(&mut self, pool: &Arc<Pool>, now: Instant) -> Arc<View> {
         Arc::clone(&self.outlet(pool, now).0.view)
+    }
+
+    /// Keeps `barrier` until the pool's requests that `drain` names have ended.
+    pub(super) fn drain(&mut self, pool: &Arc<Pool>, drain: Drain, barrier: &Mark, now: Instant) {
+        let view = self.current_view(pool, now);
+        let awaited = view.members.iter().filter(|&&node| !view.stage.is_abandoned(node));
+        let awaited: HashSet<_> = awaited.map(|&node| Arc::as_ptr(&view.backends[node])).collect();
+        // Retired links too, which the outlet no longer has.
+        let links = self
+            .wires
+            .links
+            .iter()
+            .filter(|(_, link)| awaited.contains(&Arc::as_ptr(link.backend())));
+        for id in links.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.wires.links[id].drain(drain, barrier);
+            self.wires.mark(id);
+        }
+    }
+
+    /// Keeps every link open, since none can be opened once the lease has run out.
+    pub(super) fn tend(&mut self, pool: &Arc<Pool>, now: Instant) {
+        let (outlet, wires) = self.outlet(pool, now);
+        let Some(lease) = outlet.view.stage.lease.clone() else { return };
+        if lease.is_live() {
+            wires.preconnect(outlet);
+        }
+        for &id in outlet.links.values().filter(|_| lease.is_fading()) {
+            wires.links[id].ping(now);
+            wires.mark(id);
+        }
     }
 
     pub(super) fn receive(&mut self, id: usize, clients: &mut Clients, turn: &mut Turn) {
@@ -123,7 +156,7 @@ impl Wires {
         &mut self,
         outlet: &mut Outlet,
         node: usize,
-        origin: Origin,
+        origin: Origin<'_>,
         request: Request,
         write: &mut dyn FnMut(&mut Rope),
         now: Instant,
@@ -133,7 +166,7 @@ impl Wires {
         let number = if lanes == 1 { 0 } else { (origin.client % lanes) as u32 };
         let id = self.link(outlet, Lane { node: node as u16, dialect: origin.dialect, number });
         self.mark(id);
-        self.links[id].queue(request, origin.read_at, write, now)
+        self.links[id].queue(request, origin.read_at, origin.mark, write, now)
     }
 
     #[inline]
@@ -157,7 +190,12 @@ impl Wires {
     fn rewire(&mut self, outlet: &mut Outlet) {
         outlet.serial = outlet.pool.serial();
         let (before, view) = (Arc::clone(&outlet.view), outlet.pool.view());
-        let members = view.members.iter().map(|&node| (Arc::as_ptr(&view.backends[node]), node));
+        let members = view
+            .members
+            .iter()
+            .copied()
+            .chain(view.arriving())
+            .map(|node| (Arc::as_ptr(&view.backends[node]), node));
         let (nodes, lanes): (HashMap<_, _>, _) =
             (members.collect(), view.settings.lanes.get() as u32);
         for (lane, id) in mem::take(&mut outlet.links) {
@@ -171,12 +209,22 @@ impl Wires {
                 self.mark(id);
             }
         }
-        outlet.view = Arc::clone(&view);
-        for node in view.serving().filter(|_| view.settings.preconnect) {
-            for number in 0..lanes {
-                let dialect = Dialect::default_of(&view);
-                let id = self.link(outlet, Lane { node: node as u16, dialect, number });
-                self.links[id].connect();
+        outlet.view = view;
+        self.preconnect(outlet);
+    }
+
+    fn preconnect(&mut self, outlet: &mut Outlet) {
+        let view = Arc::clone(&outlet.view);
+        let (first, needs_all) = (Dialect::default_of(&view), view.stage.lease.is_some());
+        let present = view.serving().filter(|_| needs_all || view.settings.preconnect);
+        for node in present.chain(view.arriving()) {
+            let has_second =
+                first == Dialect::Resp2 && (needs_all || view.arriving().contains(&node));
+            for dialect in [first].into_iter().chain(has_second.then_some(Dialect::Resp3)) {
+                for number in 0..view.settings.lanes.get() as u32 {
+                    let id = self.link(outlet, Lane { node: node as u16, dialect, number });
+                    self.links[id].connect();
+                }
             }
         }
     }

@@ -8,6 +8,7 @@ mod client;
 mod clients;
 mod link;
 mod links;
+mod loose_ends;
 mod replies;
 mod wake;
 
@@ -26,6 +27,7 @@ use self::links::Links;
 use self::wake::{Token, Wakeups};
 use crate::inbox::Spare;
 use crate::listen::{Accepted, Stream};
+use crate::moving::Mark;
 use crate::pool::{Pool, Seat};
 
 /// How often deadlines are checked while anything waits.
@@ -41,11 +43,14 @@ pub(crate) enum Order {
     Serve(Stream, Seat),
     /// The pool is new, or has a new view.
     Refresh(Arc<Pool>),
-    Drain(Drain),
+    /// A move has changed the view. The mark is to be dropped once the requests named have ended.
+    Adopt(Arc<Pool>, ringway_reshard::Drain, Mark),
+    Tend(Arc<Pool>),
+    Stop(Stop),
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Drain {
+pub(crate) enum Stop {
     /// Close each client as soon as it is owed nothing.
     WhenIdle,
     /// Also take no more requests from those that are never idle.
@@ -58,7 +63,7 @@ pub(crate) type Orders = UnboundedSender<Order>;
 struct Turn {
     now: Instant,
     spare: Spare,
-    drain: Option<Drain>,
+    stop: Option<Stop>,
 }
 
 struct Worker {
@@ -102,7 +107,7 @@ impl Worker {
             clients: Clients::new(wakeups.clone()),
             links: Links::new(wakeups.clone()),
             wakeups,
-            turn: Turn { now: Instant::now(), spare: Spare::default(), drain: None },
+            turn: Turn { now: Instant::now(), spare: Spare::default(), stop: None },
             tick: Box::pin(tokio::time::sleep(TICK)),
             is_ticking: false,
         }
@@ -147,8 +152,13 @@ impl Worker {
                 self.clients.add(stream, seat, &view, self.turn.now);
             }
             Order::Refresh(pool) => drop(self.links.current_view(&pool, self.turn.now)),
-            Order::Drain(drain) => {
-                self.turn.drain = Some(drain);
+            Order::Adopt(pool, drain, barrier) => {
+                self.links.drain(&pool, drain, &barrier, self.turn.now);
+                self.clients.wake_held();
+            }
+            Order::Tend(pool) => self.links.tend(&pool, self.turn.now),
+            Order::Stop(stop) => {
+                self.turn.stop = Some(stop);
                 self.clients.wake_all();
             }
         }

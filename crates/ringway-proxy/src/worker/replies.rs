@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use crate::inbox::Inbox;
-use crate::protocol::Merge;
+use crate::protocol::{MAX_REPLY_BYTES, Merge};
 use crate::rope::Rope;
 
 /// A link is never left unread, or one client could stall the rest. So what bounds a client's
@@ -33,6 +33,11 @@ pub(super) struct Ticket {
     pub(super) part: u32,
 }
 
+impl Ticket {
+    /// For the proxy's own requests.
+    pub(super) const NOBODY: Self = Self { client: u32::MAX, request: 0, part: 0 };
+}
+
 struct Slot {
     request_bytes: usize,
     content: Content,
@@ -47,6 +52,7 @@ enum Content {
 struct Gathering {
     replies: Vec<Bytes>,
     missing: usize,
+    bytes: usize,
     merge: Merge,
 }
 
@@ -80,7 +86,8 @@ impl Replies {
     }
 
     pub(super) fn await_parts(&mut self, request_bytes: usize, parts: usize, merge: Merge) {
-        let gathering = Gathering { replies: vec![Bytes::new(); parts], missing: parts, merge };
+        let gathering =
+            Gathering { replies: vec![Bytes::new(); parts], missing: parts, bytes: 0, merge };
         self.add(request_bytes, Content::Gathering(Box::new(gathering)));
     }
 
@@ -114,7 +121,10 @@ impl Replies {
     pub(super) fn fill(&mut self, ticket: Ticket, reply: Bytes) {
         match &mut self.slots[ticket.request.wrapping_sub(self.first) as usize].content {
             Content::Gathering(gathering) => {
-                gathering.replies[ticket.part as usize] = reply;
+                gathering.bytes += reply.len();
+                if gathering.bytes <= MAX_REPLY_BYTES {
+                    gathering.replies[ticket.part as usize] = reply;
+                }
                 gathering.missing -= 1;
             }
             content => *content = Content::Ready(reply),
@@ -126,9 +136,10 @@ impl Replies {
         while let Some(slot) = self.slots.front_mut() {
             match &mut slot.content {
                 Content::Ready(reply) => self.outbox.push(std::mem::take(reply)),
-                Content::Gathering(all) if all.missing == 0 => {
-                    all.merge.write(&all.replies, &mut self.outbox);
-                }
+                Content::Gathering(all) if all.missing == 0 => match all.bytes {
+                    ..=MAX_REPLY_BYTES => all.merge.write(&all.replies, &mut self.outbox),
+                    _ => self.outbox.push(all.merge.too_large()),
+                },
                 _ => return,
             }
             self.pop();
@@ -138,5 +149,20 @@ impl Replies {
     fn pop(&mut self) {
         self.request_bytes -= self.slots.pop_front().map_or(0, |slot| slot.request_bytes);
         self.first = self.first.wrapping_add(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_that_add_up_to_over_the_limit_give_an_error() {
+        let (mut replies, part) = (Replies::new(), Bytes::from(vec![0; MAX_REPLY_BYTES / 16]));
+        replies.await_parts(0, 17, Merge::Memcached(crate::memcached::Merge::Same));
+        (0..17)
+            .for_each(|at| replies.fill(Ticket { client: 0, request: 0, part: at }, part.clone()));
+        let reply = replies.outbox.slices().collect::<Vec<_>>().concat();
+        assert!(reply.starts_with(b"SERVER_ERROR the reply is over 1 GiB"));
     }
 }

@@ -123,7 +123,11 @@ impl Proxy {
             pool.registry.borrow().record.revision
         };
         if self.pool.call_registry(&self.process, Leg::Other, read_revision).await? != known {
-            self.learn(self.pool.read(&self.process).await?.record);
+            let read_record = |pool: &Rc<Pool>| {
+                pool.registry.borrow_mut().load.reads += 1;
+                pool.registry.borrow().record.clone()
+            };
+            self.learn(self.pool.call_registry(&self.process, Leg::Other, read_record).await?);
         }
         Ok(())
     }

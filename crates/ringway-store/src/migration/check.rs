@@ -8,6 +8,8 @@ use crate::pool::Host;
 use crate::{Error, Result, parallel};
 
 const SOURCE_HEADROOM: u64 = 8 << 20;
+pub(super) const EVICTED: &str =
+    "evicted keys during the move; give it more memory, or accept evictions with --cache";
 
 impl Job {
     pub(super) fn check_servers(&self) -> Result {
@@ -38,7 +40,7 @@ impl Job {
         let old = &self.options.labels[0];
         Err(host.blame(Error::failed(format!(
             "holds {}, which is not its key (strays in all: {strays}). A stray may be a stale or deleted value, and a move could revive it: \
-             see `ringway audit {old}`, empty any new server, or set `key_prefix` if the keys are another pool's",
+             delete strays with `ringway audit {old} --delete-strays`, empty any new server, or set `key_prefix` if the keys are another pool's",
             quoted_key(key)
         ))))
     }
@@ -164,8 +166,6 @@ impl Job {
         }) else {
             return Ok(());
         };
-        Err(self.fleet.hosts[place].blame(Error::failed(
-            "evicted keys during the move; give it more memory, or accept evictions with --cache",
-        )))
+        Err(self.fleet.hosts[place].blame(Error::failed(EVICTED)))
     }
 }

@@ -29,17 +29,20 @@ impl Fleet {
     }
 
     pub(crate) fn of_two(old: &Pool, new: &Pool, options: &Options) -> Result<Self> {
-        for name in &options.abandoned {
-            // For its error, which suggests the nearest name.
-            old.topology().clone().remove_node(name)?;
-        }
         let is_abandoned = |host: &Host| options.abandoned.iter().any(|name| *name == *host.name);
-        let dead: Vec<_> = old
-            .hosts
-            .iter()
-            .filter(|host| is_abandoned(host))
-            .map(|host| host.server.address())
-            .collect();
+        let mut dead = Vec::new();
+        for name in &options.abandoned {
+            // A new node that has an old one's name goes by its address.
+            let hosts = old.hosts.iter().chain(&new.hosts);
+            let named = hosts.filter(|host| *name == *host.name);
+            let found =
+                named.chain(new.hosts.iter().filter(|host| name == host.server.address())).next();
+            match found {
+                Some(host) => dead.push(host.server.address()),
+                // For its error, which suggests the nearest name.
+                None => drop(old.topology().clone().remove_node(name)?),
+            }
+        }
         let mut fleet = Self::default();
         let living = new
             .hosts

@@ -4,6 +4,7 @@ mod check;
 mod clean;
 mod copy;
 mod fleet;
+pub(crate) mod live;
 mod progress;
 mod run;
 mod survey;
@@ -85,21 +86,7 @@ impl Job {
         job.check_servers().map(|()| job)
     }
 
-    fn connect(&self, place: usize) -> Result<Link> {
-        self.fleet.hosts[place].connect(&self.connection_name)
-    }
-}
-
-impl Migration {
-    /// Checks the servers, and scans them for the keys that move between `old` and `new`.
-    ///
-    /// # Errors
-    ///
-    /// If a node is unreachable, a replica, in cluster mode, short of room or unable to take
-    /// another's keys; if two nodes are one server; if there are strays or active writers; or if a
-    /// different move is unfinished.
-    pub fn prepare(old: &Topology, new: &Topology, options: &Options) -> Result<Self> {
-        let [old, new] = [Pool::of(old, options.timeout)?, Pool::of(new, options.timeout)?];
+    fn between(old: Pool, new: Pool, rule: Rule, options: &Options) -> Result<Self> {
         if let Some(key) = ["protocol", "key_prefix"]
             .iter()
             .find(|key| old.topology().option(key) != new.topology().option(key))
@@ -118,7 +105,25 @@ impl Migration {
                 _ => error,
             }
         })?;
-        Self::scanned(Job::new(old, new, fleet, Rule::EitherOwner, options)?)
+        Self::new(old, new, fleet, rule, options)
+    }
+
+    fn connect(&self, place: usize) -> Result<Link> {
+        self.fleet.hosts[place].connect(&self.connection_name)
+    }
+}
+
+impl Migration {
+    /// Checks the servers, and scans them for the keys that move between `old` and `new`.
+    ///
+    /// # Errors
+    ///
+    /// If a node is unreachable, a replica, in cluster mode, short of room or unable to take
+    /// another's keys; if two nodes are one server; if there are strays or active writers; or if a
+    /// different move is unfinished.
+    pub fn prepare(old: &Topology, new: &Topology, options: &Options) -> Result<Self> {
+        let [old, new] = [Pool::of(old, options.timeout)?, Pool::of(new, options.timeout)?];
+        Self::scanned(Job::between(old, new, Rule::EitherOwner, options)?)
     }
 
     /// Prepares to move every stray to its owner. A stray may be a stale or deleted value, which

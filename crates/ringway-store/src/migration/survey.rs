@@ -22,6 +22,8 @@ pub(super) struct Holdings {
     /// By the destination's place.
     pub(super) flows: BTreeMap<usize, Flow>,
     pub(super) big_keys: Vec<StoredKey>,
+    /// The size of the largest moving key.
+    pub(super) largest: u64,
     /// The keys that are here under the new topology and were not under the old, and their size.
     pub(super) arrived_keys: u64,
     pub(super) arrived_bytes: u64,
@@ -114,6 +116,7 @@ impl Holdings {
         let flow = self.flows.entry(entry.to).or_default();
         (flow.keys, flow.bytes) = (flow.keys + 1, flow.bytes + entry.bytes);
         self.moving.push(&entry)?;
+        self.largest = self.largest.max(entry.bytes);
         if entry.bytes > BIG_KEY_BYTES {
             self.big_keys.push(StoredKey {
                 key: entry.key,

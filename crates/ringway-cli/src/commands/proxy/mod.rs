@@ -19,8 +19,8 @@ use crate::servers::parse_seconds;
 #[derive(clap::Args)]
 #[command(
     disable_help_flag = true,
-    version,
-    display_name = "ringway",
+    version, display_name = "ringway",
+    mut_arg("etcd", |etcd| etcd.requires("admin")),
     after_help = "\
 Examples:
   ringway proxy examples/redis-three.toml --listen 6380 --admin 9900 --test-conf
@@ -38,7 +38,7 @@ pub struct Args {
     /// PORT on loopback, HOST:PORT, or the path of a socket [default: 22121]
     #[arg(long, value_name = "ADDR")]
     listen: Option<Listen>,
-    /// The pool's name in logs and metrics; with twemproxy's file, the one pool to serve
+    /// The pool's name in logs, metrics and its record; with twemproxy's file, the one pool to serve
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
     /// Threads that serve clients [default: the cores available]
@@ -70,7 +70,25 @@ pub struct Args {
     #[command(flatten)]
     watching: WatchFlags,
     #[command(flatten)]
+    keeping: KeepingFlags,
+    #[command(flatten)]
     process: ProcessFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Resharding")]
+struct KeepingFlags {
+    /// Keep the pool's record in this file, which then outranks the topology
+    #[arg(long, value_name = "FILE", conflicts_with = "etcd")]
+    state: Option<PathBuf>,
+    #[command(flatten)]
+    etcd: crate::etcd::EtcdFlags,
+    /// The admin port as other hosts reach it [default: as in --admin]
+    #[arg(long, value_name = "HOST:PORT", requires = "etcd", value_parser = super::reshard::parse_address)]
+    advertise: Option<String>,
+    /// How long this proxy may be silent before a move fences it
+    #[arg(long, value_name = "SECONDS", default_value_t = 10, requires = "etcd", value_parser = clap::value_parser!(u64).range(2..=3600))]
+    lease: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

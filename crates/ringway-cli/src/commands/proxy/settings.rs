@@ -5,9 +5,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use ringway_backend::{Access, Protocol};
-use ringway_proxy::{Admin, Ejection, Identity, PoolSettings, Secret, Settings};
+use ringway_proxy::{
+    Admin, Ejection, EtcdSettings, Identity, Keeping, PoolSettings, Secret, Settings,
+};
 
-use super::{Args, ClientFlags, Flush};
+use super::{Args, ClientFlags, Flush, KeepingFlags};
 use crate::failure::{Failure, Result};
 use crate::import::{self, twemproxy};
 use crate::input::{Opener, read_text};
@@ -52,9 +54,16 @@ pub fn load(args: &Args) -> Result<Settings> {
         pools,
         admin: watching.admin.clone().map(|listen| Admin { listen, token }),
         stats: stats.transpose().map_err(no_host)?,
+        keeping: keeping(&args.keeping)?,
     };
     settings.check().map_err(Failure::BadInput)?;
     Ok(settings)
+}
+
+fn keeping(flags: &KeepingFlags) -> Result<Option<Keeping>> {
+    let (advertise, lease) = (flags.advertise.clone(), Duration::from_secs(flags.lease));
+    let etcd = flags.etcd.read()?.map(|access| EtcdSettings { access, advertise, lease });
+    Ok(etcd.map(Keeping::Etcd).or(flags.state.clone().map(Keeping::File)))
 }
 
 fn twemproxy_pools(path: &Path, args: &Args) -> Result<Vec<PoolSettings>> {

@@ -53,6 +53,12 @@ fn settings(name: Text, mut pool: Pool, service: Service) -> Result<PoolSettings
             "`redis_auth` needs `redis: true`; add that, or remove this",
         ));
     }
+    if let Some(password) = service.redis_auth.as_ref().filter(|it| it.value.is_empty()) {
+        return Err(Fault::at(
+            line_of(password),
+            "the password is empty; give one, or remove the key",
+        ));
+    }
     pool.redis_auth = None;
     let topology: Topology = import(line, pool)?.topology;
 

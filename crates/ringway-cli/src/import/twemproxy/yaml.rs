@@ -35,8 +35,18 @@ pub type Text = Spanned<String>;
 /// Returns each pool's name and the keys of it that `T` has, in the file's order.
 pub fn pools<T: DeserializeOwned>(text: &str) -> Result<Vec<(Text, T)>, Fault> {
     // The keys are checked apart from the values, because the library's own check quotes them.
-    let Entries(pools) = parse::<Entries<Entries<IgnoredAny>>>(text)?;
-    pools.iter().flat_map(|(_, keys)| &keys.0).try_for_each(|(key, _)| check_key(key))?;
+    let Entries(pools) = parse::<Entries<Entries<Option<IgnoredAny>>>>(text)?;
+    pools.iter().flat_map(|(_, keys)| &keys.0).try_for_each(|(key, value)| {
+        check_key(key)?;
+        // To YAML, a password such as `#x` or `null` is no value, and the pool would be left open.
+        if value.is_none() && key.value != "servers" {
+            return Err(Fault::at(
+                line_of(key),
+                "this key has no value; put one in quotes, or remove the key",
+            ));
+        }
+        Ok(())
+    })?;
     Ok(parse::<Entries<T>>(text)?.0)
 }
 

@@ -1,0 +1,184 @@
+//! The pool's record, beside what each proxy says of itself.
+
+use std::fmt;
+use std::time::Duration;
+
+use ringway_reshard::{Listing, MemberStatus, Phase, Record, Roll, Step, Summary, routes};
+use ringway_store::__internal::parallel_map;
+
+use super::{Args, Pool};
+use crate::failure::Result;
+use crate::output::{self, Table, counted};
+
+const ANSWER_TIME: Duration = Duration::from_secs(2);
+
+#[derive(serde::Serialize)]
+struct Report {
+    epoch: u64,
+    phase: Phase,
+    fingerprint: String,
+    topology: String,
+    /// Of the topology that a move is to.
+    new_fingerprint: Option<String>,
+    copier: Option<String>,
+    /// `None` unless a copier is running.
+    progress: Option<Progress>,
+    /// The proxies that have not confirmed a move's last step.
+    waiting_for: Vec<String>,
+    last_move: Option<Summary>,
+    proxies: Vec<Proxy>,
+}
+
+#[derive(serde::Serialize)]
+struct Progress {
+    step: Step,
+    keys: u64,
+    total_keys: Option<u64>,
+    keys_per_second: f64,
+    seconds_left: Option<f64>,
+}
+
+#[derive(serde::Serialize)]
+struct Proxy {
+    id: String,
+    address: String,
+    live: bool,
+    epoch: Option<u64>,
+    fingerprint: Option<String>,
+    error: Option<String>,
+}
+
+pub fn run(pool: &Pool, args: &Args) -> Result {
+    let Roll { record, members } = pool.registry.read()?;
+    if let Some(path) = &args.write {
+        output::write_file(path, record.serving())?;
+    }
+    let answers = parallel_map(&members, |_, Listing { id, address, .. }| {
+        pool.admin.call::<MemberStatus>(address, Some(id), routes::STATUS, &(), ANSWER_TIME)
+    });
+    let has_confirmed =
+        |status: &MemberStatus| status.revision >= record.revision && status.is_settled;
+    let awaited = members.iter().zip(&answers).filter(|(_, answer)| {
+        !matches!(record.phase, Phase::Idle | Phase::Aborting)
+            && !answer.as_ref().is_ok_and(has_confirmed)
+    });
+    let fingerprint = |text: &str| Record::parse(text).map(|topology| topology.fingerprint());
+    let report = Report {
+        epoch: record.epoch,
+        phase: record.phase,
+        fingerprint: fingerprint(record.serving())?,
+        topology: record.serving().to_owned(),
+        new_fingerprint: record
+            .layout
+            .moving
+            .as_ref()
+            .map(|it| fingerprint(&it.topology))
+            .transpose()?,
+        copier: record.copier.clone(),
+        progress: answers.iter().flatten().find_map(|it| it.progress.clone()).map(Progress::new),
+        waiting_for: awaited.map(|(member, _)| member.id.clone()).collect(),
+        last_move: record.last_move.clone(),
+        proxies: members.into_iter().zip(answers).map(Proxy::new).collect(),
+    };
+    if args.json { output::print_json(&report) } else { output::print(&report.to_string()) }
+}
+
+pub fn words_for(step: Step) -> &'static str {
+    match step {
+        Step::Checking => "checking",
+        Step::Tracking => "tracking",
+        Step::Copying => "copying",
+        Step::CatchingUp => "catching up",
+        Step::Holding => "holding",
+        Step::Cleaning => "cleaning",
+        Step::Verifying => "verifying",
+        Step::Aborting => "aborting",
+    }
+}
+
+impl Progress {
+    fn new((told, keys_per_second): (ringway_reshard::Progress, f64)) -> Self {
+        let left = told.total_keys.filter(|_| keys_per_second > 0.0);
+        let seconds_left = left.map(|all| all.saturating_sub(told.keys) as f64 / keys_per_second);
+        Self {
+            step: told.step,
+            keys: told.keys,
+            total_keys: told.total_keys,
+            keys_per_second,
+            seconds_left,
+        }
+    }
+}
+
+impl Proxy {
+    fn new((member, answer): (Listing, ringway_reshard::Result<MemberStatus>)) -> Self {
+        Self {
+            id: member.id,
+            address: member.address,
+            live: member.is_live,
+            epoch: answer.as_ref().ok().map(|it| it.epoch),
+            error: answer.as_ref().err().map(ToString::to_string),
+            fingerprint: answer.ok().map(|it| it.fingerprint),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { epoch, fingerprint, .. } = self;
+        writeln!(
+            f,
+            "The pool is {}, at epoch {epoch} with fingerprint {fingerprint}.",
+            self.phase.name()
+        )?;
+        match (&self.new_fingerprint, &self.last_move) {
+            (Some(new), _) => writeln!(f, "A move to fingerprint {new} is unfinished.")?,
+            (None, Some(Summary { moved_keys, pause_ms, removable })) => {
+                let keys = counted(*moved_keys, "key");
+                writeln!(f, "The last move took {keys}, with a pause of {pause_ms:.1} ms.")?;
+                if !removable.is_empty() {
+                    writeln!(f, "It freed the old servers of: {}.", removable.join(", "))?;
+                }
+            }
+            (None, None) => {}
+        }
+        match (&self.progress, &self.copier) {
+            (Some(progress), _) => writeln!(f, "{progress}")?,
+            (None, Some(copier)) => writeln!(f, "Its copier, {copier}, has not been heard from.")?,
+            (None, None) if self.phase != Phase::Idle => writeln!(f, "No copier is running.")?,
+            (None, None) => {}
+        }
+        if !self.waiting_for.is_empty() {
+            writeln!(f, "It is waiting for proxy {}.", self.waiting_for.join(" and "))?;
+        }
+        let mut table = Table::new(&["proxy", "admin", "live", "fingerprint"], &["epoch"]);
+        for proxy in &self.proxies {
+            let known = |cell: Option<String>| cell.unwrap_or_else(|| "?".to_owned());
+            let cells = [
+                proxy.id.clone(),
+                proxy.address.clone(),
+                (if proxy.live { "yes" } else { "no" }).to_owned(),
+                known(proxy.fingerprint.clone()),
+                known(proxy.epoch.map(|epoch| epoch.to_string())),
+            ];
+            table.row(cells, String::new());
+        }
+        writeln!(f, "\n{table}")?;
+        let mut errors = self.proxies.iter().filter_map(|it| Some((&it.id, it.error.as_ref()?)));
+        errors.try_for_each(|(id, error)| writeln!(f, "Proxy {id} {error}."))
+    }
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "The copier is {}", words_for(self.step))?;
+        if let Some((all, left)) = self.total_keys.zip(self.seconds_left) {
+            write!(
+                f,
+                ": {} of {all} keys, {:.0} a second, {left:.0} s left",
+                self.keys, self.keys_per_second
+            )?;
+        }
+        write!(f, ".")
+    }
+}

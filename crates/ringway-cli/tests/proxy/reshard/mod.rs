@@ -1,0 +1,9 @@
+//! `ringway reshard`, on real servers, proxies and etcd.
+
+mod cases;
+mod command;
+mod faults;
+mod many_proxies;
+mod moves;
+mod records;
+mod support;

@@ -1,0 +1,21 @@
+//! Changes a pool's nodes under traffic: copy, then switch.
+//!
+//! This crate is internal to Ringway, and any release may change it.
+
+mod admin;
+mod driver;
+mod error;
+mod protocol;
+mod registry;
+#[cfg(any(test, feature = "simulation"))]
+pub mod simulation;
+
+pub use admin::{AdminClient, MemberStatus, Swap, routes};
+pub use driver::{Driver, Observer};
+pub use error::{Error, Result};
+pub use protocol::copier::{Goal, Progress, Step, forget};
+pub use protocol::journal::{Journal, Report, Request};
+pub use protocol::member::{Action, Adoption, Drain, Event, Gate, Member};
+pub use protocol::record::{Fate, Layout, Listing, Move, Phase, Record, Roll, Summary};
+pub use registry::etcd::{Etcd, EtcdAccess, Follower, Lease, Presence};
+pub use registry::{LoneProxy, Registry, StateFile, StateOfPool};
