@@ -6,6 +6,9 @@ use ringway::Topology;
 
 use crate::{Error, Result};
 
+/// Stands for the password in a topology that was made from another system's file.
+pub const PASSWORD_ENV: &str = "RINGWAY_PASSWORD";
+
 const REDIS_ONLY: [&str; 7] = [
     "username",
     "password_env",
@@ -108,6 +111,7 @@ fn password(topology: &Topology) -> Result<Option<String>> {
     let password = match (topology.option("password_env"), read(topology, "password_file")?) {
         (None, None) => return Ok(None),
         (Some(_), Some(_)) => Err("give either `password_env` or `password_file`, and not both"),
+        (Some(PASSWORD_ENV), None) => std::env::var(PASSWORD_ENV).map_err(|_| "the servers need a password; put it in the environment variable RINGWAY_PASSWORD"),
         (Some(variable), None) => std::env::var(variable).map_err(|_| "the environment variable that `password_env` names is not set; put the password in it"),
         (None, Some(bytes)) => String::from_utf8(bytes)
             .map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())

@@ -32,6 +32,8 @@ pub struct Item {
     pub deadline: Option<Instant>,
     /// A number that every write to the key changes, or 0 if the server has none.
     pub revision: u64,
+    /// memcached's mark that the next reader should compute the value again.
+    pub is_stale: bool,
 }
 
 #[derive(Clone, Default, Debug)]

@@ -14,7 +14,7 @@ mod memory;
 mod redis;
 mod server;
 
-pub use access::{Access, Endpoint, Protocol, Tls};
+pub use access::{Access, Endpoint, PASSWORD_ENV, Protocol, Tls};
 pub use connection::{Connection, Item, Key, Op, Outcome, SlotRange, Status};
 pub use error::{Error, Result};
 pub use server::{Server, lock, nonce};

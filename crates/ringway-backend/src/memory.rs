@@ -66,8 +66,16 @@ impl Connection for MemoryConnection {
             Op::Get(key) => Outcome::Value(items.get(key).map(|item| item.payload.clone())),
             Op::Set(key, value, ttl) => {
                 let deadline = ttl.map(|ttl| Instant::now() + ttl);
-                items
-                    .insert(key, Item { payload: value.to_vec(), flags: 0, deadline, revision: 0 });
+                items.insert(
+                    key,
+                    Item {
+                        payload: value.to_vec(),
+                        flags: 0,
+                        deadline,
+                        revision: 0,
+                        is_stale: false,
+                    },
+                );
                 Outcome::Done(true)
             }
             Op::Delete(key) => Outcome::Done(items.remove(key)),

@@ -90,7 +90,7 @@ impl MoveFlags {
             self.change.options().on_conflict(on_conflict).ignore_writers(self.ignore_writers);
         options
             .labels(old, new + flags)
-            .progress(move |phase, keys, all| draw(&format!("{phase:?}").to_lowercase(), keys, all))
+            .progress(move |step, keys, all| draw(&format!("{step:?}").to_lowercase(), keys, all))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Opens a connection to a node, and readies it for clients' requests.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 
-use crate::listen::Stream;
+use crate::listen::Io;
 use crate::protocol::{Dialect, Expect, Framed, Framer};
 use crate::redis::encode;
 use crate::view::View;
@@ -19,6 +20,12 @@ use crate::view::View;
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
 const MAX_GREETING_BYTES: usize = 64 << 10;
+
+type Stream = Box<dyn NodeIo>;
+
+pub(crate) trait NodeIo: Io {
+    fn socket(&self) -> SockRef<'_>;
+}
 
 pub(crate) struct Dialled {
     pub(crate) stream: Stream,
@@ -173,6 +180,32 @@ async fn exchange(
         }
     }
     Ok(replies)
+}
+
+impl Dialled {
+    /// Whether there is something to read, or the node has closed. It asks the system afresh.
+    pub(crate) fn has_news(&self) -> bool {
+        let peeked = self.stream.socket().peek(&mut [MaybeUninit::uninit()]);
+        !peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+}
+
+impl NodeIo for TcpStream {
+    fn socket(&self) -> SockRef<'_> {
+        self.into()
+    }
+}
+
+impl NodeIo for UnixStream {
+    fn socket(&self) -> SockRef<'_> {
+        self.into()
+    }
+}
+
+impl NodeIo for tokio_rustls::client::TlsStream<TcpStream> {
+    fn socket(&self) -> SockRef<'_> {
+        self.get_ref().0.socket()
+    }
 }
 
 impl Handle {

@@ -127,6 +127,12 @@ impl PoolSettings {
                 "the pool's record and the proxy's file differ in `{key}`; make the file agree, or check the pool's name"
             ));
         }
+        if let Some(node) = topology.nodes().iter().find(|node| node.address().is_none()) {
+            let name = node.name();
+            return Err(format!(
+                "node {name:?} has no address, and a move must check even a drained node; add one, or remove the node"
+            ));
+        }
         let placement = Placement::new(&topology).map_err(|error| error.to_string())?;
         self.check_nodes(&placement).map(|()| placement)
     }

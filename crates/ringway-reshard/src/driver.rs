@@ -44,8 +44,8 @@ impl Observer {
     }
 
     /// For the steps that the servers count themselves.
-    pub fn count(&self, phase: ringway_store::Phase, keys: u64, total_keys: Option<u64>) {
-        let step = if phase == ringway_store::Phase::Verifying {
+    pub fn count(&self, step: ringway_store::Step, keys: u64, total_keys: Option<u64>) {
+        let step = if step == ringway_store::Step::Verifying {
             Step::Verifying
         } else {
             lock(&self.latest).0.step
@@ -187,7 +187,7 @@ impl World for Driver<'_> {
     }
 
     async fn check(&mut self) -> Result {
-        Ok(self.servers.check()?)
+        Ok(self.servers.seal()?)
     }
 
     async fn clean(&mut self, has_copied: bool) -> Result<u64> {

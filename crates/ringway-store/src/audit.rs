@@ -4,10 +4,10 @@ use ringway::Topology;
 
 use crate::marker::Marker;
 use crate::migration::{Counter, Fleet, Links};
-use crate::pool::{Host, Pool, owners};
+use crate::pool::{Pool, owners};
 use crate::scan::{keep_biggest, sized_page};
 use crate::spool::{Entry, Spool, keys_of};
-use crate::{Error, Options, Phase, Result, StoredKey, parallel};
+use crate::{Error, Options, Result, Step, StoredKey, parallel};
 
 const BIGGEST_KEYS: usize = 10;
 const KEYS_A_BATCH: usize = 1000;
@@ -41,19 +41,19 @@ impl Audit {
     /// If a node cannot be reached, or two are one server.
     pub fn run(topology: &Topology, options: &Options) -> Result<Self> {
         let pool = Pool::of(topology, options.timeout)?;
-        let fleet = Fleet::of_one(&pool)?;
-        let mut unfinished = unfinished_move(&pool)?;
-        let counter = Counter::new(options, Phase::Scanning, None);
+        let fleet = Fleet::of_one(&pool, &options.abandoned)?;
+        let mut unfinished = unfinished_move(&pool, options)?;
+        let counter = Counter::new(options, Step::Scanning, None);
         let (mut nodes, mut biggest, mut strays) = (Vec::new(), Vec::new(), Vec::new());
         for (node, its_biggest, its_strays) in
-            parallel::try_map(&pool.hosts, |place, host| scan_node(&pool, place, host, &counter))?
+            parallel::try_map(&pool.hosts, |place, _| scan_node(&pool, place, options, &counter))?
         {
             nodes.push(node);
             biggest.extend(its_biggest);
             strays.push(its_strays);
         }
         keep_biggest(&mut biggest, BIGGEST_KEYS);
-        unfinished = unfinished.or(unfinished_move(&pool)?);
+        unfinished = unfinished.or(unfinished_move(&pool, options)?);
         let is_clustered = fleet.statuses.iter().any(|status| status.is_clustered);
         Ok(Self {
             pool,
@@ -72,7 +72,7 @@ impl Audit {
     }
 
     /// Returns the ten biggest keys, the biggest first.
-    pub fn biggest(&self) -> &[StoredKey] {
+    pub fn biggest_keys(&self) -> &[StoredKey] {
         &self.biggest
     }
 
@@ -89,8 +89,9 @@ impl Audit {
     ///
     /// If a move is unfinished or begins, the servers are in cluster mode, or a node fails.
     pub fn delete_strays(self) -> Result<u64> {
-        if let Some(unfinished) =
-            self.unfinished.map_or_else(|| unfinished_move(&self.pool), |found| Ok(Some(found)))?
+        if let Some(unfinished) = self
+            .unfinished
+            .map_or_else(|| unfinished_move(&self.pool, &self.options), |found| Ok(Some(found)))?
         {
             return Err(unfinished);
         }
@@ -101,13 +102,16 @@ impl Audit {
         }
         let (marker_key, total) =
             (Marker::key(&self.pool), self.strays.iter().map(Spool::len).sum());
-        let counter = Counter::new(&self.options, Phase::Cleaning, Some(total));
+        let counter = Counter::new(&self.options, Step::Cleaning, Some(total));
         let deleted = parallel::try_map(&self.strays, |place, strays| {
+            if strays.len() == 0 {
+                return Ok(0);
+            }
             let (mut link, mut deleted) = (self.pool.hosts[place].connect(CONNECTION)?, 0);
             strays.read(counter.batch_size(), |batch| {
                 counter.pace(batch.len());
                 Marker::read(&mut link, &marker_key)?
-                    .map_or(Ok(()), |marker| Err(marker.unfinished()))?;
+                    .map_or(Ok(()), |marker| Err(marker.unfinished(&link.host)))?;
                 let keys: Vec<_> = keys_of(batch).into_iter().map(|key| (key, 0)).collect();
                 deleted += link.run(|connection| connection.discard(&keys))?;
                 counter.advance(batch.len());
@@ -119,20 +123,26 @@ impl Audit {
     }
 }
 
-fn unfinished_move(pool: &Pool) -> Result<Option<Error>> {
-    let markers = parallel::try_map(&pool.hosts, |_, host| {
-        Marker::read(&mut host.connect(CONNECTION)?, &Marker::key(pool))
+fn unfinished_move(pool: &Pool, options: &Options) -> Result<Option<Error>> {
+    let living: Vec<_> = pool.hosts.iter().filter(|host| !options.abandons(host)).collect();
+    let refusals = parallel::try_map(&living, |_, host| {
+        let marker = Marker::read(&mut host.connect(CONNECTION)?, &Marker::key(pool))?;
+        Ok(marker.map(|marker| marker.unfinished(host)))
     })?;
-    Ok(markers.iter().flatten().next().map(Marker::unfinished))
+    Ok(refusals.into_iter().flatten().next())
 }
 
 fn scan_node(
     pool: &Pool,
     place: usize,
-    host: &Host,
+    options: &Options,
     counter: &Counter,
 ) -> Result<(NodeAudit, Vec<StoredKey>, Spool)> {
     let (mut node, mut biggest, mut strays) = (NodeAudit::default(), Vec::new(), Spool::default());
+    let host = &pool.hosts[place];
+    if options.abandons(host) {
+        return Ok((node, biggest, strays));
+    }
     let mut link = host.connect(CONNECTION)?;
     link.run(|connection| connection.start_scan(pool.prefix()))?;
     while let Some(page) = sized_page(&mut link)? {
@@ -157,7 +167,8 @@ fn scan_node(
     node.strays = strays.len();
     let mut owners = Links::new(&pool.hosts, CONNECTION);
     strays.read(KEYS_A_BATCH, |batch| {
-        for group in batch.chunk_by(|a, b| a.to == b.to) {
+        let groups = batch.chunk_by(|a, b| a.to == b.to);
+        for group in groups.filter(|group| !options.abandons(&pool.hosts[group[0].to])) {
             let held =
                 owners.to(group[0].to)?.run(|connection| connection.contains(&keys_of(group)))?;
             node.held_twice += held.into_iter().map(u64::from).sum::<u64>();

@@ -31,7 +31,7 @@ mod store;
 
 pub use audit::{Audit, NodeAudit};
 pub use error::{Error, ErrorKind};
-pub use migration::{Migration, Phase};
+pub use migration::{Migration, Step};
 pub use options::{OnConflict, Options};
 pub use scan::{StoredKey, scan};
 pub use store::Store;

@@ -4,12 +4,14 @@
 use ringway_backend::{MARKER, Op, RESERVED};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::pool::{Link, Pool};
+use crate::pool::{Host, Link, Pool};
 use crate::{Error, Options, Result};
 
 const FORMAT: &str = "ringway move 1";
 /// Ends the identities of a move under traffic.
 const LIVE: &str = "-live";
+/// In place of the run, once a move under traffic has made its last copy.
+const SEALED: &str = "sealed";
 
 /// It is stored as lines: [`FORMAT`], the run, the two identities, and the two labels.
 #[derive(Clone, PartialEq)]
@@ -35,6 +37,15 @@ impl Marker {
     /// Makes it that of a move under traffic, which `migrate` must not take for its own.
     pub(crate) fn make_live(&mut self) {
         self.identities.iter_mut().for_each(|identity| identity.push_str(LIVE));
+    }
+
+    /// A server that holds this has all its copies. One restored from an earlier snapshot does not.
+    pub(crate) fn sealed(&self) -> Self {
+        Self { run: SEALED.to_owned(), ..self.clone() }
+    }
+
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.run == SEALED
     }
 
     pub(crate) fn key(pool: &Pool) -> Vec<u8> {
@@ -73,14 +84,15 @@ impl Marker {
     }
 
     /// The refusal to do anything else while this move is unfinished.
-    pub(crate) fn unfinished(&self) -> Error {
+    pub(crate) fn unfinished(&self, host: &Host) -> Error {
         let [old, new] = &self.labels;
-        Error::failed(if self.identities[0].ends_with(LIVE) {
-            format!(
-                "a move is unfinished, and its copies look like strays; finish it with `ringway reshard {new}`, or undo it with `ringway reshard --abort`. \
-                 If the proxy knows of no such move, as on a server that was abandoned or restored, empty that server or delete its key {RESERVED}{MARKER}"
-            )
-        } else if self.identities[0] == self.identities[1] {
+        if self.identities[0].ends_with(LIVE) {
+            return host.blame(Error::failed(format!(
+                "holds the marker of an unfinished move, whose copies look like strays; see `ringway reshard --status`, and finish or abort it. \
+                 If the pool is idle, as when this server was abandoned, restored or promoted, delete its key {RESERVED}{MARKER}"
+            )));
+        }
+        Error::failed(if self.identities[0] == self.identities[1] {
             format!("a move of strays is unfinished; finish it with `ringway audit {old} --fix`")
         } else {
             format!(

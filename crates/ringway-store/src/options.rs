@@ -3,9 +3,9 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Phase;
+use crate::Step;
 
-type Progress = dyn Fn(Phase, u64, Option<u64>) + Send + Sync;
+type Progress = dyn Fn(Step, u64, Option<u64>) + Send + Sync;
 
 /// How a [`Store`](crate::Store), a [`Migration`](crate::Migration) or an [`Audit`](crate::Audit)
 /// goes about its work. Each ignores those that are marked for another.
@@ -69,6 +69,7 @@ impl Options {
     }
 
     /// For a store: keeps the values in this process, whatever servers the topology names.
+    #[doc(hidden)] // For the Python package. Any release may change it.
     pub fn in_memory(self, in_memory: bool) -> Self {
         Self { in_memory, ..self }
     }
@@ -104,10 +105,14 @@ impl Options {
         Self { copy_only, ..self }
     }
 
-    /// For a migration: leaves a dead node of the old topology out, and gives up its keys.
+    /// For a migration or an audit: leaves a dead node out. A migration gives up its keys.
     pub fn abandon(mut self, name: impl Into<String>) -> Self {
         self.abandoned.push(name.into());
         self
+    }
+
+    pub(crate) fn abandons(&self, host: &crate::pool::Host) -> bool {
+        self.abandoned.iter().any(|name| *name == *host.name)
     }
 
     /// For a migration in which a node keeps its name on another server: says whether its keys
@@ -118,14 +123,15 @@ impl Options {
 
     /// For a migration: says what to call the two topologies, such as by their files, when telling
     /// someone how to finish it.
+    #[doc(hidden)] // For the command line. Any release may change it.
     pub fn labels(self, old: impl Into<String>, new: impl Into<String>) -> Self {
         Self { labels: [old.into(), new.into()], ..self }
     }
 
-    /// Calls `progress`, from any thread, with the phase, its keys so far, and its total if known.
+    /// Calls `progress`, from any thread, with the step, its keys so far, and its total if known.
     pub fn progress(
         self,
-        progress: impl Fn(Phase, u64, Option<u64>) + Send + Sync + 'static,
+        progress: impl Fn(Step, u64, Option<u64>) + Send + Sync + 'static,
     ) -> Self {
         Self { progress: Arc::new(progress), ..self }
     }

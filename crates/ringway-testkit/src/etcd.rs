@@ -1,8 +1,4 @@
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::time::Duration;
-
-use crate::{Process, eventually, free_port, tool};
+use crate::{Process, eventually, free_port, http, tool};
 
 pub struct Etcd {
     pub members: Vec<Process>,
@@ -49,19 +45,9 @@ impl Etcd {
 
     /// Calls one member's JSON gateway. The answer is empty if there is none.
     pub fn post(&self, member: usize, route: &str, body: &str) -> String {
-        let mut answer = String::new();
-        let mut call = || {
-            let mut stream = TcpStream::connect(("127.0.0.1", self.ports[member]))?;
-            stream.set_read_timeout(Some(Duration::from_secs(10)))?;
-            write!(
-                stream,
-                "POST /v3/{route} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}",
-                body.len()
-            )?;
-            stream.read_to_string(&mut answer)
-        };
-        call().ok();
-        answer.split_once("\r\n\r\n").map(|(_, body)| body.to_owned()).unwrap_or_default()
+        let request =
+            format!("POST /v3/{route} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        http::exchange(self.ports[member], &request).map(|(_, body)| body).unwrap_or_default()
     }
 
     pub fn leader(&self) -> usize {

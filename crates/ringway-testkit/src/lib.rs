@@ -2,6 +2,7 @@
 
 mod cluster;
 mod etcd;
+mod http;
 mod memcached;
 mod process;
 mod redis_server;
@@ -11,6 +12,7 @@ mod traffic;
 
 pub use cluster::Cluster;
 pub use etcd::Etcd;
+pub use http::http_get;
 pub use memcached::Memcached;
 pub use process::{Process, eventually, free_port, tool};
 pub use redis_server::Redis;

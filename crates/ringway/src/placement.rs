@@ -129,6 +129,7 @@ impl Placement {
     ///
     /// Each item is the end of an arc, as a fraction of the way round, and the arc's owner. The
     /// first arc starts at 0, each other where the one before ends, and the last ends at 1.
+    #[doc(hidden)] // For the command line. Any release may change it.
     pub fn arcs(&self) -> Option<impl Iterator<Item = (f64, &Node)>> {
         let Layout::Arcs { arcs, .. } = self.lookup.layout() else { return None };
         Some(arcs.filter_map(|arc| {
@@ -143,6 +144,7 @@ impl Placement {
     }
 
     /// Returns the bytes that the lookup structure takes, beside the topology that it shares.
+    #[doc(hidden)] // For the command line. Any release may change it.
     pub fn memory(&self) -> usize {
         self.lookup.heap_bytes()
     }

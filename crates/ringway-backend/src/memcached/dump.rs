@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::wire::{Wire, unexpected};
 use crate::{Error, Key, Result};
 
-const KEYS_A_PAGE: usize = 2000;
+const KEYS_A_PAGE: usize = 400;
 /// The server runs one crawl at a time, and starts some of its own.
 const PATIENCE: Duration = Duration::from_secs(120);
 

@@ -75,8 +75,21 @@ impl Memcached {
     ) -> Result<Vec<Option<T>>> {
         let mut requests = Requests::default();
         keys.iter()
-            .try_for_each(|key| requests.push("mg", key, format_args!(" u {flags}"), None))?;
-        self.wire.send(&requests, |_, reply| reply.is_hit().then(|| read(reply)).transpose())
+            .try_for_each(|key| requests.push("mg", key, format_args!(" u c {flags}"), None))?;
+        let mut returns = Requests::default();
+        let found = self.wire.send(&requests, |place, reply| {
+            // The first to read a stale item is told to refresh it, and nobody else is. So give that back.
+            if reply.has("W") {
+                returns.push(
+                    "md",
+                    keys[place],
+                    format_args!(" I C{}", reply.flag::<u64>('c')?),
+                    None,
+                )?;
+            }
+            reply.is_hit().then(|| read(reply)).transpose()
+        })?;
+        self.wire.send(&returns, |_, _| Ok(())).map(|_| found)
     }
 }
 
@@ -124,14 +137,17 @@ impl Connection for Memcached {
 
     fn export(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<Item>>> {
         let asked = Instant::now();
-        self.look(keys, "v f t c", |reply| {
+        self.look(keys, "v f t", |reply| {
             // A time to live of -1 is for ever.
             let deadline = u64::try_from(reply.flag::<i64>('t')?)
                 .ok()
                 .map(|ttl| asked + Duration::from_secs(ttl));
             Ok(Item {
                 flags: reply.flag('f')?,
-                revision: reply.flag('c')?,
+                // Giving back the right to refresh it changes its revision.
+                revision: if reply.has("W") { 0 } else { reply.flag('c')? },
+                // The second is the placeholder of a value that a client is still computing.
+                is_stale: reply.has("X") || (reply.has("Z") && reply.value.as_deref() == Some(&[])),
                 deadline,
                 payload: reply.value.unwrap_or_default(),
             })
@@ -156,7 +172,14 @@ impl Connection for Memcached {
             )?;
         }
         self.own_writes.fetch_add(items.len() as u64, Ordering::Relaxed);
-        self.wire.send(&requests, |_, reply| Ok(reply.is_hit()))
+        let mut marks = Requests::default();
+        let stored = self.wire.send(&requests, |place, reply| {
+            if reply.is_hit() && items[place].1.is_stale {
+                marks.push("md", items[place].0, format_args!(" I"), None)?;
+            }
+            Ok(reply.is_hit())
+        })?;
+        self.wire.send(&marks, |_, _| Ok(())).map(|_| stored)
     }
 
     fn discard(&mut self, keys: &[(&[u8], u64)]) -> Result<u64> {

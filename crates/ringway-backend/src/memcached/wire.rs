@@ -77,6 +77,10 @@ impl Reply<'_> {
         self.value.is_some() || self.line.starts_with("HD")
     }
 
+    pub(super) fn has(&self, flag: &str) -> bool {
+        self.line.split(' ').any(|token| token == flag)
+    }
+
     pub(super) fn flag<T: FromStr>(&self, letter: char) -> Result<T> {
         let value =
             self.line.split(' ').skip(1).find_map(|token| token.strip_prefix(letter)?.parse().ok());

@@ -13,7 +13,8 @@ use wire::{Pipeline, Wire, convert, error_code};
 
 use crate::{Access, Connection, Error, Item, Key, Op, Outcome, Result, SlotRange, Status};
 
-const KEYS_A_PAGE: &[u8] = b"2000";
+/// A page blocks its server for about a quarter of a millisecond.
+const KEYS_A_PAGE: &[u8] = b"400";
 
 pub(crate) struct Redis {
     wire: Wire,
@@ -156,6 +157,7 @@ impl Connection for Redis {
                 flags: 0,
                 deadline,
                 revision: 0,
+                is_stale: false,
             }))
         };
         keys.iter().map(item).collect()

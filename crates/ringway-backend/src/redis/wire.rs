@@ -1,7 +1,5 @@
 //! Connects through the `redis` crate, and sends it pipelines.
 
-use std::io::Write;
-
 use redis::{
     ConnectionAddr, FromRedisValue, IntoConnectionInfo, RedisConnectionInfo, RedisError, Value,
 };
@@ -20,13 +18,19 @@ pub(super) struct Pipeline {
 
 impl Pipeline {
     pub(super) fn push(&mut self, words: &[&[u8]]) {
-        write!(self.bytes, "*{}\r\n", words.len()).ok();
+        self.push_header(b'*', words.len());
         for word in words {
-            write!(self.bytes, "${}\r\n", word.len()).ok();
+            self.push_header(b'$', word.len());
             self.bytes.extend_from_slice(word);
             self.bytes.extend_from_slice(b"\r\n");
         }
         self.commands += 1;
+    }
+
+    fn push_header(&mut self, kind: u8, count: usize) {
+        self.bytes.push(kind);
+        self.bytes.extend_from_slice(itoa::Buffer::new().format(count).as_bytes());
+        self.bytes.extend_from_slice(b"\r\n");
     }
 }
 

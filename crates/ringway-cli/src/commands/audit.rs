@@ -28,6 +28,9 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     flags: MoveFlags,
+    /// Leave out this dead node
+    #[arg(long, value_name = "NAME", conflicts_with = "fix")]
+    abandon: Vec<String>,
     /// Move the strays to their owners, with writers stopped
     #[arg(long, conflicts_with = "delete_strays")]
     fix: bool,
@@ -65,6 +68,7 @@ pub fn run(args: &Args) -> Result {
     let placement = args.opener.open(&args.topology)?.place()?;
     let progress = Progress::new();
     let options = args.flags.options([&args.topology, &args.topology], "", &progress);
+    let options = args.abandon.iter().fold(options, |options, name| options.abandon(name));
     let audit = progress.during(|| Audit::run(placement.topology(), &options))?;
     let mut report = Report::new(&audit, &placement);
     let changes = args.fix || args.delete_strays;
@@ -152,7 +156,7 @@ impl<'a> Report<'a> {
             strays: total(|node| node.strays()),
             held_twice: total(|node| node.held_twice()),
             nodes: nodes.collect(),
-            biggest_keys: audit.biggest().iter().map(SizedKey::new).collect(),
+            biggest_keys: audit.biggest_keys().iter().map(SizedKey::new).collect(),
             unfinished_move: audit.unfinished_move().map(ToString::to_string),
             moved_keys: 0,
             deleted_keys: 0,

@@ -106,14 +106,7 @@ fn the_manual_shows_real_output_and_valid_topologies() {
 
 #[test]
 fn every_command_has_examples_that_run() {
-    let overview = Sandbox::new().run("--help").text();
-    let listed = overview
-        .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .take_while(|line| !line.is_empty());
-    let commands = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-    for command in commands.filter(|command| !["", "help"].contains(command)).chain([""]) {
+    for command in commands().into_iter().chain([String::new()]) {
         let (sandbox, _servers) = with_servers();
         let admin = free_port();
         let _proxy = (command == "reshard").then(|| {

@@ -9,6 +9,7 @@ mod input;
 mod live;
 mod locate;
 mod plan;
+mod promises;
 mod schemes;
 mod servers;
 mod show;

@@ -13,6 +13,16 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
+/// As `--help` lists them.
+pub fn commands() -> Vec<String> {
+    let overview = Sandbox::new().run("--help").text();
+    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let names = listed
+        .take_while(|line| !line.is_empty())
+        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    names.filter(|name| !["", "help"].contains(name)).map(str::to_owned).collect()
+}
+
 /// A folder to run commands in, with a copy of `examples/`.
 pub struct Sandbox(TempDir);
 

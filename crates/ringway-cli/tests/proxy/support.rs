@@ -5,6 +5,7 @@ use std::process::{Command, Output};
 use std::time::Duration;
 
 use ringway::{Placement, Topology, TopologyBuilder};
+pub use ringway_testkit::http_get;
 use ringway_testkit::{Memcached, Process, Redis, free_port, pool};
 use serde_json::Value;
 
@@ -86,16 +87,6 @@ pub fn with_memcached(flags: &str) -> ([Memcached; 3], Proxy) {
 
 fn patient(flags: &str) -> String {
     if flags.contains("--timeout") { flags.to_owned() } else { format!("--timeout 60 {flags}") }
-}
-
-/// Returns the status and the body.
-pub fn http_get(port: u16, path: &str, headers: &str) -> (u16, String) {
-    let mut wire = Wire::to(port);
-    wire.send(format!(
-        "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n{headers}\r\n"
-    ));
-    let response = wire.rest();
-    (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
 }
 
 #[track_caller]

@@ -45,10 +45,10 @@ const OF_RECORDS: [Metric<Facts, f64>; 8] = [
     ("reshard_copier_up", "1 while a copier reports progress", |it| {
         it.status.progress.is_some().into()
     }),
-    ("reshard_done_keys", "Keys done in the copier's step", |it| {
+    ("reshard_keys", "Keys done in the copier's step", |it| {
         it.status.progress.as_ref().map_or(0, |it| it.0.keys) as f64
     }),
-    ("reshard_expected_keys", "Keys expected in that step", |it| {
+    ("reshard_total_keys", "Keys expected in that step", |it| {
         it.status.progress.as_ref().and_then(|it| it.0.total_keys).unwrap_or(0) as f64
     }),
     ("reshard_keys_per_second", "The rate of that step", |it| {

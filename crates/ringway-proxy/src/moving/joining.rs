@@ -47,6 +47,8 @@ impl Records {
         let (id, settings) =
             (ringway_backend::nonce()[..12].to_owned(), Arc::clone(&pool.view().settings));
         let topology = settings.placement.topology().to_string();
+        // No record is made that could not be served.
+        settings.place(&topology).map_err(Error::Invalid)?;
         let (keeper, record) = match self {
             Self::File(file) => {
                 let state = file.join(&pool.name, &id, topology)?;

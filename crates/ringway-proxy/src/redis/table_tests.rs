@@ -69,8 +69,8 @@ fn commands_of(server: &Redis) -> BTreeMap<String, Described> {
 }
 
 fn known(
-    commands: &'a BTreeMap<String, Described>,
-) -> impl Iterator<Item = (&'static Spec, &'a Described)> {
+    commands: &BTreeMap<String, Described>,
+) -> impl Iterator<Item = (&'static Spec, &Described)> {
     TABLE.iter().filter_map(|spec| {
         let described = commands.get(spec.name);
         assert!(

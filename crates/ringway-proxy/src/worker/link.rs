@@ -290,8 +290,15 @@ impl Link {
 
     pub(super) fn flush(&mut self, clients: &mut Clients, now: Instant) {
         let sent_before = self.sent();
-        if let State::Open(Dialled { stream, .. }) = &mut self.state {
-            match self.outbox.poll_send(&mut Context::from_waker(&self.waker), stream) {
+        // A write to a connection that a copier has killed could not be called unsent.
+        let reads_first = self.outbox.len() > 0 && self.may_be_fenced();
+        if let State::Open(connection) = &mut self.state
+            && !(reads_first && connection.has_news())
+        {
+            match self
+                .outbox
+                .poll_send(&mut Context::from_waker(&self.waker), &mut connection.stream)
+            {
                 Poll::Ready(Err(error)) => self.fail(&error.into(), clients, now),
                 // A frozen node's system still takes bytes, so only a long request's count.
                 _ if self.sent() > sent_before
@@ -377,11 +384,14 @@ impl Link {
             (true, false) => "",
         };
         let message = format!("node {:?} {cause}{outcome}", self.backend().name);
-        let may_be_fenced = self.view.stage.lease.as_ref().is_some_and(|lease| !lease.is_live());
-        if may_be_fenced && !(was_sent && request.is_write) {
+        if self.may_be_fenced() && !(was_sent && request.is_write) {
             return self.dialect.try_again(&message);
         }
         self.dialect.error(&message)
+    }
+
+    fn may_be_fenced(&self) -> bool {
+        self.view.stage.lease.as_ref().is_some_and(|lease| !lease.is_live())
     }
 
     fn sent(&self) -> u64 {

@@ -74,7 +74,7 @@ pub(crate) async fn run(
     seen: Roll,
 ) -> Result<Option<Summary>> {
     check_predecessor(&seen.record, world.can_kill() || goal.forgets_copier)?;
-    let is_fresh = seen.record.phase == Phase::Idle;
+
     let mut copier = Copier {
         world,
         goal,
@@ -87,7 +87,7 @@ pub(crate) async fn run(
         pause_ms: 0.0,
     };
     copier.claim().await?;
-    let outcome = copier.carry_out(is_fresh).await;
+    let outcome = copier.carry_out().await;
     if outcome.is_err() {
         copier.stop().await;
     }
@@ -144,7 +144,7 @@ impl<W: World> Copier<'_, W> {
         Ok(())
     }
 
-    async fn carry_out(&mut self, is_fresh: bool) -> Result<Option<Summary>> {
+    async fn carry_out(&mut self) -> Result<Option<Summary>> {
         self.world.connect(&self.roll.record.copier_connection()).await?;
         // A successor that came before this could not have killed these connections.
         if Rule::CheckRecordAfterConnecting.holds() {
@@ -161,7 +161,7 @@ impl<W: World> Copier<'_, W> {
             }
             Phase::Cleaning => Some(self.clean(false).await?),
             _ => {
-                self.copy_and_commit(is_fresh).await?;
+                self.copy_and_commit().await?;
                 Some(self.clean(true).await?)
             }
         };

@@ -69,6 +69,7 @@ pub enum Fate {
     /// The new node at this place has the same server.
     Becomes(usize),
     Leaves,
+    /// Its address is dead, or has been failed over. Nothing waits for what was sent there.
     Abandoned,
 }
 

@@ -19,11 +19,11 @@ const COLLECT_EVERY: Duration = Duration::from_millis(100);
 const KEYS_A_STEP: usize = 8192;
 
 impl<W: World> Copier<'_, W> {
-    /// `is_fresh` says that no copy exists yet.
-    pub(super) async fn copy_and_commit(&mut self, is_fresh: bool) -> Result {
-        for pass in 0..MAX_PASSES {
+    pub(super) async fn copy_and_commit(&mut self) -> Result {
+        for _ in 0..MAX_PASSES {
             self.start_pass().await?;
-            self.copy_all((pass > 0 || !is_fresh) && Rule::DeleteOrphanedCopies.holds()).await?;
+            // On the first pass too, since an ejection may have left a stray after the check.
+            self.copy_all(Rule::DeleteOrphanedCopies.holds()).await?;
             if self.catch_up().await? {
                 return Ok(());
             }

@@ -40,7 +40,7 @@ pub(crate) trait World {
     async fn copy(&mut self, keys: &[Key]) -> Result<Vec<String>>;
     /// Gives the new owners the journal's scripts and functions.
     async fn load(&mut self, journal: &Journal) -> Result;
-    /// Fails if a server has restarted or evicted.
+    /// The last step before the commit. Fails if a server has restarted, evicted or been emptied.
     async fn check(&mut self) -> Result;
     /// Deletes every key that is not on its new owner, unmarks the servers, and returns how many.
     async fn clean(&mut self, has_copied: bool) -> Result<u64>;

@@ -21,15 +21,23 @@ pub(crate) struct Fleet {
 }
 
 impl Fleet {
-    pub(crate) fn of_one(pool: &Pool) -> Result<Self> {
+    pub(crate) fn of_one(pool: &Pool, abandoned: &[String]) -> Result<Self> {
+        // For its error, which suggests the nearest name.
+        abandoned
+            .iter()
+            .try_for_each(|name| pool.topology().clone().remove_node(name).map(drop))?;
+        let living = pool
+            .hosts
+            .iter()
+            .map(|host| Some(host).filter(|it| !abandoned.iter().any(|name| *name == *it.name)));
         let mut fleet = Self::default();
-        fleet.of_new = fleet.join(pool, &pool.hosts.iter().map(Some).collect::<Vec<_>>())?;
+        fleet.of_new = fleet.join(pool, &living.collect::<Vec<_>>())?;
+        check_distinct(pool, &fleet.of_new)?;
         fleet.of_old = fleet.of_new.clone();
         Ok(fleet)
     }
 
     pub(crate) fn of_two(old: &Pool, new: &Pool, options: &Options) -> Result<Self> {
-        let is_abandoned = |host: &Host| options.abandoned.iter().any(|name| *name == *host.name);
         let mut dead = Vec::new();
         for name in &options.abandoned {
             // A new node that has an old one's name goes by its address.
@@ -49,6 +57,8 @@ impl Fleet {
             .iter()
             .map(|host| Some(host).filter(|host| !dead.contains(&host.server.address())));
         fleet.of_new = fleet.join(new, &living.collect::<Vec<_>>())?;
+        // Old nodes may share a server, as in some twemproxy pools. A move is the way out of that.
+        check_distinct(new, &fleet.of_new)?;
 
         let namesakes = new
             .hosts
@@ -57,7 +67,7 @@ impl Fleet {
             .filter_map(|(host, place)| Some((&*host.name, (host, place?))));
         let namesakes: HashMap<_, _> = namesakes.collect();
         let holders = old.hosts.iter().map(|host| match namesakes.get(&*host.name) {
-            _ if is_abandoned(host) => None,
+            _ if options.abandons(host) => None,
             Some(&(namesake, _)) if options.already_there == Some(true) => Some(namesake),
             _ => Some(host),
         });
@@ -81,7 +91,7 @@ impl Fleet {
     /// Adds the servers of one topology that are not known yet, and returns each host's place.
     fn join(&mut self, pool: &Pool, hosts: &[Option<&Host>]) -> Result<Vec<Option<usize>>> {
         let statuses = parallel::try_map(hosts, |_, host| host.map(status).transpose())?;
-        let (mut places, mut first_at) = (Vec::new(), HashMap::new());
+        let mut places = Vec::new();
         for (host, status) in hosts.iter().zip(statuses) {
             let Some((host, status)) = host.zip(status) else {
                 places.push(None);
@@ -92,13 +102,6 @@ impl Fleet {
                 self.statuses.push(status);
                 self.hosts.len() - 1
             });
-            if let Some(first) = first_at.insert(place, &host.name) {
-                let message = format!(
-                    "nodes {first:?} and {:?} are one server; give each a server or a database of its own",
-                    host.name
-                );
-                return Err(Error::failed(message));
-            }
             places.push(Some(place));
         }
         Ok(places)
@@ -124,7 +127,20 @@ impl Fleet {
     }
 }
 
-fn status(host: &Host) -> Result<Status> {
+fn check_distinct(pool: &Pool, places: &[Option<usize>]) -> Result {
+    let mut first_at = HashMap::new();
+    for (host, place) in pool.hosts.iter().zip(places) {
+        if let Some(first) = place.and_then(|place| first_at.insert(place, &host.name)) {
+            return Err(Error::failed(format!(
+                "nodes {first:?} and {:?} are one server; give each a server or a database of its own",
+                host.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn status(host: &Host) -> Result<Status> {
     host.connect(CONNECTION)?.run(|connection| connection.status())
 }
 

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use fleet::{Fleet, Links};
 pub(crate) use progress::Counter;
-pub use progress::Phase;
+pub use progress::Step;
 use ringway::Topology;
 use survey::Holdings;
 
@@ -134,7 +134,7 @@ impl Migration {
     /// As for [`prepare`](Self::prepare).
     pub fn of_strays(topology: &Topology, options: &Options) -> Result<Self> {
         let pool = Pool::of(topology, options.timeout)?;
-        let fleet = Fleet::of_one(&pool)?;
+        let fleet = Fleet::of_one(&pool, &[])?;
         Self::scanned(Job::new(pool.clone(), pool, fleet, Rule::Anywhere, options)?)
     }
 
@@ -161,7 +161,7 @@ impl Migration {
             job.check_abandoned()?;
         }
         let (before, watched_until) = (job.fleet.statuses_now()?, Instant::now() + SHORTEST_WATCH);
-        let holdings = job.survey(Phase::Scanning, None)?;
+        let holdings = job.survey(Step::Scanning, None)?;
         if job.new.placement.locate("").is_none() && holdings.iter().any(|held| held.keys > 0) {
             return Err(Error::invalid(
                 "no live node would be left to hold the keys; add one first, or delete them",
@@ -236,6 +236,7 @@ impl Migration {
     }
 
     /// Returns the error that [`run`](Self::run) would give at once, because of a big key.
+    #[doc(hidden)] // For the command line. Any release may change it.
     pub fn refusal(&self) -> Option<Error> {
         self.job.check_big_keys(&self.holdings).err()
     }
@@ -299,7 +300,7 @@ impl Migration {
         if takes_over {
             job.fence()?;
             // The earlier run may have gone on after the first scan.
-            self.holdings = job.survey(Phase::Scanning, Some(self.keys()))?;
+            self.holdings = job.survey(Step::Scanning, Some(self.keys()))?;
             job.check_strays(&self.holdings)?;
         }
         job.copy_libraries()

@@ -9,7 +9,7 @@ const KEYS_A_BATCH: usize = 1000;
 /// What a move or an audit is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Phase {
+pub enum Step {
     /// Listing every server's keys.
     Scanning,
     /// Copying keys to their new owners.
@@ -20,21 +20,21 @@ pub enum Phase {
     Verifying,
 }
 
-/// Counts one phase's keys over all threads, and holds them to the rate.
+/// Counts one step's keys over all threads, and holds them to the rate.
 pub(crate) struct Counter<'a> {
     options: &'a Options,
-    phase: Phase,
+    step: Step,
     total: Option<u64>,
     done: AtomicU64,
     next_turn: Mutex<Instant>,
 }
 
 impl<'a> Counter<'a> {
-    pub(crate) fn new(options: &'a Options, phase: Phase, total: Option<u64>) -> Self {
-        (options.progress)(phase, 0, total);
+    pub(crate) fn new(options: &'a Options, step: Step, total: Option<u64>) -> Self {
+        (options.progress)(step, 0, total);
         Self {
             options,
-            phase,
+            step,
             total,
             done: AtomicU64::new(0),
             next_turn: Mutex::new(Instant::now()),
@@ -43,7 +43,7 @@ impl<'a> Counter<'a> {
 
     pub(crate) fn advance(&self, keys: usize) {
         (self.options.progress)(
-            self.phase,
+            self.step,
             self.done.fetch_add(keys as u64, Ordering::Relaxed) + keys as u64,
             self.total,
         );

@@ -11,7 +11,7 @@ use super::{Counter, Job, Links, clean, copy};
 use crate::marker::Marker;
 use crate::pool::Link;
 use crate::spool::{Entry, Spool, keys_of};
-use crate::{Error, Phase, Result, parallel};
+use crate::{Error, Result, Step, parallel};
 
 const KEYS_A_BATCH: usize = 1000;
 const DELETE_TRIES: usize = 5;
@@ -25,9 +25,9 @@ pub(super) struct Copied {
 impl Job {
     /// Returns which servers hold the marker of an earlier run of this move, or of its reverse.
     pub(super) fn earlier_runs(&self) -> Result<Vec<bool>> {
-        parallel::try_map(&self.fleet.hosts, |place, _| {
+        parallel::try_map(&self.fleet.hosts, |place, host| {
             match Marker::read(&mut self.connect(place)?, &self.marker_key)? {
-                Some(found) if !self.marker.continues(&found) => Err(found.unfinished()),
+                Some(found) if !self.marker.continues(&found) => Err(found.unfinished(host)),
                 found => Ok(found.is_some()),
             }
         })
@@ -78,7 +78,7 @@ impl Job {
         let (start, has_failed) = (Instant::now(), AtomicBool::new(false));
         let counter = Counter::new(
             &self.options,
-            Phase::Copying,
+            Step::Copying,
             Some(holdings.iter().map(|held| held.moving.len()).sum()),
         );
         let outcomes = parallel::map(holdings, |place, held| {
@@ -145,7 +145,7 @@ impl Job {
         let has_failed = AtomicBool::new(false);
         let counter = Counter::new(
             &self.options,
-            Phase::Cleaning,
+            Step::Cleaning,
             Some(copied.spools.iter().map(Spool::len).sum()),
         );
         let counts = parallel::try_map(&copied.spools, |place, spool| {
@@ -196,7 +196,7 @@ impl Job {
 
     /// Scans afresh. No key may be out of place or, if the move only copies, without its copy.
     pub(super) fn verify(&self, expected_keys: u64) -> Result {
-        let holdings = self.survey(Phase::Verifying, Some(expected_keys))?;
+        let holdings = self.survey(Step::Verifying, Some(expected_keys))?;
         let has_failed = AtomicBool::new(false);
         let misplaced = parallel::try_map(&holdings, |place, held| {
             if !self.options.copy_only {

@@ -8,7 +8,7 @@ use super::{Counter, Job, Rule};
 use crate::pool::owners;
 use crate::scan::keep_biggest;
 use crate::spool::{Entry, Spool};
-use crate::{Phase, Result, StoredKey, parallel};
+use crate::{Result, Step, StoredKey, parallel};
 
 /// Dumping or restoring a Redis key of this size blocks its server for tens of milliseconds.
 pub(super) const BIG_KEY_BYTES: u64 = 8 << 20;
@@ -47,22 +47,22 @@ enum Verdict {
 }
 
 impl Job {
-    pub(super) fn survey(&self, phase: Phase, expected_keys: Option<u64>) -> Result<Vec<Holdings>> {
-        let counter = Counter::new(&self.options, phase, expected_keys);
-        parallel::try_map(&self.fleet.hosts, |place, _| self.survey_host(place, phase, &counter))
+    pub(super) fn survey(&self, step: Step, expected_keys: Option<u64>) -> Result<Vec<Holdings>> {
+        let counter = Counter::new(&self.options, step, expected_keys);
+        parallel::try_map(&self.fleet.hosts, |place, _| self.survey_host(place, step, &counter))
     }
 
-    fn survey_host(&self, here: usize, phase: Phase, counter: &Counter) -> Result<Holdings> {
+    fn survey_host(&self, here: usize, step: Step, counter: &Counter) -> Result<Holdings> {
         let mut link = self.connect(here)?;
         link.run(|connection| connection.start_scan(self.new.prefix()))?;
         // Room matters only before the copy, and only on a server with a limit.
         let weighs_arrivals =
-            phase == Phase::Scanning && self.fleet.statuses[here].free_bytes.is_some();
+            step == Step::Scanning && self.fleet.statuses[here].free_bytes.is_some();
         let mut holdings = Holdings::default();
         while let Some(page) = link.next_page()? {
             counter.advance(page.len());
             holdings.keys += page.len() as u64;
-            let verdicts = self.verdicts(here, &page, phase);
+            let verdicts = self.verdicts(here, &page, step);
             let (mut keys, mut destinations) = (Vec::new(), Vec::new());
             for (key, verdict) in page.into_iter().zip(verdicts) {
                 holdings.arrived_keys += u64::from(matches!(verdict, Verdict::Arrived));
@@ -92,8 +92,8 @@ impl Job {
         Ok(holdings)
     }
 
-    fn verdicts(&self, here: usize, keys: &[Key], phase: Phase) -> Vec<Verdict> {
-        let may_have_arrived = phase == Phase::Verifying || self.rule != Rule::OldOwner;
+    fn verdicts(&self, here: usize, keys: &[Key], step: Step) -> Vec<Verdict> {
+        let may_have_arrived = step == Step::Verifying || self.rule != Rule::OldOwner;
         let owners =
             owners(&self.old.placement, keys).into_iter().zip(owners(&self.new.placement, keys));
         let verdict = |(old, new): (Option<usize>, Option<usize>)| {

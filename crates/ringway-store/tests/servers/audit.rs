@@ -16,9 +16,9 @@ fn strays_are_counted_and_then_moved_home() {
         let (old, new, options) = (servers.topology(3), servers.topology(4), Options::default());
         filled(&old, 2000).set("big", vec![b'x'; 100_000], None).unwrap();
         let audit = Audit::run(&old, &options).unwrap();
-        assert_eq!((totals(&audit), audit.biggest()[0].key()), ([2001, 0, 0], &b"big"[..]));
+        assert_eq!((totals(&audit), audit.biggest_keys()[0].key()), ([2001, 0, 0], &b"big"[..]));
         assert!(
-            audit.biggest().len() == 10
+            audit.biggest_keys().len() == 10
                 && audit.nodes().iter().map(|node| node.bytes()).sum::<u64>() > 150_000
         );
         Store::open(&old).unwrap().delete("big").unwrap();

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ringway::{Node, Scheme};
-use ringway_store::{Phase, Store};
+use ringway_store::{Step, Store};
 use ringway_testkit::{Redis, pool};
 
 use crate::support::*;
@@ -78,7 +78,7 @@ fn a_failure_before_the_switch_keeps_the_old_nodes_and_takes_its_copies_back() {
         .unwrap();
     filled(&old, 9000);
     let mut newcomer = servers[2].connect();
-    let options = once_at(Phase::Copying, 1000, move || {
+    let options = once_at(Step::Copying, 1000, move || {
         redis::cmd("CONFIG").arg(&["SET", "maxmemory", "1"]).exec(&mut newcomer).unwrap()
     });
     let store = Store::open_with(&old, &options).unwrap();

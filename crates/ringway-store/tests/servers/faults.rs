@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use ringway::Topology;
-use ringway_store::{Audit, Migration, OnConflict, Options, Phase, Store};
+use ringway_store::{Audit, Migration, OnConflict, Options, Step, Store};
 use ringway_testkit::{Memcached, Redis, Relay, eventually, pool};
 
 use crate::support::*;
@@ -16,9 +16,9 @@ fn full_source(protocol: &str, from: String, to: String) -> [Topology; 2] {
     topologies
 }
 
-fn command_at(phase: Phase, keys: u64, server: &Redis, command: &'static str) -> Options {
+fn command_at(step: Step, keys: u64, server: &Redis, command: &'static str) -> Options {
     let (mut connection, words) = (server.connect(), command.split(' ').collect::<Vec<_>>());
-    once_at(phase, keys, move || {
+    once_at(step, keys, move || {
         redis::cmd(words[0]).arg(&words[1..]).exec(&mut connection).unwrap()
     })
 }
@@ -33,7 +33,7 @@ fn if_the_destination_evicts_no_source_key_is_deleted_unless_it_is_a_cache() {
     Store::open(&old).unwrap().set_many(padding, None).unwrap();
     // Small batches, since a server counts its input buffers against its limit.
     let paced = |options: Options| options.rate(4000.try_into().ok());
-    let outcome = migrate(&old, &new, &paced(command_at(Phase::Copying, 0, &to, shrink)));
+    let outcome = migrate(&old, &new, &paced(command_at(Step::Copying, 0, &to, shrink)));
     assert_fails(outcome, &["evicted", "No source key was deleted"]);
     assert_whole(&Store::open(&old).unwrap(), KEYS);
     migrate(&old, &new, &paced(Options::default().cache(true))).unwrap();
@@ -75,7 +75,7 @@ fn a_destination_that_restarts_or_loses_a_copy_keeps_the_source() {
     let [from, to] = redis_servers();
     let [old, new] = full_source("redis", from.address(), to.address());
     assert_fails(
-        migrate(&old, &new, &command_at(Phase::Cleaning, 0, &to, "FLUSHALL")),
+        migrate(&old, &new, &command_at(Step::Cleaning, 0, &to, "FLUSHALL")),
         &["has lost its copy"],
     );
     let to = Arc::new(Mutex::new(to));
@@ -84,7 +84,7 @@ fn a_destination_that_restarts_or_loses_a_copy_keeps_the_source() {
         migrate(
             &old,
             &new,
-            &once_at(Phase::Copying, KEYS as u64, move || restarting.lock().unwrap().restart()),
+            &once_at(Step::Copying, KEYS as u64, move || restarting.lock().unwrap().restart()),
         ),
         &["has restarted"],
     );
@@ -101,14 +101,14 @@ fn a_write_during_the_move_is_never_deleted_and_never_passes_for_success() {
             servers.addresses[0].clone(),
             servers.addresses[1].clone(),
         );
-        for (phase, done, key, complaint) in [
-            (Phase::Copying, 100, "key:7", "is taking writes"),
-            (Phase::Cleaning, 0, "key:7", "took a write to \"key:7\""),
-            (Phase::Cleaning, 0, "fresh", "out of place"),
+        for (step, done, key, complaint) in [
+            (Step::Copying, 100, "key:7", "is taking writes"),
+            (Step::Cleaning, 0, "key:7", "took a write to \"key:7\""),
+            (Step::Cleaning, 0, "fresh", "out of place"),
         ] {
             let writer = filled(&old, 100);
             let options =
-                once_at(phase, done, move || writer.set(key, "written late", None).unwrap());
+                once_at(step, done, move || writer.set(key, "written late", None).unwrap());
             assert_fails(migrate(&old, &new, &options), &[complaint, "writers are still active"]);
             migrate(&old, &new, &Options::default().on_conflict(OnConflict::KeepSource)).unwrap();
             let store = Store::open(&new).unwrap();
@@ -124,7 +124,7 @@ fn an_unfinished_move_blocks_all_but_itself_and_its_reverse() {
         let (old, new) = (servers.topology(3), servers.topology(4));
         let writer = filled(&old, KEYS);
         let options =
-            once_at(Phase::Copying, 1, move || writer.set("key:0", "key:0", None).unwrap());
+            once_at(Step::Copying, 1, move || writer.set("key:0", "key:0", None).unwrap());
         assert!(migrate(&old, &new, &options.labels("three.toml", "four.toml")).is_err());
 
         let advice =
@@ -151,7 +151,7 @@ fn a_run_that_is_taken_over_by_its_reverse_deletes_nothing_more() {
             servers.addresses[1].clone(),
         );
         let (back_from, back_to) = (new.clone(), old.clone());
-        let options = once_at(Phase::Cleaning, 1, move || {
+        let options = once_at(Step::Cleaning, 1, move || {
             migrate(&back_from, &back_to, &Options::default()).unwrap();
         });
         assert!(migrate(&old, &new, &options).is_err());
@@ -177,7 +177,7 @@ fn a_marker_of_the_first_format_is_read_and_one_of_a_later_format_stops_everythi
 /// Leaves a move unfinished, with every copy made and nothing deleted.
 fn stop_after_copying(old: &Topology, new: &Topology) {
     let writer = Store::open(old).unwrap();
-    let write = once_at(Phase::Copying, 0, move || writer.set("key:0", "key:0", None).unwrap());
+    let write = once_at(Step::Copying, 0, move || writer.set("key:0", "key:0", None).unwrap());
     assert_fails(migrate(old, new, &write.already_there(Some(false))), &["is taking writes"]);
 }
 
@@ -185,7 +185,7 @@ fn stop_after_copying(old: &Topology, new: &Topology) {
 fn a_key_deleted_during_the_move_is_named() {
     let [from, to] = redis_servers();
     let [old, new] = full_source("redis", from.address(), to.address());
-    let options = command_at(Phase::Cleaning, 0, &from, "UNLINK key:7");
+    let options = command_at(Step::Cleaning, 0, &from, "UNLINK key:7");
     assert_fails(migrate(&old, &new, &options), &["no longer has \"key:7\"", "delete it on \"z\""]);
 }
 

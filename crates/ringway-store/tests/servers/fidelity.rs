@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redis::Value;
 use ringway::Scheme;
-use ringway_store::{OnConflict, Options, Phase, Store};
+use ringway_store::{OnConflict, Options, Step, Store};
 use ringway_testkit::{Memcached, Redis, pool};
 
 use crate::support::*;
@@ -125,14 +125,14 @@ fn a_conflict_stops_the_move_until_a_winner_is_named() {
 
 #[test]
 fn in_one_batch_a_deadline_is_kept_none_is_added_and_what_expires_stays_gone() {
-    for phase in [Phase::Copying, Phase::Cleaning] {
+    for step in [Step::Copying, Step::Cleaning] {
         let [from, to] = redis_servers();
         ["SET a 1 EX 60", "SET b 2", "SET c 3 PX 1500"]
             .into_iter()
             .for_each(|command| from.ask::<()>(command));
         let deadline: i64 = from.ask("PEXPIRETIME a");
         let [old, new] = from_one_to_another("redis", from.address(), to.address());
-        migrate(&old, &new, &once_at(phase, 0, || std::thread::sleep(Duration::from_millis(1600))))
+        migrate(&old, &new, &once_at(step, 0, || std::thread::sleep(Duration::from_millis(1600))))
             .unwrap();
         assert!((to.ask::<i64>("PEXPIRETIME a") - deadline).abs() < 1000);
         assert_eq!([to.ask::<i64>("PTTL b"), to.ask("PTTL c"), from.ask("DBSIZE")], [-1, -2, 0]);

@@ -2,7 +2,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use ringway::{Node, Placement, Topology};
-use ringway_store::{Audit, Error, Migration, Options, Phase, Store};
+use ringway_store::{Audit, Error, Migration, Options, Step, Store};
 use ringway_testkit::{Process, Redis, four_servers, pool};
 
 pub const BRIEF: Duration = Duration::from_millis(700);
@@ -95,11 +95,11 @@ pub fn migrate(old: &Topology, new: &Topology, options: &Options) -> Result<u64,
     Migration::prepare(old, new, options)?.run()
 }
 
-/// Options that run `action` once, when `phase` has done at least `keys`.
-pub fn once_at(phase: Phase, keys: u64, action: impl FnOnce() + Send + 'static) -> Options {
+/// Options that run `action` once, when `step` has done at least `keys`.
+pub fn once_at(step: Step, keys: u64, action: impl FnOnce() + Send + 'static) -> Options {
     let action = Mutex::new(Some(action));
     Options::default().progress(move |now, done, _| {
-        let due = action.lock().unwrap().take_if(|_| now == phase && done >= keys);
+        let due = action.lock().unwrap().take_if(|_| now == step && done >= keys);
         due.into_iter().for_each(|action| action());
     })
 }

@@ -145,11 +145,13 @@ impl Scheme {
     }
 
     /// Returns whether the scheme reproduces another system's placement, and is not Ringway's own.
+    #[doc(hidden)] // For the command line. Any release may change it.
     pub fn is_compatible(self) -> bool {
         self.0.traits(&Options::default()).is_compatible
     }
 
     /// Returns the key of each of the scheme's own options, with its values unless it is a number.
+    #[doc(hidden)] // For the command line. Any release may change it.
     pub fn options(self) -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
         self.0.options().iter().map(|rule| match rule.values {
             Values::OneOf(words) => (rule.key, words),

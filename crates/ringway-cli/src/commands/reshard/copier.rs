@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use ringway::{Placement, Topology};
+use ringway::{Node, Placement, Topology};
 use ringway_backend::lock;
 use ringway_reshard::{
     Driver, Error, Fate, Goal, Move, Observer, Phase, Record, Roll, Step, Summary, routes,
@@ -43,11 +43,11 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
 
     let (progress, is_interrupted) = (Progress::new(), Arc::<AtomicBool>::default());
     let observer = observe(&progress);
-    let mut moving = asked_for(record, &new, args);
+    let mut moving = asked_for(record, [&old, &new], args)?;
     let counter = Arc::clone(&observer);
     let options =
         args.flags.options().progress(move |step, keys, all| counter.count(step, keys, all));
-    let options = options.already_there(moving.already_there).labels("CURRENT_FILE", "");
+    let options = options.already_there(moving.already_there);
     let options = moving.abandoned.iter().fold(options, |options, name| options.abandon(name));
     let mut servers = LiveMove::new(&old, &new, &options, Arc::clone(&is_interrupted))?;
     Driver::check_predecessor(record, servers.can_kill() || args.forget_copier)?;
@@ -61,14 +61,15 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
         check_proxies(pool, &roll, &moving, args)?;
         let survey = progress.during(|| servers.survey(report.plan.resumed))?;
         report.plan = migrate::Report::show(survey, args.flags.dry_run)?;
-        let placement = Placement::new(&old).map_err(|error| Failure::Failed(error.to_string()))?;
-        report.plan.abandoned_share = warn_of_abandoning(&placement, &moving.abandoned);
         if old.option("hash_tag") != new.option("hash_tag") {
             output::warn(
                 "the hash_tag changes, so keys that share a node may be parted, and commands over several of them then fail",
             );
         }
     }
+    let serving = if record.phase == Phase::Cleaning { &new } else { &old };
+    let serving = Placement::new(serving).map_err(|error| Failure::Failed(error.to_string()))?;
+    report.plan.abandoned_share = warn_of_abandoning(&serving, &moving.abandoned);
     let keys = counted(report.plan.moving_keys, "key");
     let (question, would) = match (copies, args.abort) {
         (true, _) => (format!("Move {keys} under traffic?"), format!("{keys} would move")),
@@ -84,7 +85,11 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
     }
 
     stop_cleanly_on_signals(&is_interrupted);
-    let goal = goal(&old, moving, report.plan.moving_keys, args);
+    let mut goal = goal(&old, moving, report.plan.moving_keys, args);
+    if record.phase == Phase::Cleaning && !args.nodes.abandon.is_empty() {
+        // They may hold the last copies of an abandoned node's keys.
+        goal.removable.clear();
+    }
     let (registry, admin, start) = (&*pool.registry, &pool.admin, Instant::now());
     let driver = Driver {
         registry,
@@ -151,14 +156,36 @@ fn destination(record: &Record, old: &Topology, args: &Args) -> Result<Option<To
 }
 
 /// What was said when the move began still holds. The fates are left for the servers to tell.
-fn asked_for(record: &Record, new: &Topology, args: &Args) -> Move {
-    let earlier = record.layout.moving.as_ref();
-    let mut abandoned = earlier.map(|it| it.abandoned.clone()).unwrap_or_default();
-    abandoned.extend(args.nodes.abandon.iter().cloned());
-    abandoned.sort();
-    abandoned.dedup();
-    let already_there = earlier.map_or(args.nodes.already_there(), |it| it.already_there);
-    Move { topology: new.to_string(), fates: Vec::new(), abandoned, already_there }
+fn asked_for(record: &Record, [old, new]: [&Topology; 2], args: &Args) -> Result<Move> {
+    let (mut abandoned, mut already_there) =
+        (args.nodes.abandon.clone(), args.nodes.already_there());
+    if let Some(earlier) = &record.layout.moving {
+        if earlier.already_there.zip(already_there).is_some_and(|(then, now)| then != now) {
+            return Err(Failure::Failed("this move began with the other of --copy and --already-there; to change that, --abort it first".into()));
+        }
+        abandoned.retain(|name| !earlier.abandoned.contains(name));
+        let all = [&abandoned[..], &earlier.abandoned].concat();
+        if earlier.already_there == Some(true) {
+            abandoned.iter().try_for_each(|name| check_not_failed_over(name, [old, new], &all))?;
+        }
+        (abandoned, already_there) = (all, earlier.already_there);
+    }
+    Ok(Move { topology: new.to_string(), fates: Vec::new(), abandoned, already_there })
+}
+
+/// Abandoning a node would make the keys on its new server pass for stale copies.
+fn check_not_failed_over(name: &str, topologies: [&Topology; 2], abandoned: &[String]) -> Result {
+    match topologies
+        .map(|it| it.nodes().iter().find(|node| node.name() == name).and_then(Node::address))
+    {
+        [Some(old), Some(new)] if old != new && !abandoned.iter().any(|it| it == new) => {
+            Err(Failure::Failed(format!(
+                "the keys of node {name:?} are on {new} already, and abandoning it would delete them there; \
+                 leave out --abandon or, if that server is dead too, add --abandon {new}"
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// One that does not answer is left for the move to wait for, or to fence.

@@ -5,14 +5,12 @@ pub mod served;
 mod yaml;
 
 use ringway::{Node, Scheme, Topology};
+use ringway_backend::PASSWORD_ENV;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use self::yaml::{Text, flag, line_of, words_of};
 use super::{Fault, Imported, choose, whole_weight, with_nodes};
-
-/// Where an imported topology looks for the pool's password.
-const PASSWORD_ENV: &str = "RINGWAY_PASSWORD";
 
 /// It selects the database before it authenticates, and goes on after the refusal.
 pub const IGNORED_DB: &str = "twemproxy 0.5.0 ignores redis_db when the servers need redis_auth, so \

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use ringway::{Placement, Topology};
-use ringway_backend::Access;
+use ringway_backend::{Access, PASSWORD_ENV};
 use ringway_proxy::{CONNECT_TIME, Ejection, Listen, PoolSettings, Secret};
 use serde::Deserialize;
 
@@ -75,6 +75,13 @@ fn settings(name: Text, mut pool: Pool, service: Service) -> Result<PoolSettings
     let password = service.redis_auth.as_ref().map(|it| it.value.clone());
     let access = Access::read(&topology, timeout.unwrap_or(CONNECT_TIME));
     let access = access.map_err(|error| Fault::at(line, error.to_string()))?;
+    // The pool's record is made from this, and whoever saves that needs the password too.
+    let topology = match password {
+        Some(_) => format!("password_env = {PASSWORD_ENV:?}\n{topology}")
+            .parse()
+            .expect("it is valid without"),
+        None => topology,
+    };
     Ok(PoolSettings {
         name: name.value,
         listen: listen(line, &service)?,

@@ -84,12 +84,7 @@ fn a_write_past_the_proxy_is_copied_before_the_commit_and_reported_after() {
     let rig = Rig::lone("redis");
     let (key, mut copier) = (rig.moving_key(), rig.stopped_at("catching up", b"PING"));
     rig.server('a').ask(&format!("SET {key} direct"));
-    let log = copier.path("log");
-    rig.relay.hold_if(b"stats", move || {
-        std::fs::read_to_string(&log).unwrap().contains("note: cleaning")
-    });
-    rig.relay.resume();
-    eventually(|| rig.relay.is_holding());
+    rig.stop_again(&copier, "cleaning", b"stats");
     assert_eq!(rig.connect().ask(&format!("GET {key}")), "$6 direct");
 
     rig.server('a').ask(&format!("SET {key} again"));

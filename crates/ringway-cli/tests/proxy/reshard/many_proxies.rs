@@ -123,6 +123,17 @@ fn a_killed_proxy_is_named_and_then_fenced_or_forgotten() {
 }
 
 #[test]
+fn a_proxy_that_restarts_at_once_needs_no_forgetting() {
+    let mut rig = Rig::many("memcached", 1, "--lease 2");
+    let (traffic, mut copier) = (rig.traffic(PATIENT), rig.stopped_in("copying"));
+    rig.restart_proxy(2);
+    rig.relay.resume();
+    assert_succeeds(&mut copier);
+    assert_eq!(rig.status()["proxies"].as_array().unwrap().len(), 3);
+    rig.assert_settled("abcd", traffic);
+}
+
+#[test]
 fn nothing_is_cleaned_until_a_proxy_frozen_at_the_commit_confirms() {
     let rig = Rig::many("memcached", 1, "--lease 2");
     let (traffic, mut copier) = (rig.traffic(BRIEF), rig.stopped_in("holding"));

@@ -3,6 +3,7 @@
 mod cases;
 mod command;
 mod faults;
+mod lost_servers;
 mod many_proxies;
 mod moves;
 mod records;

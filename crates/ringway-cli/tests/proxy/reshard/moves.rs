@@ -202,3 +202,39 @@ fn a_twemproxy_pool_is_cleared_of_strays_and_moved_to_another_scheme() {
     assert_eq!(Wire::to(other).ask("MGET a b c"), "*3 $1 1 $1 2 $1 3");
     succeeded(site.ringway("audit abcd.toml").output());
 }
+
+#[test]
+fn an_invalidated_memcached_value_stays_stale_and_a_client_is_told_to_refresh_it() {
+    let rig = Rig::lone("memcached");
+    let (mut client, keys) =
+        (rig.connect(), rig.keys_between(["a", "d"]).take(2).collect::<Vec<_>>());
+    let [stale, placeholder] = &keys[..] else { unreachable!() };
+    client.lines(&format!("set {stale} 0 0 3\nold\nmd {stale} I\nmg {placeholder} N500"));
+    rig.run("abcd.toml --dry-run");
+    assert_eq!(client.lines(&format!("mg {stale} v")), "VA 3 X W|old");
+    rig.run("abcd.toml");
+    assert_eq!(client.lines(&format!("mg {placeholder} v")), "VA 0 X W|");
+    succeeded(rig.ringway("migrate abcd.toml abc.toml --yes").output());
+    assert_eq!(rig.server('a').lines(&format!("mg {stale} v")), "VA 3 X W|old");
+}
+
+#[test]
+fn nodes_that_share_a_server_can_be_parted() {
+    let mut rig = Rig::without_proxy("redis");
+    "abc".chars().for_each(|node| assert_eq!(rig.server(node).ask("FLUSHALL"), "+OK"));
+    let text = rig.topology("abc").to_string().replace(&rig.addresses[2], &rig.addresses[1]);
+    fs::write(rig.path("shared.toml"), &text).unwrap();
+    rig.add_proxy("shared.toml --timeout 30");
+    let mut client = rig.connect();
+    stored_keys().for_each(|key| assert_eq!(client.ask(&format!("SET {key} {key}")), "+OK"));
+    let traffic = rig.traffic(PATIENT);
+    assert_eq!(rig.run("abc.toml --copy")["removable"], json!([]));
+    assert_eq!(rig.assert_settled("abc", traffic), NO_ERRORS);
+
+    fs::write(rig.path("bare.toml"), text + "[[nodes]]\nname = 'x'\nweight = 0\n").unwrap();
+    assert_has(
+        failed(rig.ringway("proxy bare.toml --listen 0 --state other"), 1),
+        &["\"x\" has no address"],
+    );
+    assert!(!rig.path("other").exists());
+}

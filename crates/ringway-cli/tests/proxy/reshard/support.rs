@@ -135,6 +135,14 @@ impl Rig {
         copier
     }
 
+    /// Lets a stopped copier go on to a later step.
+    pub fn stop_again(&self, copier: &Process, step: &str, trigger: &'static [u8]) {
+        let (log, note) = (copier.path("log"), format!("note: {step}"));
+        self.relay.hold_if(trigger, move || std::fs::read_to_string(&log).unwrap().contains(&note));
+        self.relay.resume();
+        eventually(|| self.relay.is_holding());
+    }
+
     /// Checks that every key is on its owner alone, and that every proxy knows. Then ends the traffic,
     /// and returns its errors.
     #[track_caller]

@@ -11,9 +11,10 @@ use tracing::{error, info, warn};
 
 use super::gateway::number;
 use super::{Etcd, Registry, head, stamp};
-use crate::{Error, Listing, Record, Result};
+use crate::{Error, Listing, Record, Result, Roll};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+const PREDECESSOR_CHECKS: usize = 20;
 const FIRST_JOIN_TIME: Duration = Duration::from_secs(15);
 
 /// The proxy, as its presence sees it.
@@ -92,9 +93,9 @@ impl Presence {
         lock(&self.alarm).clone()
     }
 
-    /// Starts the threads that renew the lease and watch the record.
+    /// Starts the threads that keep the proxy in the pool.
     pub fn keep_up(self: &Arc<Self>, follower: &Arc<dyn Follower>) {
-        for task in [Self::keep_alive, Self::keep_watching] {
+        for task in [Self::keep_alive, Self::keep_watching, Self::remove_predecessors] {
             let (presence, follower) = (Arc::clone(self), Arc::clone(follower));
             thread::spawn(move || task(&presence, &*follower));
         }
@@ -116,6 +117,29 @@ impl Presence {
             } else {
                 RETRY_PAUSE
             });
+        }
+    }
+
+    /// This proxy holds such a member's admin port, so that one's process is gone. Its lease must
+    /// run out all the same, in case two hosts have one name.
+    fn remove_predecessors(&self, _: &dyn Follower) {
+        let own = &self.listing;
+        let precedes =
+            |it: &&Listing| it.id != own.id && (&it.host, &it.address) == (&own.host, &own.address);
+        for _ in 0..PREDECESSOR_CHECKS {
+            if let Ok(Some(Roll { record, members })) = self.etcd.find() {
+                let Some(Listing { id, is_live, .. }) =
+                    members.iter().filter(precedes).min_by_key(|it| it.is_live)
+                else {
+                    return;
+                };
+                if !is_live
+                    && self.etcd.swap(&record, &record.bereaved(Some(id)), Some(id)) == Ok(true)
+                {
+                    continue;
+                }
+            }
+            thread::sleep(self.lease().term / 4);
         }
     }
 
@@ -247,29 +271,21 @@ fn enrol(
     );
     let lease = Arc::new(Lease { id, term, until: Mutex::new(asked + term) });
     for attempt in 1.. {
-        let roll = etcd.find()?;
-        let mut changes = vec![
+        let found = etcd.find_record()?;
+        let changes = vec![
             etcd.put(&format!("members/{}", listing.id), &json!(listing).to_string(), 0),
             etcd.put(&format!("live/{}", listing.id), "", id),
         ];
-        let record = match (&roll, origin) {
+        let record = match (&found, origin) {
             (None, Ok(topology)) => Record::new(topology.to_owned()),
-            (Some(roll), _) if origin.err().is_none_or(|known| follows(&roll.record, known)) => {
-                // This proxy holds the admin port of such a member, so that one's process is gone.
-                let is_predecessor = |it: &&Listing| {
-                    !it.is_live
-                        && it.id != listing.id
-                        && (&it.host, &it.address) == (&listing.host, &listing.address)
-                };
-                let predecessor = roll.members.iter().find(is_predecessor).map(|it| &*it.id);
-                changes.extend(predecessor.into_iter().flat_map(|it| etcd.removal(it)));
-                predecessor.map_or_else(|| roll.record.next(), |it| roll.record.bereaved(Some(it)))
+            (Some(found), _) if origin.err().is_none_or(|known| follows(found, known)) => {
+                found.next()
             }
             _ => return Err(Error::failed("the pool's record has gone backwards")),
         };
         if lease.is_fading() {
             break;
-        } else if etcd.transact(roll.as_ref().map(|roll| &roll.record), &record, changes)? {
+        } else if etcd.transact(found.as_ref(), &record, changes)? {
             return Ok((record, lease));
         }
         thread::sleep(Duration::from_millis(fastrand::u64(..(5 * attempt).min(500))));

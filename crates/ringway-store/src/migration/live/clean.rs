@@ -1,7 +1,6 @@
 //! Deletes what is left on the wrong side: the sources after a commit, the copies after an abort.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::Mutex;
+use std::collections::{HashMap, HashSet};
 
 use ringway_backend::{Key, lock, quoted_key};
 
@@ -9,23 +8,22 @@ use super::{LiveMove, Owners, slices};
 use crate::migration::Counter;
 use crate::migration::copy::fingerprint;
 use crate::spool::keys_of;
-use crate::{Error, Phase, Result, parallel};
+use crate::{Error, Result, Step, parallel};
 
-const KEYS_A_BATCH: usize = 500;
+const KEYS_A_BATCH: usize = 256;
 const BATCHES_A_CHECK: usize = 32;
 const MAX_SUSPECTS: usize = 500_000;
 
 impl LiveMove {
     /// For a run that did not copy: lists whatever is not on its new owner, to be cleaned.
     pub fn find_leftovers(&self) -> Result {
-        let destinations = Mutex::new(BTreeSet::new());
         parallel::try_map(&self.stations, |place, _| {
             self.listen(place, &mut self.link(place))?;
             self.scan_host(
                 place,
-                |owners| owners.new != Some(place),
+                |owners| owners.is_leftover(place),
                 |keys, _| {
-                    lock(&destinations).extend(self.owners(&keys).filter_map(|owners| owners.new));
+                    lock(&self.sealed).extend(self.owners(&keys).filter_map(|owners| owners.new));
                     for batch in slices(&keys).chunks(KEYS_A_BATCH) {
                         self.portions(place, batch)?
                             .into_iter()
@@ -35,31 +33,23 @@ impl LiveMove {
                 },
             )
         })?;
-        for &place in lock(&destinations).iter().filter(|_| !self.job().options.cache) {
-            if !self.has_marker(place)? {
-                return Err(self.job().fleet.hosts[place].blame(Error::failed(
-                    "has lost its data since the commit, and the old owners still hold some of its keys, perhaps stale; \
-                     save those if you want them, and give them up with --cache",
-                )));
-            }
-        }
         Ok(())
     }
 
     /// Deletes the sources, and returns how many. It succeeds only if a fresh scan finds no stray.
     pub fn clean(&self) -> Result<u64> {
-        self.check()?;
+        self.check_seals()?;
         let total = self.stations.iter().map(|station| lock(&station.copied).len()).sum();
-        let counter = Counter::new(&self.job().options, Phase::Cleaning, Some(total));
+        let counter = Counter::new(&self.job().options, Step::Cleaning, Some(total));
         let deleted =
             parallel::try_map(&self.stations, |place, _| self.clean_host(place, &counter))?;
 
         let expected = Some(self.migration.keys()).filter(|&keys| keys > 0);
-        let counter = Counter::new(&self.job().options, Phase::Verifying, expected);
+        let counter = Counter::new(&self.job().options, Step::Verifying, expected);
         parallel::try_map(&self.stations, |place, _| {
             self.scan_host(
                 place,
-                |owners| owners.new != Some(place),
+                |owners| owners.is_leftover(place),
                 |strays, scanned| {
                     counter.advance(scanned);
                     strays
@@ -68,6 +58,11 @@ impl LiveMove {
                 },
             )
         })?;
+        if self.job().fleet.of_new.contains(&None) {
+            self.warn(Error::failed(
+                "keys whose new owner is abandoned were left on their old owners, as strays that may be stale; save those that you want",
+            ));
+        }
         Ok(deleted.iter().sum())
     }
 
@@ -78,7 +73,7 @@ impl LiveMove {
             self.check_interrupted()?;
             batches += 1;
             if batches % BATCHES_A_CHECK == 0 {
-                self.check()?;
+                self.check_seals()?;
             }
             let mut keys = keys_of(batch);
             keys.retain(|&key| !suspects.contains(key));
@@ -106,7 +101,7 @@ impl LiveMove {
                 "reported changes just as its moved keys were deleted; if those were writes past the proxy, they are lost",
             )));
         }
-        suspects.extend(written.into_iter().flatten());
+        suspects.extend(self.only(written.unwrap_or_default(), |owners| owners.is_leftover(place)));
         match suspects.iter().next() {
             Some(key) if suspects.len() > MAX_SUSPECTS => {
                 Err(self.written_past_the_proxy(place, key))
@@ -153,7 +148,7 @@ impl LiveMove {
 
     /// Deletes each key that is on its new owner and not its old one, and returns how many.
     pub fn delete_copies(&self) -> Result<u64> {
-        let counter = Counter::new(&self.job().options, Phase::Cleaning, None);
+        let counter = Counter::new(&self.job().options, Step::Cleaning, None);
         let deleted = parallel::try_map(&self.stations, |place, _| {
             let mut deleted = 0;
             let scanned = self.scan_host(

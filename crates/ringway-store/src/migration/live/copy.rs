@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 
 use ringway_backend::{Item, Key, lock};
 
-use super::{LiveMove, Owners};
+use super::{LiveMove, Owners, slices};
 use crate::migration::copy::fingerprint;
 use crate::pool::Link;
 use crate::scan::keep_biggest;
 use crate::spool::{BYTES_A_BATCH, Entry};
 use crate::{Error, Result, StoredKey, parallel};
 
-/// A batch blocks its server for about a millisecond.
-const KEYS_A_BATCH: usize = 256;
+/// A batch blocks its server for under half a millisecond.
+const KEYS_A_BATCH: usize = 128;
 /// Keys of a source whose survey met none larger are not weighed again.
 const SMALL_KEY_BYTES: u64 = 16 << 10;
-const PAGES_A_STEP: usize = 8;
+const PAGES_A_STEP: usize = 64;
 const HEAVIEST_KEYS: usize = 5;
 
 /// A key, after its destination's place.
@@ -25,6 +25,7 @@ impl LiveMove {
     /// Marks the servers, and starts to listen to them and to scan them.
     pub fn start_pass(&self) -> Result {
         let job = self.job();
+        lock(&self.sealed).clear();
         self.on_every_host(|place, link| {
             job.marker.write(link, &job.marker_key)?;
             self.listen(place, link)?;
@@ -49,19 +50,34 @@ impl LiveMove {
         Ok(())
     }
 
-    /// Returns the next moving keys of the scan, with any earlier copies if asked, or `None` at its end.
+    /// Returns the next moving keys of the scan, or `None` at its end. If asked, those include the
+    /// keys that are on their new owner alone.
     pub fn scan(&self, with_copies: bool) -> Result<Option<Vec<Key>>> {
         let found = self.on_every_host(|place, link| {
-            if !with_copies && !self.job().fleet.of_old.contains(&Some(place)) {
-                return Ok(Vec::new());
-            }
             let is_wanted =
                 |owners: Owners| owners.leaves(place) || (with_copies && owners.arrives(place));
             let pages = std::iter::from_fn(|| link.next_page().transpose()).take(PAGES_A_STEP);
-            pages.map(|page| Ok(self.only(page?, is_wanted))).collect()
+            pages.map(|page| Ok(self.only(page?, is_wanted))).collect::<Result<Vec<_>>>()
         })?;
-        let mut pages = found.into_iter().flatten().peekable();
-        Ok(pages.peek().is_some().then(|| pages.flatten().collect()))
+        if found.iter().all(Vec::is_empty) {
+            return Ok(None);
+        }
+        let (mut keys, mut copies) = (Vec::new(), vec![Vec::new(); found.len()]);
+        for (place, pages) in found.into_iter().enumerate() {
+            let found: Vec<_> = pages.into_iter().flatten().collect();
+            for (owners, key) in self.owners(&found).zip(found) {
+                match owners.old.filter(|&source| source != place) {
+                    Some(source) => copies[source].push(key),
+                    None => keys.push(key),
+                }
+            }
+        }
+        // A key that its source has is met by that one's scan, or else is in a journal.
+        let have_sources =
+            self.on_every_host(|place, link| link.run(|it| it.contains(&slices(&copies[place]))))?;
+        let copies = copies.into_iter().flatten().zip(have_sources.concat());
+        keys.extend(copies.filter_map(|(key, has_source)| (!has_source).then_some(key)));
+        Ok(Some(keys))
     }
 
     /// The moving keys that the sources have reported as written, or `None` if some were missed.
@@ -83,6 +99,7 @@ impl LiveMove {
 
     /// Copies each key, or deletes its copy if its old owner lacks it. Returns the heaviest.
     pub fn copy(&self, keys: &[Key]) -> Result<Vec<StoredKey>> {
+        self.unseal()?;
         let mut by_source = BTreeMap::<_, Vec<Bound<'_>>>::new();
         for (key, Owners { old, new }) in keys.iter().zip(self.owners(keys)) {
             if let Some(to) = new.filter(|_| new != old) {

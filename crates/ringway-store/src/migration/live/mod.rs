@@ -5,7 +5,10 @@
 
 mod clean;
 mod copy;
+mod failover;
+mod intact;
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -13,11 +16,12 @@ use std::time::Duration;
 use ringway::Topology;
 use ringway_backend::{Access, Key, Op, Protocol, lock};
 
+use self::failover::OldAddress;
 use super::{Job, Migration, Rule};
-use crate::marker::Marker;
+
 use crate::pool::{Link, Pool, owners};
 use crate::spool::Spool;
-use crate::{Error, Options, Phase, Result, parallel};
+use crate::{Error, Options, Result, Step, parallel};
 
 /// A move whose servers have been told apart. Nothing is changed until it connects.
 #[expect(missing_debug_implementations, reason = "it is internal")]
@@ -25,6 +29,10 @@ pub struct LiveMove {
     migration: Migration,
     /// One for each host, once connected.
     stations: Vec<Station>,
+    /// What is at each old node's address, where its keys are said to be elsewhere already.
+    old_addresses: Vec<OldAddress>,
+    /// The hosts that must keep their seal for the sources to be deleted.
+    sealed: Mutex<BTreeSet<usize>>,
     is_interrupted: Arc<AtomicBool>,
     warnings: Mutex<Vec<String>>,
 }
@@ -56,8 +64,16 @@ impl LiveMove {
         let [old, new] = [Pool::new(old, &access, &[])?, Pool::new(new, &access, &[])?];
         let mut job = Job::between(old, new, Rule::OldOwner, options)?;
         job.marker.make_live();
+        let old_addresses = failover::probe(&job)?;
         let migration = Migration { job, holdings: Vec::new(), marked: Vec::new() };
-        Ok(Self { migration, stations: Vec::new(), is_interrupted, warnings: Mutex::default() })
+        Ok(Self {
+            migration,
+            stations: Vec::new(),
+            old_addresses,
+            sealed: Mutex::default(),
+            is_interrupted,
+            warnings: Mutex::default(),
+        })
     }
 
     /// Scans the servers, and checks that the keys can be copied.
@@ -68,13 +84,19 @@ impl LiveMove {
             true => error.and("To do so, first undo this move with --abort and the same --abandon"),
             false => error,
         })?;
-        if job.earlier_runs()?.contains(&true) && !resumes {
-            return Err(job.marker.unfinished());
+        failover::check(job, &self.old_addresses)?;
+        let marked = job.earlier_runs()?;
+        if let Some(place) = marked.iter().position(|&is_marked| is_marked && !resumes) {
+            return Err(job.marker.unfinished(&job.fleet.hosts[place]));
         }
         parallel::try_map(&job.fleet.hosts, |place, _| try_rights(job, &mut job.connect(place)?))?;
-        let holdings = job.survey(Phase::Scanning, None)?;
-        if !resumes {
-            job.check_strays(&holdings)?;
+        let holdings = job.survey(Step::Scanning, None)?;
+        if resumes {
+            intact::check_sources(job, &marked, &holdings)?;
+        } else {
+            job.check_strays(&holdings).map_err(|error| error.and(
+                "First save OLD with `ringway reshard --status --write OLD`: the proxy's own file may be out of date, and an audit by that would delete live keys",
+            ))?;
             job.check_already_there(&holdings)?;
         }
         job.check_room(&holdings)?;
@@ -83,11 +105,14 @@ impl LiveMove {
         Ok(&self.migration)
     }
 
-    /// For each old node, `None` if it is abandoned, or else which new node has its server, if any.
+    /// For each old node, `None` if its address is given up, or else which new node has its server, if any.
     pub fn successors(&self) -> Vec<Option<Option<usize>>> {
         let fleet = &self.job().fleet;
         let successor = |place| fleet.of_new.iter().position(|&new| new == Some(place));
-        fleet.of_old.iter().map(|place| place.map(successor)).collect()
+        let nodes = fleet.of_old.iter().zip(&self.old_addresses);
+        nodes
+            .map(|(place, address)| place.filter(|_| *address == OldAddress::Same).map(successor))
+            .collect()
     }
 
     /// Whether a connection can be ended from outside.
@@ -111,18 +136,6 @@ impl LiveMove {
     /// Ends, on every server, the connections whose names `is_doomed` accepts.
     pub fn kill(&self, is_doomed: &(dyn Fn(&str) -> bool + Sync)) -> Result {
         self.on_every_host(|_, link| link.run(|connection| connection.kill(is_doomed))).map(drop)
-    }
-
-    /// Fails if a server has evicted keys, or has restarted and so closed its connection.
-    pub fn check(&self) -> Result {
-        let checked = self.on_every_host(|place, link| {
-            let has_evicted = link.run(|it| it.evictions())? != self.stations[place].evictions;
-            if has_evicted && !self.job().options.cache {
-                return Err(link.host.blame(Error::failed(super::check::EVICTED)));
-            }
-            Ok(())
-        });
-        checked.map(drop)
     }
 
     /// Deletes the markers.
@@ -207,15 +220,16 @@ impl LiveMove {
             Ok(())
         }
     }
-
-    fn has_marker(&self, place: usize) -> Result<bool> {
-        Ok(Marker::read(&mut self.link(place), &self.job().marker_key)?.is_some())
-    }
 }
 
 impl Owners {
     fn leaves(self, place: usize) -> bool {
         self.old == Some(place) && self.new != self.old
+    }
+
+    /// One whose new owner is abandoned stays, since it has no other copy.
+    fn is_leftover(self, place: usize) -> bool {
+        self.new.is_some_and(|new| new != place)
     }
 
     fn arrives(self, place: usize) -> bool {

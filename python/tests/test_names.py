@@ -1,0 +1,17 @@
+"""The public names. The list may gain lines, and never lose one."""
+
+from pathlib import Path
+
+import ringway
+import ringway.monkey
+
+
+def test_the_public_names_are_as_listed():
+    def own_names(cls):
+        ours = (base for base in cls.__mro__ if base.__module__.startswith("ringway"))
+        return {name for base in ours for name in vars(base) if not name.startswith("_")}
+
+    names = [f"monkey.{name}" for name in ringway.monkey.__all__]
+    for name in ringway.__all__:
+        names += [name, *(f"{name}.{member}" for member in own_names(getattr(ringway, name)))]
+    assert sorted(names) == Path(__file__).with_name("names.txt").read_text().splitlines()
