@@ -53,4 +53,6 @@ pub mod __internal {
 mod manual {
     #[doc = include_str!("../../../README.md")]
     struct Readme;
+    #[doc = include_str!("../../../docs/rust.md")]
+    struct Rust;
 }
