@@ -1,5 +1,6 @@
 """The public names. The list may gain lines, and never lose one."""
 
+import inspect
 from pathlib import Path
 
 import ringway
@@ -9,7 +10,8 @@ import ringway.monkey
 def test_the_public_names_are_as_listed():
     def own_names(cls):
         ours = (base for base in cls.__mro__ if base.__module__.startswith("ringway"))
-        return {name for base in ours for name in vars(base) if not name.startswith("_")}
+        names = (name for base in ours for name in [*vars(base), *inspect.get_annotations(base)])
+        return {name for name in names if not name.startswith("_")}
 
     names = [f"monkey.{name}" for name in ringway.monkey.__all__]
     for name in ringway.__all__:

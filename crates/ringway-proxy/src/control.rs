@@ -1,30 +1,27 @@
-//! The main thread: it accepts connections, deals them to the workers, and obeys signals.
+//! The main thread: it starts the pools, and obeys signals.
 
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use ringway_reshard::Record;
-use rustix::process::{Resource, Rlimit, Signal as Number, getrlimit, setrlimit};
+use rustix::process::Signal as Number;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinHandle;
 use tracing::{error, info, warn};
 
-use crate::counters::Counter;
-use crate::listen::{Accepted, Listener};
+use crate::listen::Listener;
 use crate::moving::Records;
-use crate::pool::{Pool, Seat};
-use crate::protocol::Dialect;
+use crate::pool::Pool;
+use crate::shared::{Shared, raise_descriptor_limit};
 use crate::view::View;
-use crate::worker::{self, Order, Orders, Stop};
-use crate::{Listen, PoolSettings, Secret, Settings, admin, lock, reload};
+use crate::worker::{self, Order, Stop};
+use crate::{Listen, PoolSettings, Settings, admin, lock, reload};
 
 /// After SIGTERM, how long each stage of draining may take.
 const DRAIN_STAGE: Duration = Duration::from_secs(5);
-/// Descriptors kept back from clients, for listeners, logs, name lookups and the admin port.
-const SPARE_DESCRIPTORS: usize = 32;
 
 /// A proxy that listens, and will answer once it is told to serve.
 pub struct Proxy {
@@ -40,21 +37,6 @@ pub struct Proxy {
     runtime: Option<Runtime>,
 }
 
-/// What the listeners and the admin port share.
-#[derive(Default)]
-pub(crate) struct Shared {
-    pools: Mutex<Vec<Arc<Pool>>>,
-    workers: Vec<Orders>,
-    next_worker: AtomicUsize,
-    descriptors: usize,
-    /// How many clients the descriptors allow, over all pools.
-    most_clients: Counter,
-    pub(crate) admin_token: Mutex<Option<Secret>>,
-    pub(crate) is_draining: AtomicBool,
-    pub(crate) reloads: Counter,
-    pub(crate) refused_reloads: Counter,
-}
-
 struct Door {
     /// As the settings give it.
     listen: Listen,
@@ -65,6 +47,7 @@ struct Door {
 impl Proxy {
     pub fn start(settings: Settings, threads: NonZeroUsize) -> Result<Self, String> {
         let failed = |error| format!("cannot start {threads} threads: {error}; lower --threads");
+
         let descriptors = raise_descriptor_limit();
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
@@ -77,11 +60,7 @@ impl Proxy {
             [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
         let workers = (0..threads.get()).map(|_| worker::spawn()).collect::<Result<_, _>>();
         let mut proxy = Self {
-            shared: Arc::new(Shared {
-                workers: workers.map_err(failed)?,
-                descriptors,
-                ..<_>::default()
-            }),
+            shared: Arc::new(Shared::new(workers.map_err(failed)?, descriptors)),
             doors: Vec::new(),
             admin: settings.admin.as_ref().map(|admin| admin.listen.bind()).transpose()?,
             stats: settings.stats.as_ref().map(Listen::bind).transpose()?,
@@ -234,7 +213,7 @@ impl Proxy {
                 .set(joined.map_err(|error| format!("pool {:?}: {error}", pool.name))?)
                 .ok();
         }
-        lock(&self.shared.pools).push(Arc::clone(&pool));
+        self.shared.add_pool(Arc::clone(&pool));
         Ok(pool)
     }
 
@@ -279,69 +258,8 @@ impl Proxy {
     }
 }
 
-impl Shared {
-    pub(crate) fn pools(&self) -> Vec<Arc<Pool>> {
-        lock(&self.pools).clone()
-    }
-
-    fn clients(&self) -> u64 {
-        lock(&self.pools).iter().map(|pool| pool.counters.clients.get()).sum()
-    }
-
-    fn tell_workers(&self, order: impl Fn() -> Order) {
-        self.workers.iter().for_each(|worker| drop(worker.send(order())));
-    }
-
-    /// Keeps back enough for the links, so that clients cannot crowd out the nodes.
-    fn budget_descriptors(&self) {
-        let links = |view: Arc<View>| {
-            view.members.len() * (2 * view.settings.lanes.get() * self.workers.len() + 1)
-        };
-        let links: usize = self.pools().iter().map(|pool| links(pool.view())).sum();
-        let kept_back = SPARE_DESCRIPTORS + 4 * self.workers.len() + links;
-        self.most_clients
-            .set(self.descriptors.saturating_sub(kept_back).max(self.descriptors / 4) as u64);
-    }
-
-    async fn accept(self: Arc<Self>, listener: Arc<Listener>, pool: Arc<Pool>) {
-        loop {
-            let (accepted, view) = (listener.accept().await, pool.view());
-            let is_full = |most: NonZeroUsize| pool.counters.clients.get() >= most.get() as u64;
-            if view.settings.max_clients.is_some_and(is_full)
-                || self.clients() >= self.most_clients.get()
-            {
-                turn_away(&accepted, &pool, &view);
-            } else {
-                let worker =
-                    &self.workers[self.next_worker.fetch_add(1, Relaxed) % self.workers.len()];
-                worker.send(Order::Accept(accepted, Seat::take(&pool))).ok();
-            }
-        }
-    }
-}
-
-fn turn_away(accepted: &Accepted, pool: &Pool, view: &View) {
-    let refused = pool.counters.refused.add(1);
-    if refused.is_power_of_two() {
-        warn!(pool = pool.name, refused, "too many clients; raise their limit, or `ulimit -n`");
-    }
-    if view.settings.client_tls.is_none() {
-        accepted
-            .socket
-            .send(&Dialect::default_of(view).error("max number of clients reached"))
-            .ok();
-    }
-}
-
 impl Drop for Door {
     fn drop(&mut self) {
         self.accepting.abort();
     }
-}
-
-/// Returns the limit that is then in force.
-fn raise_descriptor_limit() -> usize {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
-    getrlimit(Resource::Nofile).current.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX)
 }

@@ -23,6 +23,7 @@ mod reload;
 mod rope;
 mod route;
 mod settings;
+mod shared;
 mod tls;
 mod view;
 mod worker;

@@ -13,16 +13,7 @@ impl Redis {
 
     /// `arguments` are as for `redis-server`.
     pub fn with(arguments: &[&str]) -> Self {
-        Self::on(free_port(), arguments)
-    }
-
-    /// Kills the server, and starts an empty one in its place.
-    pub fn restart(&mut self) {
-        self.process.kill();
-        *self = Self::on(self.port, &[]);
-    }
-
-    fn on(port: u16, arguments: &[&str]) -> Self {
+        let port = free_port();
         let process = Process::start(port, |folder| {
             let mut command = tool("redis-server");
             command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
@@ -30,6 +21,11 @@ impl Redis {
             command
         });
         Self { process, port }
+    }
+
+    /// Kills the server, and starts an empty one in its place.
+    pub fn restart(&mut self) {
+        self.process.restart(self.port);
     }
 
     pub fn address(&self) -> String {

@@ -5,8 +5,8 @@ use ringway_reshard::{Follower, MemberStatus, Phase, Summary};
 
 use super::status::{Checkup, check_up};
 use crate::VERSION;
-use crate::control::Shared;
 use crate::counters::{NodeCounters, PoolCounters};
+use crate::shared::Shared;
 
 /// A name, what it means, and how to read it. A name that ends in `_total` is a counter's.
 type Metric<T, V = u64> = (&'static str, &'static str, fn(&T) -> V);

@@ -20,9 +20,9 @@ pub(crate) use nutcracker::serve_nutcracker_stats;
 use ringway_reshard::Error;
 use tokio::sync::Semaphore;
 
-use crate::control::Shared;
 use crate::listen::Listener;
 use crate::lock;
+use crate::shared::Shared;
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 16 << 10;

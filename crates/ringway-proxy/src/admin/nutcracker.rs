@@ -7,10 +7,10 @@ use serde_json::{Map, Value, json};
 use tokio::io::AsyncWriteExt;
 
 use crate::VERSION;
-use crate::control::Shared;
 use crate::counters::{Counter, NodeCounters, PoolCounters};
 use crate::listen::Listener;
 use crate::pool::{Pool, unix_time};
+use crate::shared::Shared;
 
 const WRITE_TIME: Duration = Duration::from_secs(5);
 

@@ -12,9 +12,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::status::faults_of;
-use crate::control::Shared;
 use crate::moving::{Membership, Stage};
 use crate::pool::Pool;
+use crate::shared::Shared;
 
 /// Two topologies of the largest size, as JSON strings.
 const MAX_BODY_BYTES: usize = 64 << 20;

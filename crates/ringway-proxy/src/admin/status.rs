@@ -9,10 +9,10 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::VERSION;
-use crate::control::Shared;
 use crate::dial::{Fault, dial};
 use crate::pool::Pool;
 use crate::protocol::Dialect;
+use crate::shared::Shared;
 use crate::view::View;
 
 const PROBE_TIME: Duration = Duration::from_secs(1);

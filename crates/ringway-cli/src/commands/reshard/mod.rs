@@ -1,4 +1,5 @@
 mod copier;
+mod intent;
 mod status;
 
 use std::path::PathBuf;

@@ -1,15 +1,13 @@
-//! What the commands that contact servers share: flags, the question, and progress.
+//! The flags of commands that change keys, and their question.
 
 use std::io::{self, IsTerminal};
 use std::num::NonZeroU32;
 use std::path::Path;
-use std::sync::Mutex;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use ringway::Topology;
-use ringway_store::{ErrorKind, OnConflict, Options, StoredKey};
+use ringway_store::{OnConflict, Options};
 
+use super::Progress;
 use crate::failure::{Failure, Result};
 use crate::output;
 
@@ -123,118 +121,4 @@ impl ChangeFlags {
 pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("write a number of seconds from 0.001 to 86400")
-}
-
-/// A bar with the rate and the time left. It draws itself only on a terminal.
-#[derive(Clone)]
-pub struct Progress(ProgressBar);
-
-impl Progress {
-    pub fn new() -> Self {
-        Self(ProgressBar::hidden())
-    }
-
-    /// Takes the bar off the screen while `work` is not running, so that it never mixes with text.
-    pub fn during<T, E: Into<Failure>>(&self, work: impl FnOnce() -> Result<T, E>) -> Result<T> {
-        self.0.set_draw_target(ProgressDrawTarget::stderr());
-        let outcome = work();
-        self.0.finish_and_clear();
-        outcome.map_err(Into::into)
-    }
-
-    pub fn note(&self, message: &str) {
-        self.0.suspend(|| output::note(message));
-    }
-
-    /// It takes the step's name, the keys done, and their total. A step starts at 0.
-    pub fn reporter(&self) -> impl Fn(&str, u64, Option<u64>) + Send + Sync + use<> {
-        let bar = Mutex::new(self.0.clone());
-        move |step, done, total| {
-            let Ok(bar) = bar.lock() else { return };
-            if done == 0 {
-                let template = match total {
-                    Some(_) => {
-                        "{msg:9} {bar:30} {human_pos} of {human_len} keys, {per_sec:0}, {eta} left"
-                    }
-                    None => "{msg:9} {human_pos} keys, {per_sec:0}",
-                };
-                bar.set_style(
-                    ProgressStyle::with_template(template).expect("the templates are valid"),
-                );
-                bar.set_message(step.to_owned());
-                bar.set_length(total.unwrap_or(0));
-                bar.reset();
-            }
-            // Threads may report out of turn.
-            bar.set_position(done.max(bar.position()));
-        }
-    }
-}
-
-/// Hands the keys on a topology's servers to `consume`, which need not take them all.
-pub fn scanned<T>(
-    topology: &Topology,
-    consume: impl FnOnce(&mut dyn Iterator<Item = StoredKey>) -> T,
-) -> Result<T> {
-    let progress = Progress::new();
-    let (report, mut count) = (progress.reporter(), 0);
-    let result = progress.during(|| {
-        report("scanning", 0, None);
-        let mut failure = None;
-        let keys = ringway_store::scan(topology, &Options::default())?;
-        let result = consume(&mut keys.map_while(|key| {
-            count += 1;
-            if count % 1000 == 0 {
-                report("scanning", count, None);
-            }
-            key.map_err(|error| failure = Some(error)).ok()
-        }));
-        failure.map_or(Ok(result), Err)
-    })?;
-    if count == 0 {
-        return Err(Failure::Failed(
-            "the servers hold no keys; check `db` and `key_prefix`, or leave out --scan".to_owned(),
-        ));
-    }
-    Ok(result)
-}
-
-/// A key and its size, in a report.
-#[derive(serde::Serialize)]
-pub struct SizedKey {
-    key: String,
-    node: String,
-    bytes: u64,
-    #[serde(skip)]
-    shown: String,
-}
-
-impl SizedKey {
-    pub fn new(stored: &StoredKey) -> Self {
-        let (key, shown) = (
-            output::key_text(stored.key()).into_owned(),
-            ringway_backend::quoted_key(stored.key()),
-        );
-        Self { key, node: stored.node().to_owned(), bytes: stored.bytes(), shown }
-    }
-
-    pub fn table(heading: &str, keys: &[Self]) -> output::Table {
-        let mut table = output::Table::new(&[heading, "node"], &["size"]);
-        for key in keys {
-            table.row(
-                [key.shown.clone(), key.node.clone(), output::bytes(key.bytes as f64)],
-                String::new(),
-            );
-        }
-        table
-    }
-}
-
-impl From<ringway_store::Error> for Failure {
-    fn from(error: ringway_store::Error) -> Self {
-        match error.kind() {
-            ErrorKind::Invalid => Self::BadInput(error.to_string()),
-            _ => Self::Failed(error.to_string()),
-        }
-    }
 }

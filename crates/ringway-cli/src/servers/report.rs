@@ -1,0 +1,157 @@
+//! What a move will do, and what it did.
+
+use std::fmt;
+
+use ringway::Placement;
+use ringway_store::{Migration, StoredKey};
+
+use crate::failure::Result;
+use crate::output::{self, Table, bar, bytes, counted, percent};
+
+/// A move's plan and, once it has run, its outcome.
+#[derive(Default, serde::Serialize)]
+pub struct MoveReport {
+    keys: u64,
+    pub moving_keys: u64,
+    moving_bytes: u64,
+    /// 0 until the move has run.
+    pub moved_keys: u64,
+    flows: Vec<Flow>,
+    big_keys: Vec<SizedKey>,
+    pub abandoned_share: f64,
+    pub resumed: bool,
+    pub dry_run: bool,
+}
+
+#[derive(serde::Serialize)]
+struct Flow {
+    from: String,
+    to: String,
+    keys: u64,
+    bytes: u64,
+}
+
+const LISTED_FLOWS: usize = 20;
+
+/// Returns the share of the keys that the named nodes own.
+pub fn warn_of_abandoning(placement: &Placement, names: &[String]) -> f64 {
+    let shares = placement.shares();
+    let named = shares.iter().filter(|share| names.iter().any(|name| name == share.node().name()));
+    let share = named.fold(0.0, |sum, share| sum + share.share());
+    if !names.is_empty() {
+        let (names, share) = (names.join(" and "), percent(share));
+        output::warn(format!("abandoning {names} gives up {share} of the keys for good"));
+    }
+    share
+}
+
+impl MoveReport {
+    /// Shows the plan, and fails if it may not be carried out.
+    pub fn show(migration: &Migration, dry_run: bool) -> Result<Self> {
+        let report = Self::new(migration, dry_run);
+        // Beside the question, so that it is seen wherever the result goes.
+        output::print_aside(&report.to_string());
+        migration.warnings().iter().for_each(output::warn);
+        match migration.refusal() {
+            Some(refusal) if dry_run => output::warn(refusal),
+            Some(refusal) => return Err(refusal.into()),
+            None => {}
+        }
+        Ok(report)
+    }
+
+    fn new(migration: &Migration, dry_run: bool) -> Self {
+        let flows = migration.flows().map(|(from, to, keys, bytes)| Flow {
+            from: from.to_owned(),
+            to: to.to_owned(),
+            keys,
+            bytes,
+        });
+        let mut flows: Vec<_> = flows.collect();
+        flows.sort_by_key(|flow| std::cmp::Reverse(flow.keys));
+        Self {
+            keys: migration.keys(),
+            moving_keys: migration.moving_keys(),
+            moving_bytes: flows.iter().map(|flow| flow.bytes).sum(),
+            moved_keys: 0,
+            flows,
+            big_keys: migration.big_keys().iter().map(SizedKey::new).collect(),
+            abandoned_share: 0.0,
+            resumed: migration.resumes(),
+            dry_run,
+        }
+    }
+}
+
+impl fmt::Display for MoveReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.resumed {
+            writeln!(f, "This takes over from an unfinished run.")?;
+        }
+        let (share, size) = (
+            percent(self.moving_keys as f64 / self.keys.max(1) as f64),
+            bytes(self.moving_bytes as f64),
+        );
+        writeln!(
+            f,
+            "To move: {} of {} ({share}), about {size}.\n",
+            self.moving_keys,
+            counted(self.keys, "key")
+        )?;
+        if !self.flows.is_empty() {
+            let mut table = Table::new(&["from", "to"], &["keys", "size"]);
+            for flow in self.flows.iter().take(LISTED_FLOWS) {
+                let cells = [
+                    flow.from.clone(),
+                    flow.to.clone(),
+                    flow.keys.to_string(),
+                    bytes(flow.bytes as f64),
+                ];
+                table.row(cells, bar(flow.keys as f64, self.moving_keys as f64));
+            }
+            writeln!(f, "{table}")?;
+        }
+        if self.flows.len() > LISTED_FLOWS {
+            writeln!(
+                f,
+                "and {}; --json lists all\n",
+                counted(self.flows.len() - LISTED_FLOWS, "smaller flow")
+            )?;
+        }
+        if !self.big_keys.is_empty() {
+            writeln!(f, "{}", SizedKey::table("big key", &self.big_keys))?;
+        }
+        Ok(())
+    }
+}
+
+/// A key and its size, in a report.
+#[derive(serde::Serialize)]
+pub struct SizedKey {
+    key: String,
+    node: String,
+    bytes: u64,
+    #[serde(skip)]
+    shown: String,
+}
+
+impl SizedKey {
+    pub fn new(stored: &StoredKey) -> Self {
+        let (key, shown) = (
+            output::key_text(stored.key()).into_owned(),
+            ringway_backend::quoted_key(stored.key()),
+        );
+        Self { key, node: stored.node().to_owned(), bytes: stored.bytes(), shown }
+    }
+
+    pub fn table(heading: &str, keys: &[Self]) -> output::Table {
+        let mut table = output::Table::new(&[heading, "node"], &["size"]);
+        for key in keys {
+            table.row(
+                [key.shown.clone(), key.node.clone(), output::bytes(key.bytes as f64)],
+                String::new(),
+            );
+        }
+        table
+    }
+}
