@@ -1,5 +1,6 @@
 //! How to reach a topology's servers.
 
+use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use ringway::Topology;
@@ -24,6 +25,12 @@ pub enum Protocol {
     Memory,
     Redis,
     Memcached,
+}
+
+impl Protocol {
+    pub fn default_port(self) -> u16 {
+        if self == Self::Redis { 6379 } else { 11_211 }
+    }
 }
 
 /// It holds secrets, and so has no `Debug`.
@@ -143,6 +150,20 @@ fn read(topology: &Topology, key: &str) -> Result<Option<Vec<u8>>> {
 }
 
 impl<'a> Endpoint<'a> {
+    /// Whether anything takes a connection there.
+    pub fn is_listening(&self, timeout: Duration) -> bool {
+        match *self {
+            Self::Tcp(host, port) => (host, port)
+                .to_socket_addrs()
+                .into_iter()
+                .flatten()
+                .any(|address| TcpStream::connect_timeout(&address, timeout).is_ok()),
+            #[cfg(unix)]
+            Self::Socket(path) => std::os::unix::net::UnixStream::connect(path).is_ok(),
+            #[cfg(not(unix))]
+            Self::Socket(_) => false,
+        }
+    }
     pub fn parse(address: &'a str, default_port: u16) -> Result<Self> {
         if let Some(path) =
             address.strip_prefix("unix:").or(address.starts_with('/').then_some(address))

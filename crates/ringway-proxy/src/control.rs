@@ -107,6 +107,15 @@ impl Proxy {
         runtime.shutdown_background();
     }
 
+    /// For one that will not serve after all, so that no move waits for it.
+    pub fn withdraw(self) {
+        self.shared
+            .pools()
+            .iter()
+            .filter_map(|pool| pool.membership.get())
+            .for_each(|it| it.leave());
+    }
+
     fn announce(&mut self) {
         for (pool, door) in self.shared.pools().iter().zip(&self.doors) {
             let settings = &pool.view().settings;

@@ -149,8 +149,8 @@ impl PoolSettings {
     }
 
     pub(crate) fn endpoint<'a>(&self, address: &'a str) -> Result<Endpoint<'a>, String> {
-        let default_port = if self.is_redis() { 6379 } else { 11211 };
-        Endpoint::parse(address, default_port).map_err(|error| error.to_string())
+        Endpoint::parse(address, self.access.protocol.default_port())
+            .map_err(|error| error.to_string())
     }
 
     pub(crate) fn is_redis(&self) -> bool {

@@ -38,16 +38,16 @@ impl Audit {
     ///
     /// # Errors
     ///
-    /// If a node cannot be reached, or two are one server.
+    /// If a node cannot be reached.
     pub fn run(topology: &Topology, options: &Options) -> Result<Self> {
         let pool = Pool::of(topology, options.timeout)?;
         let fleet = Fleet::of_one(&pool, &options.abandoned)?;
         let mut unfinished = unfinished_move(&pool, options)?;
         let counter = Counter::new(options, Step::Scanning, None);
         let (mut nodes, mut biggest, mut strays) = (Vec::new(), Vec::new(), Vec::new());
-        for (node, its_biggest, its_strays) in
-            parallel::try_map(&pool.hosts, |place, _| scan_node(&pool, place, options, &counter))?
-        {
+        for (node, its_biggest, its_strays) in parallel::try_map(&pool.hosts, |place, _| {
+            scan_node(&pool, place, &fleet.of_new, &counter)
+        })? {
             nodes.push(node);
             biggest.extend(its_biggest);
             strays.push(its_strays);
@@ -132,15 +132,16 @@ fn unfinished_move(pool: &Pool, options: &Options) -> Result<Option<Error>> {
     Ok(refusals.into_iter().flatten().next())
 }
 
+/// `servers` has each node's server, unless it is abandoned. One that nodes share counts for the first.
 fn scan_node(
     pool: &Pool,
     place: usize,
-    options: &Options,
+    servers: &[Option<usize>],
     counter: &Counter,
 ) -> Result<(NodeAudit, Vec<StoredKey>, Spool)> {
     let (mut node, mut biggest, mut strays) = (NodeAudit::default(), Vec::new(), Spool::default());
     let host = &pool.hosts[place];
-    if options.abandons(host) {
+    if servers[place].is_none() || servers[..place].contains(&servers[place]) {
         return Ok((node, biggest, strays));
     }
     let mut link = host.connect(CONNECTION)?;
@@ -158,7 +159,7 @@ fn scan_node(
             let owner = owner.ok_or_else(|| {
                 Error::invalid("every node is drained, so no key has an owner; give one a weight")
             })?;
-            if owner != place {
+            if servers[owner] != servers[place] {
                 strays.push(&Entry { key: stored.key.clone(), to: owner, ..Entry::default() })?;
             }
         }
@@ -168,7 +169,7 @@ fn scan_node(
     let mut owners = Links::new(&pool.hosts, CONNECTION);
     strays.read(KEYS_A_BATCH, |batch| {
         let groups = batch.chunk_by(|a, b| a.to == b.to);
-        for group in groups.filter(|group| !options.abandons(&pool.hosts[group[0].to])) {
+        for group in groups.filter(|group| servers[group[0].to].is_some()) {
             let held =
                 owners.to(group[0].to)?.run(|connection| connection.contains(&keys_of(group)))?;
             node.held_twice += held.into_iter().map(u64::from).sum::<u64>();

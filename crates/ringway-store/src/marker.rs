@@ -40,12 +40,17 @@ impl Marker {
     }
 
     /// A server that holds this has all its copies. One restored from an earlier snapshot does not.
-    pub(crate) fn sealed(&self) -> Self {
-        Self { run: SEALED.to_owned(), ..self.clone() }
+    pub(crate) fn sealed(&self, server: &str, evictions: u64) -> Self {
+        Self { run: format!("{SEALED} {server} {evictions}"), ..self.clone() }
     }
 
-    pub(crate) fn is_sealed(&self) -> bool {
-        self.run == SEALED
+    /// Whether it is sealed, and its server has evicted nothing since. A restart counts from 0.
+    pub(crate) fn is_intact(&self, server: &str, evictions: u64) -> bool {
+        match self.run.split(' ').collect::<Vec<_>>()[..] {
+            [SEALED, sealed_on, count] if sealed_on == server => count == evictions.to_string(),
+            [SEALED, _, _] => evictions == 0,
+            _ => false,
+        }
     }
 
     pub(crate) fn key(pool: &Pool) -> Vec<u8> {

@@ -95,7 +95,10 @@ pub(super) struct Wire {
 
 impl Wire {
     pub(super) fn connect(address: &str, timeout: Duration) -> Result<Self> {
-        let [reader, writer] = socket::connect(&Endpoint::parse(address, 11_211)?, timeout)?;
+        let [reader, writer] = socket::connect(
+            &Endpoint::parse(address, crate::Protocol::Memcached.default_port())?,
+            timeout,
+        )?;
         Ok(Self { reader: BufReader::with_capacity(64 << 10, reader), writer })
     }
 

@@ -36,7 +36,8 @@ impl Pipeline {
 
 impl Wire {
     pub(super) fn connect(address: &str, access: &Access) -> Result<Self> {
-        let address = match (Endpoint::parse(address, 6379)?, &access.tls) {
+        let address = match (Endpoint::parse(address, access.protocol.default_port())?, &access.tls)
+        {
             (Endpoint::Tcp(host, port), None) => ConnectionAddr::Tcp(host.to_owned(), port),
             (Endpoint::Tcp(host, port), Some(_)) => ConnectionAddr::TcpTls {
                 host: host.to_owned(),

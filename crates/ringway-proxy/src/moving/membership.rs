@@ -310,6 +310,11 @@ impl Follower for Membership {
         self.follow(record);
     }
 
+    fn halt(&self, cause: &Error) {
+        error!(pool = self.pool.name, "stopping, so as not to serve outdated owners: {cause}");
+        std::process::exit(1);
+    }
+
     fn rejoin(&self, record: Record, lease: Arc<Lease>) {
         if self.follow(record) {
             let mut state = lock(&self.state);

@@ -65,6 +65,8 @@ pub(super) struct Copier<'a, W> {
     pub(super) losses: Option<u64>,
     pub(super) has_missed_writes: bool,
     pub(super) pause_ms: f64,
+    /// Whoever it last had to wait for, in words.
+    pub(super) last_wait: Option<String>,
 }
 
 /// `seen` is what the goal was checked against. Returns `None` after an abort.
@@ -85,6 +87,7 @@ pub(crate) async fn run(
         losses: None,
         has_missed_writes: false,
         pause_ms: 0.0,
+        last_wait: None,
     };
     copier.claim().await?;
     let outcome = copier.carry_out().await;
@@ -266,6 +269,7 @@ impl<W: World> Copier<'_, W> {
     }
 
     pub(super) fn wait_for(&mut self, whom: Option<String>) {
+        self.last_wait = whom.clone().or(self.last_wait.take());
         if self.progress.waiting_for != whom {
             self.progress.waiting_for = whom;
             self.world.show(self.progress.clone());

@@ -101,11 +101,17 @@ impl<W: World> Copier<'_, W> {
                 previous = took;
                 continue;
             }
+            self.last_wait = None;
             if took <= (self.goal.max_pause / 2).max(QUICK_ROUND) && self.hold().await? {
                 return Ok(true);
             }
             (previous, tries) = (Duration::MAX, tries + 1);
             if tries == MAX_TRIES && !self.is_lost() {
+                if let Some(cause) = &self.last_wait {
+                    return Err(Error::Failed(format!(
+                        "after {MAX_TRIES} tries, no hold ended within --max-pause, because {cause}"
+                    )));
+                }
                 return Err(Error::Failed(format!(
                     "after {MAX_TRIES} tries, the keys that keep changing could not be copied within --max-pause. \
                      The last round took {} ms for {count} keys, and the heaviest were: {}. \

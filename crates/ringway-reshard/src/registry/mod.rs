@@ -12,6 +12,11 @@ use crate::{Record, Result, Roll};
 pub trait Registry: Send + Sync {
     fn read(&self) -> Result<Roll>;
 
+    /// What the proxies serve, if the record has gone backwards and so cannot be read.
+    fn topology_in_alarm(&self) -> Option<String> {
+        None
+    }
+
     /// Stores `after` only if the record still has the revision of `before`, and says whether it did.
     /// The member `leaver` goes in the same step.
     fn swap(&self, before: &Record, after: &Record, leaver: Option<&str>) -> Result<bool>;

@@ -32,7 +32,16 @@ impl Fleet {
             .map(|host| Some(host).filter(|it| !abandoned.iter().any(|name| *name == *it.name)));
         let mut fleet = Self::default();
         fleet.of_new = fleet.join(pool, &living.collect::<Vec<_>>())?;
-        check_distinct(pool, &fleet.of_new)?;
+        let is_alive = |address| {
+            pool.hosts
+                .iter()
+                .zip(&fleet.of_new)
+                .any(|(it, place)| place.is_some() && it.server.address() == address)
+        };
+        let mut dead = pool.hosts.iter().zip(&fleet.of_new).filter(|(_, place)| place.is_none());
+        if let Some((host, _)) = dead.find(|(host, _)| is_alive(host.server.address())) {
+            return Err(host.blame(Error::invalid("is on a server that answers for another node, so it is not dead; do not abandon it")));
+        }
         fleet.of_old = fleet.of_new.clone();
         Ok(fleet)
     }
@@ -127,7 +136,7 @@ impl Fleet {
     }
 }
 
-fn check_distinct(pool: &Pool, places: &[Option<usize>]) -> Result {
+pub(super) fn check_distinct(pool: &Pool, places: &[Option<usize>]) -> Result {
     let mut first_at = HashMap::new();
     for (host, place) in pool.hosts.iter().zip(places) {
         if let Some(first) = place.and_then(|place| first_at.insert(place, &host.name)) {
@@ -140,7 +149,7 @@ fn check_distinct(pool: &Pool, places: &[Option<usize>]) -> Result {
     Ok(())
 }
 
-pub(super) fn status(host: &Host) -> Result<Status> {
+fn status(host: &Host) -> Result<Status> {
     host.connect(CONNECTION)?.run(|connection| connection.status())
 }
 

@@ -100,7 +100,7 @@ impl Job {
                 (ErrorKind::Unreachable, Some(name))
                     if old.hosts.iter().any(|host| *host.name == *name) =>
                 {
-                    error.and("If it is gone for good, --abandon NAME gives up its keys")
+                    error.and("If it is gone for good, --abandon NAME gives up its keys; for the new server of an old node, give its address in place of NAME")
                 }
                 _ => error,
             }
@@ -135,6 +135,7 @@ impl Migration {
     pub fn of_strays(topology: &Topology, options: &Options) -> Result<Self> {
         let pool = Pool::of(topology, options.timeout)?;
         let fleet = Fleet::of_one(&pool, &[])?;
+        fleet::check_distinct(&pool, &fleet.of_new)?;
         Self::scanned(Job::new(pool.clone(), pool, fleet, Rule::Anywhere, options)?)
     }
 

@@ -157,7 +157,13 @@ pub fn run(args: &Args) -> Result {
     let threads =
         threads.or(std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN);
     let proxy = Proxy::start(settings, threads).map_err(Failure::Failed)?;
-    let _pid_file = args.process.settle_in()?;
+    let _pid_file = match args.process.settle_in() {
+        Ok(pid_file) => pid_file,
+        Err(failure) => {
+            proxy.withdraw();
+            return Err(failure);
+        }
+    };
     proxy.serve(|| {
         args.process.reopen_log();
         settings::load(args).map_err(|failure| failure.to_string())

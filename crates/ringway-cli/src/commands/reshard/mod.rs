@@ -54,7 +54,8 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// The longest that requests for moving keys may be held
+    /// Call off a hold of requests for moving keys after this long. A proxy that cannot reach the
+    /// record waits 3 s more, and then fails them
     #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = parse_seconds)]
     max_pause: Duration,
     /// On memcached, take over from a run that did not stop cleanly. Be sure that its process is

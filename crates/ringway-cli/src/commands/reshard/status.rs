@@ -49,7 +49,14 @@ struct Proxy {
 }
 
 pub fn run(pool: &Pool, args: &Args) -> Result {
-    let Roll { record, members } = pool.registry.read()?;
+    let roll = pool.registry.read();
+    if let (Err(_), Some(path)) = (&roll, &args.write)
+        && let Some(topology) = pool.registry.topology_in_alarm()
+    {
+        output::write_file(path, &topology)?;
+        output::note(format!("wrote {}, from the alarm", path.display()));
+    }
+    let Roll { record, members } = roll?;
     if let Some(path) = &args.write {
         output::write_file(path, record.serving())?;
     }

@@ -78,7 +78,10 @@ fn the_sources_are_kept_if_a_destination_is_emptied_just_as_the_move_commits() {
         let mut copier = rig.stopped_at("cleaning", b"stats");
         copier.kill();
         rig.restart_server(3);
-        assert_has(rig.refused("abcd.toml --forget-copier"), &["lost its data since the commit"]);
+        assert_has(
+            rig.refused("abcd.toml --forget-copier"),
+            &["lost or evicted data since the commit"],
+        );
         let store = ringway_store::Store::open(&rig.topology("abc")).unwrap();
         assert!(
             store.get_many(stored_keys().collect::<Vec<_>>()).unwrap().iter().all(Option::is_some)

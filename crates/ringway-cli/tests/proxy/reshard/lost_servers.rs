@@ -27,7 +27,7 @@ fn the_sources_are_kept_if_a_destination_comes_back_from_a_snapshot_of_mid_copy(
     copier.kill();
     rig.restart_server(3);
     eventually(|| rig.server('d').ask("PING") == "+PONG");
-    assert_has(rig.refused("abcd.toml"), &["\"d\"", "lost its data since the commit"]);
+    assert_has(rig.refused("abcd.toml"), &["\"d\"", "lost or evicted data since the commit"]);
 }
 
 #[test]
@@ -75,6 +75,10 @@ fn a_failover_waits_for_no_frozen_master_and_trusts_no_live_one() {
     promote_replica(&rig);
     assert_has(rig.refused("promoted.toml --already-there"), &["still takes the proxies' writes"]);
 
+    let mut master = rig.server('b');
+    master.ask("CONFIG SET maxclients 1");
+    assert_has(rig.refused("promoted.toml --already-there"), &["still takes the proxies' writes"]);
+
     rig.servers[1].signal("STOP");
     assert_has(client.ask(&format!("SET {key} 2")), &["may have been applied"]);
     assert_eq!(rig.run("promoted.toml --already-there --timeout 2")["moved_keys"], 0);
@@ -110,4 +114,38 @@ fn a_stray_that_appears_after_the_check_is_not_revived() {
     rig.relay.resume();
     assert_succeeds(&mut copier);
     assert_eq!(rig.connect().ask(&format!("GET {key}")), "$-1");
+}
+
+#[test]
+fn the_sources_are_kept_if_a_destination_evicts_after_the_commit() {
+    let rig = Rig::lone("redis");
+    rig.stopped_in("cleaning").kill();
+    let key = rig.moving_key();
+    rig.server('d').ask(&format!("SET {key} v EX 999\nCONFIG SET maxmemory-policy volatile-random maxmemory 1\nSET k v\nCONFIG SET maxmemory 0"));
+    assert_has(rig.refused("abcd.toml"), &["\"d\"", "evicted data since the commit", "--cache"]);
+}
+
+#[test]
+fn copies_are_kept_if_their_source_is_emptied() {
+    let rig = Rig::lone("redis");
+    let mut copier = rig.stopped_at("copying", b"DUMP");
+    rig.server('b').ask("FLUSHALL");
+    rig.relay.resume();
+    assert_fails(&mut copier, &["\"b\"", "was emptied"]);
+    assert_has(rig.refused("abcd.toml"), &["all that is left"]);
+}
+
+#[test]
+fn the_dead_new_server_of_an_old_node_is_abandoned_by_its_address() {
+    let mut rig = Rig::lone("redis");
+    let text = rig.topology("abc").to_string().replace(&rig.addresses[1], &rig.addresses[3]);
+    std::fs::write(rig.path("replaced.toml"), text).unwrap();
+    rig.relay.hold(b"ringway-reshard-");
+    let (traffic, mut copier) = (rig.traffic(PATIENT), rig.spawn("replaced.toml --copy"));
+    eventually(|| rig.relay.is_holding());
+    copier.kill();
+    rig.servers[3].kill();
+    assert_has(rig.refused("--abort"), &["give its address"]);
+    rig.run(&format!("--abort --abandon {}", rig.addresses[3]));
+    assert_eq!(rig.assert_settled("abc", traffic), NO_ERRORS);
 }

@@ -189,6 +189,23 @@ fn the_death_of_etcds_leader_during_the_hold_leaves_one_outcome() {
 }
 
 #[test]
+fn a_frozen_member_of_etcd_keeps_no_proxy_from_hearing_of_a_hold() {
+    let rig = Rig::many("redis", 3, "");
+    let traffic = rig.traffic(PATIENT);
+    rig.etcd.as_ref().unwrap().members[0].signal("STOP");
+    rig.run("abcd.toml --max-pause 0.5 --rate 100");
+    assert_eq!(rig.assert_settled("abcd", traffic), NO_ERRORS);
+}
+
+#[test]
+fn a_proxy_that_fails_to_start_is_no_member() {
+    let mut rig = Rig::many("memcached", 1, "");
+    rig.spawn_proxy("abc.toml --pid-file no/such/folder");
+    assert_eq!(rig.proxies[3].process.wait().code(), Some(2));
+    assert_eq!(listed(&rig, 3), Value::Null);
+}
+
+#[test]
 fn thirty_seconds_without_etcd_cost_no_request_and_a_move_waits() {
     let mut rig = Rig::many("redis", 1, "");
     // Idle connections that a server closes could not be opened again.

@@ -228,6 +228,15 @@ fn nodes_that_share_a_server_can_be_parted() {
     let mut client = rig.connect();
     stored_keys().for_each(|key| assert_eq!(client.ask(&format!("SET {key} {key}")), "+OK"));
     let traffic = rig.traffic(PATIENT);
+    rig.server('a').ask(&format!("SET {} stray", rig.keys_between(["c", "c"]).next().unwrap()));
+    assert_has(
+        failed(rig.ringway("audit shared.toml --abandon c --delete-strays --yes"), 2),
+        &["is not dead"],
+    );
+    assert_has(
+        succeeded(rig.ringway("audit shared.toml --delete-strays --yes --json").output()),
+        &["\"deleted_keys\": 1"],
+    );
     assert_eq!(rig.run("abc.toml --copy")["removable"], json!([]));
     assert_eq!(rig.assert_settled("abc", traffic), NO_ERRORS);
 

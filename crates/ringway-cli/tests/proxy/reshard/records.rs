@@ -51,19 +51,23 @@ fn a_record_that_goes_backwards_is_refused_loudly() {
     copy(&data, &rig.path("backup"));
     rig.run("abcd.toml");
     let (traffic, backup) = (rig.traffic(PATIENT), rig.path("backup"));
+    // Frozen, they cannot raise the alarm before a newcomer has joined the old record.
+    rig.proxies.iter().for_each(|proxy| proxy.process.signal("STOP"));
     let etcd = rig.etcd.as_mut().unwrap();
     etcd.members[0].kill();
     copy(&backup, &data);
     etcd.members[0].restart(etcd.ports[0]);
+    rig.add_proxy("abcd.toml");
+    rig.proxies[..3].iter().for_each(|proxy| proxy.process.signal("CONT"));
 
-    rig.proxies.iter().for_each(|proxy| proxy.process.await_log("has gone backwards"));
+    rig.proxies[..3].iter().for_each(|proxy| proxy.process.await_log("has gone backwards"));
+    assert_fails(&mut rig.proxies[3].process, &["so as not to serve outdated owners"]);
     eventually(|| !rig.reshard("--status").output().unwrap().status.success());
-    assert_has(
-        rig.refused("ab.toml"),
-        &["has gone backwards", &rig.topology("abcd").fingerprint()],
-    );
+    assert_has(rig.refused("ab.toml"), &["has gone backwards"]);
+    assert_has(rig.refused("--status --write saved"), &["wrote saved"]);
+    assert_eq!(fs::read_to_string(rig.path("saved")).unwrap(), rig.topology("abcd").to_string());
     rig.spawn_proxy("abc.toml");
-    assert_fails(&mut rig.proxies[3].process, &["has gone backwards"]);
+    assert_fails(&mut rig.proxies[4].process, &["has gone backwards"]);
     let tally = traffic.finish();
     assert_eq!((tally.errors.len(), tally.wrong), (0, vec![]));
 }

@@ -71,6 +71,11 @@ impl Gateway {
         })
     }
 
+    /// Changes when calls go on to another endpoint.
+    pub(super) fn endpoint(&self) -> usize {
+        self.preferred.load(Relaxed)
+    }
+
     /// For a request that does no harm if it is sent twice.
     pub(super) fn call(&self, route: &str, body: &Value) -> Result<Value> {
         let mut outcome = self.call_once(route, body);

@@ -11,16 +11,20 @@
 //! | `live/ID` | Nothing, under that member's lease |
 //! | `alarm` | Why the record is not to be trusted, if a proxy has seen it go backwards |
 
+mod alarm;
 mod gateway;
+mod lease;
 mod presence;
 
 use std::collections::BTreeMap;
 
+use alarm::Alarm;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 pub use gateway::EtcdAccess;
 use gateway::{Gateway, number};
-pub use presence::{Follower, Lease, Presence};
+pub use lease::Lease;
+pub use presence::{Follower, Presence};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -51,12 +55,13 @@ impl Etcd {
         BASE64_STANDARD.encode(self.prefix() + name)
     }
 
-    /// Returns etcd's own revision too.
-    fn range(&self, mut request: Value, first: &str) -> Result<(Entries, i64)> {
-        request["key"] = self.key(first).into();
-        let answer = self.gateway.call("kv/range", &request)?;
-        let entries =
-            answer["kvs"].as_array().into_iter().flatten().filter_map(|it| self.entry(it));
+    /// Reads these keys at one moment, and returns etcd's own revision too.
+    fn get(&self, names: &[&str]) -> Result<(Entries, i64)> {
+        let read = |name: &&str| json!({ "request_range": { "key": self.key(name) } });
+        let reads: Vec<_> = names.iter().map(read).collect();
+        let answer = self.gateway.call("kv/txn", &json!({ "success": reads }))?;
+        let answers = answer["responses"].as_array().into_iter().flatten();
+        let entries = answers.filter_map(|it| self.entry(&it["response_range"]["kvs"][0]));
         Ok((entries.collect(), number(&answer["header"]["revision"])))
     }
 
@@ -70,24 +75,21 @@ impl Etcd {
     fn find(&self) -> Result<Option<Roll>> {
         // `0` comes right after `/`.
         let end = BASE64_STANDARD.encode(format!("/ringway/{}0", self.pool));
-        self.decode(&self.range(json!({ "range_end": end }), "")?.0)
+        let answer =
+            self.gateway.call("kv/range", &json!({ "key": self.key(""), "range_end": end }))?;
+        let pairs = answer["kvs"].as_array().into_iter().flatten();
+        self.decode(&pairs.filter_map(|it| self.entry(it)).collect())
     }
 
     /// Leaves out the members, or every proxy would read every other's entry.
     fn find_record(&self) -> Result<Option<Record>> {
-        let get = |name| json!({ "request_range": { "key": self.key(name) } });
-        let reads = ["alarm", "layout", "record", "revision"].map(get);
-        let answer = self.gateway.call("kv/txn", &json!({ "success": reads }))?;
-        let answers = answer["responses"].as_array().into_iter().flatten();
-        let entries = answers.filter_map(|it| self.entry(&it["response_range"]["kvs"][0]));
-        Ok(self.decode(&entries.collect())?.map(|roll| roll.record))
+        let (entries, _) = self.get(&["alarm", "layout", "record", "revision"])?;
+        Ok(self.decode(&entries)?.map(|roll| roll.record))
     }
 
     fn decode(&self, entries: &Entries) -> Result<Option<Roll>> {
-        if let Some(alarm) = entries.get("alarm") {
-            return Err(Error::Failed(
-                String::from_utf8_lossy(alarm).replace(char::is_control, " "),
-            ));
+        if let Some(alarm) = Alarm::among(entries) {
+            return Err(alarm.error());
         }
         if entries.is_empty() {
             return Ok(None);
@@ -170,6 +172,10 @@ impl Registry for Etcd {
                 self.pool
             ))
         })
+    }
+
+    fn topology_in_alarm(&self) -> Option<String> {
+        Some(Alarm::among(&self.get(&["alarm"]).ok()?.0)?.topology)
     }
 
     fn swap(&self, before: &Record, after: &Record, leaver: Option<&str>) -> Result<bool> {

@@ -9,12 +9,12 @@ use ringway_backend::lock;
 use serde_json::{Value, json};
 use tracing::{error, info, warn};
 
-use super::gateway::number;
-use super::{Etcd, Registry, head, stamp};
+use super::{Alarm, Etcd, Lease, Registry, head, stamp};
 use crate::{Error, Listing, Record, Result, Roll};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-const PREDECESSOR_CHECKS: usize = 20;
+/// After an outage, how long the running proxies get to notice that etcd was restored from a backup.
+const ALARM_TIME: Duration = Duration::from_secs(3);
 const FIRST_JOIN_TIME: Duration = Duration::from_secs(15);
 
 /// The proxy, as its presence sees it.
@@ -23,33 +23,16 @@ pub trait Follower: Send + Sync {
     fn learn(&self, record: Record);
     /// It has joined again, under a new lease, and must route by `record` before it uses that.
     fn rejoin(&self, record: Record, lease: Arc<Lease>);
-}
-
-/// While it runs, nobody fences this proxy. Once etcd has let it go, it never runs again.
-pub struct Lease {
-    id: i64,
-    term: Duration,
-    /// By this machine's clock, counted from before the request, so it is never late.
-    until: Mutex<Instant>,
+    /// Its record is older than another proxy's, and it cannot learn that one. It must serve no more.
+    fn halt(&self, cause: &Error);
 }
 
 pub struct Presence {
     pub etcd: Arc<Etcd>,
     listing: Listing,
     lease: Mutex<Arc<Lease>>,
-    alarm: Mutex<Option<String>>,
+    alarm: Mutex<Option<Alarm>>,
     is_leaving: AtomicBool,
-}
-
-impl Lease {
-    pub fn is_live(&self) -> bool {
-        Instant::now() < *lock(&self.until)
-    }
-
-    /// Whether a renewal has been missed.
-    pub fn is_fading(&self) -> bool {
-        Instant::now() + self.term / 2 > *lock(&self.until)
-    }
 }
 
 impl Presence {
@@ -60,16 +43,20 @@ impl Presence {
         topology: &str,
         fits: impl Fn(&Record) -> Result,
     ) -> Result<(Arc<Self>, Record)> {
-        let give_up = Instant::now() + FIRST_JOIN_TIME;
+        let (give_up, mut was_down) = (Instant::now() + FIRST_JOIN_TIME, false);
         let (record, lease) = loop {
-            let checked =
-                etcd.find_record().and_then(|record| record.as_ref().map_or(Ok(()), &fits));
-            match checked.and_then(|()| enrol(&etcd, &listing, Ok(topology))) {
-                Err(Error::Unreachable(_)) if Instant::now() < give_up => {
-                    thread::sleep(RETRY_PAUSE)
+            let enrolled = etcd.find_record().and_then(|record| {
+                record.as_ref().map_or(Ok(()), &fits)?;
+                if std::mem::take(&mut was_down) && record.is_some() {
+                    thread::sleep(ALARM_TIME);
                 }
+                enrol(&etcd, &listing, Ok(topology))
+            });
+            match enrolled {
+                Err(Error::Unreachable(_)) if Instant::now() < give_up => was_down = true,
                 outcome => break outcome?,
             }
+            thread::sleep(RETRY_PAUSE);
         };
         let (etcd, lease) = (Arc::new(etcd), Mutex::new(lease));
         Ok((
@@ -90,15 +77,23 @@ impl Presence {
 
     /// Why the record is no longer followed, if it is not.
     pub fn alarm(&self) -> Option<String> {
-        lock(&self.alarm).clone()
+        lock(&self.alarm).as_ref().map(|alarm| alarm.message.clone())
     }
 
     /// Starts the threads that keep the proxy in the pool.
     pub fn keep_up(self: &Arc<Self>, follower: &Arc<dyn Follower>) {
-        for task in [Self::keep_alive, Self::keep_watching, Self::remove_predecessors] {
-            let (presence, follower) = (Arc::clone(self), Arc::clone(follower));
-            thread::spawn(move || task(&presence, &*follower));
-        }
+        self.spawn(follower, |own, follower| own.keep_alive(&**follower));
+        self.spawn(follower, Self::keep_watching);
+        self.spawn(follower, |own, _| own.remove_predecessors());
+    }
+
+    fn spawn(
+        self: &Arc<Self>,
+        follower: &Arc<dyn Follower>,
+        task: impl FnOnce(&Arc<Self>, &Arc<dyn Follower>) + Send + 'static,
+    ) -> thread::JoinHandle<()> {
+        let (presence, follower) = (Arc::clone(self), Arc::clone(follower));
+        thread::spawn(move || task(&presence, &follower))
     }
 
     fn keep_alive(&self, follower: &dyn Follower) {
@@ -122,11 +117,11 @@ impl Presence {
 
     /// This proxy holds such a member's admin port, so that one's process is gone. Its lease must
     /// run out all the same, in case two hosts have one name.
-    fn remove_predecessors(&self, _: &dyn Follower) {
+    fn remove_predecessors(&self) {
         let own = &self.listing;
         let precedes =
             |it: &&Listing| it.id != own.id && (&it.host, &it.address) == (&own.host, &own.address);
-        for _ in 0..PREDECESSOR_CHECKS {
+        while !self.is_leaving.load(Relaxed) {
             if let Ok(Some(Roll { record, members })) = self.etcd.find() {
                 let Some(Listing { id, is_live, .. }) =
                     members.iter().filter(precedes).min_by_key(|it| it.is_live)
@@ -144,15 +139,9 @@ impl Presence {
     }
 
     fn renew(&self, follower: &dyn Follower) -> Result {
-        let (lease, asked) = (self.lease(), Instant::now());
-        let answer =
-            self.etcd.gateway.call("lease/keepalive", &json!({ "ID": lease.id.to_string() }))?;
-        // For a lease that has run out, etcd answers with no time to live.
-        if let Ok(seconds @ 1..) = u64::try_from(number(&answer["result"]["TTL"])) {
-            *lock(&lease.until) = asked + Duration::from_secs(seconds);
+        if self.lease().renew(&self.etcd.gateway)? {
             return Ok(());
         }
-        *lock(&lease.until) = asked;
         self.catch_up(follower)?;
         if !self.is_leaving.load(Relaxed) {
             warn!(pool = self.etcd.pool, "the lease has run out; joining again");
@@ -167,55 +156,55 @@ impl Presence {
     fn catch_up(&self, follower: &dyn Follower) -> Result<i64> {
         // Known before the read began, so the read cannot rightly be older.
         let known = follower.record();
-        let (entries, revision) = self.etcd.range(json!({}), "revision")?;
+        let (entries, revision) = self.etcd.get(&["alarm", "revision"])?;
+        let stored = Alarm::among(&entries);
+        if let Some(stored) = stored.as_ref().filter(|it| it.outdates(&known)) {
+            follower.halt(&stored.error());
+        }
         if self.alarm().is_none() && entries.get("revision") != Some(&stamp(&known).into_bytes()) {
-            let found = if entries.is_empty() { None } else { self.etcd.find_record()? };
+            let found = if stored.is_some() { None } else { self.etcd.find_record()? };
             match found.filter(|record| follows(record, &known)) {
                 Some(record) => follower.learn(record),
-                None => self.raise_alarm(&known),
-            }
-        }
-        match self.alarm() {
-            Some(alarm) => {
-                let put = json!({ "success": [self.etcd.put("alarm", &alarm, 0)] });
-                if self.etcd.range(json!({}), "alarm")?.0.is_empty() {
-                    self.etcd.gateway.call("kv/txn", &put)?;
+                None => {
+                    let alarm = Alarm::new(&self.etcd.pool, &self.listing.id, &known);
+                    error!("{}", alarm.message);
+                    *lock(&self.alarm) = Some(alarm);
                 }
-                Err(Error::Failed(alarm))
             }
-            None => Ok(revision),
         }
-    }
-
-    fn raise_alarm(&self, known: &Record) {
-        let fingerprint =
-            Record::parse(known.serving()).map(|it| it.fingerprint()).unwrap_or_default();
-        let alarm = format!(
-            "the record of pool {:?} has gone backwards, as after restoring etcd from a backup. Proxy {} had reached \
-             epoch {} with fingerprint {fingerprint}, and keeps to that. Stop every proxy, delete the keys under {} \
-             in etcd, and start them with that topology",
-            self.etcd.pool,
-            self.listing.id,
-            known.epoch,
-            self.etcd.prefix()
-        );
-        error!("{alarm}");
-        *lock(&self.alarm) = Some(alarm);
+        let Some(own) = lock(&self.alarm).clone() else { return Ok(revision) };
+        if stored.is_none_or(|stored| own.is_later_than(&stored)) {
+            let put = self.etcd.put("alarm", &json!(own).to_string(), 0);
+            self.etcd.gateway.call("kv/txn", &json!({ "success": [put] }))?;
+        }
+        Err(own.error())
     }
 
     /// A watch that is compacted, cancelled or broken just ends, and the record is read again.
-    fn keep_watching(&self, follower: &dyn Follower) {
+    /// One on a frozen endpoint does not end, so it is left behind when the calls go elsewhere.
+    fn keep_watching(self: &Arc<Self>, follower: &Arc<dyn Follower>) {
         while !self.is_leaving.load(Relaxed) {
-            let watched = self.catch_up(follower).and_then(|revision| {
-                let request = json!({ "key": self.etcd.key("record"), "start_revision": (revision + 1).to_string() });
-                self.etcd.gateway.stream("watch", &json!({ "create_request": request }), |message| {
-                    let last = message["events"].as_array().and_then(|events| events.last());
-                    let is_followed = last.is_none_or(|event| self.follow(&event["kv"], follower).is_ok());
-                    is_followed && message.is_object() && message["canceled"] != true
-                })
-            });
-            thread::sleep(if watched.is_ok() { RETRY_PAUSE / 4 } else { RETRY_PAUSE });
+            let Ok(revision) = self.catch_up(&**follower) else {
+                thread::sleep(RETRY_PAUSE);
+                continue;
+            };
+            let endpoint = self.etcd.gateway.endpoint();
+            let watch = self.spawn(follower, move |own, follower| own.watch(revision, &**follower));
+            while !watch.is_finished() && self.etcd.gateway.endpoint() == endpoint {
+                thread::sleep(RETRY_PAUSE / 2);
+            }
         }
+    }
+
+    fn watch(&self, revision: i64, follower: &dyn Follower) {
+        let request =
+            json!({ "key": self.etcd.key("record"), "start_revision": (revision + 1).to_string() });
+        let each = |message: &Value| {
+            let last = message["events"].as_array().and_then(|events| events.last());
+            let is_followed = last.is_none_or(|event| self.follow(&event["kv"], follower).is_ok());
+            is_followed && message.is_object() && message["canceled"] != true
+        };
+        self.etcd.gateway.stream("watch", &json!({ "create_request": request }), each).ok();
     }
 
     fn follow(&self, pair: &Value, follower: &dyn Follower) -> Result {
@@ -242,7 +231,7 @@ impl Presence {
     ) -> Result {
         self.is_leaving.store(true, Relaxed);
         let (lease, give_up) = (self.lease(), Instant::now() + Duration::from_secs(5));
-        *lock(&lease.until) = Instant::now();
+        lease.stop_using();
         while let Some((before, after)) =
             farewell.filter(|_| Instant::now() < give_up).map(|it| it())
         {
@@ -251,7 +240,7 @@ impl Presence {
             }
             self.catch_up(follower)?;
         }
-        self.etcd.gateway.call("lease/revoke", &json!({ "ID": lease.id.to_string() })).map(drop)
+        lease.revoke(&self.etcd.gateway)
     }
 }
 
@@ -265,16 +254,12 @@ fn enrol(
     listing: &Listing,
     origin: Result<&str, &Record>,
 ) -> Result<(Record, Arc<Lease>)> {
-    let (term, asked) = (Duration::from_millis(listing.lease_ms), Instant::now());
-    let id = number(
-        &etcd.gateway.call("lease/grant", &json!({ "TTL": term.as_secs().to_string() }))?["ID"],
-    );
-    let lease = Arc::new(Lease { id, term, until: Mutex::new(asked + term) });
+    let lease = Arc::new(Lease::grant(&etcd.gateway, Duration::from_millis(listing.lease_ms))?);
     for attempt in 1.. {
         let found = etcd.find_record()?;
         let changes = vec![
             etcd.put(&format!("members/{}", listing.id), &json!(listing).to_string(), 0),
-            etcd.put(&format!("live/{}", listing.id), "", id),
+            etcd.put(&format!("live/{}", listing.id), "", lease.id),
         ];
         let record = match (&found, origin) {
             (None, Ok(topology)) => Record::new(topology.to_owned()),

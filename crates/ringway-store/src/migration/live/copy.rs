@@ -1,6 +1,7 @@
 //! Makes the new owners' copies match the old owners' keys.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 
 use ringway_backend::{Item, Key, lock};
 
@@ -26,7 +27,12 @@ impl LiveMove {
     pub fn start_pass(&self) -> Result {
         let job = self.job();
         lock(&self.sealed).clear();
+        let has_marked = self.has_marked.swap(true, Ordering::Relaxed);
         self.on_every_host(|place, link| {
+            // Starting again would delete the copies of all that an emptied source had.
+            if has_marked {
+                self.check_marked(link)?;
+            }
             job.marker.write(link, &job.marker_key)?;
             self.listen(place, link)?;
             link.run(|connection| connection.start_scan(job.new.prefix()))

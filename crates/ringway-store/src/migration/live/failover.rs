@@ -1,6 +1,9 @@
 //! Nodes whose keys are said to be on their new servers already, as after a failover.
 
-use crate::migration::{Job, fleet};
+use ringway_backend::{Endpoint, Error as Fault};
+
+use crate::migration::Job;
+use crate::pool::Host;
 use crate::{Error, Result, parallel};
 
 #[derive(PartialEq)]
@@ -9,7 +12,7 @@ pub(super) enum OldAddress {
     Same,
     /// It is silent, or a replica. Nothing need wait for what was sent there.
     Superseded,
-    /// Another server, which still takes the proxies' writes.
+    /// Another server, which may still take the proxies' writes.
     Rival,
 }
 
@@ -23,21 +26,30 @@ pub(super) fn probe(job: &Job) -> Result<Vec<OldAddress>> {
             return Ok(OldAddress::Same);
         }
         let spare_key = job.old.reserved_key("probe:");
-        Ok(match fleet::status(old) {
+        Ok(match old.server.connect("ringway-check").and_then(|mut it| it.status()) {
             Ok(status) if old.is_same_server(&status, holder, holder_status, &spare_key)? => {
                 OldAddress::Same
             }
-            Ok(status) if !status.is_replica => OldAddress::Rival,
-            _ => OldAddress::Superseded,
+            Ok(status) if status.is_replica => OldAddress::Superseded,
+            Err(Fault::TimedOut) => OldAddress::Superseded,
+            Err(Fault::Closed(_)) if !is_listening(old, job) => OldAddress::Superseded,
+            // One that turns this connection away may still serve those that the proxies have.
+            _ => OldAddress::Rival,
         })
     })
+}
+
+fn is_listening(host: &Host, job: &Job) -> bool {
+    let endpoint =
+        Endpoint::parse(host.server.address(), host.server.access().protocol.default_port());
+    endpoint.is_ok_and(|endpoint| endpoint.is_listening(job.options.timeout))
 }
 
 pub(super) fn check(job: &Job, addresses: &[OldAddress]) -> Result {
     let rival = job.old.hosts.iter().zip(addresses).find(|(_, it)| **it == OldAddress::Rival);
     rival.map_or(Ok(()), |(host, _)| {
         Err(host.blame(Error::failed(
-            "still takes the proxies' writes, which its new server would lack; use --copy, or first stop it or make it a replica",
+            "is up, so it still takes the proxies' writes, which its new server would lack; use --copy, or first stop it or make it a replica",
         )))
     })
 }

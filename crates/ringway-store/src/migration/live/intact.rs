@@ -16,11 +16,13 @@ impl LiveMove {
         let job = self.job();
         *lock(&self.sealed) = job.fleet.of_new.iter().flatten().copied().collect();
         let sealed = self.on_every_host(|place, link| {
-            self.check_evictions(place, link)?;
-            if !job.options.cache && Marker::read(link, &job.marker_key)?.is_none() {
-                return Err(link.host.blame(Error::failed("was emptied during the move")));
+            // A server that has restarted has closed its connection, so that fails here too.
+            let evictions = link.run(|it| it.evictions())?;
+            if evictions != self.stations[place].evictions && !job.options.cache {
+                return Err(link.host.blame(Error::failed(EVICTED)));
             }
-            job.marker.sealed().write(link, &job.marker_key)
+            self.check_marked(link)?;
+            job.marker.sealed(&job.fleet.statuses[place].id, evictions).write(link, &job.marker_key)
         });
         sealed.map(drop)
     }
@@ -38,26 +40,24 @@ impl LiveMove {
     pub(super) fn check_seals(&self) -> Result {
         let (job, sealed) = (self.job(), lock(&self.sealed).clone());
         let checked = self.on_every_host(|place, link| {
-            self.check_evictions(place, link)?;
-            if job.options.cache
-                || !sealed.contains(&place)
-                || Marker::read(link, &job.marker_key)?.is_some_and(|marker| marker.is_sealed())
-            {
+            if job.options.cache || !sealed.contains(&place) {
+                return Ok(());
+            }
+            let (server, evictions) = (&job.fleet.statuses[place].id, link.run(|it| it.evictions())?);
+            if Marker::read(link, &job.marker_key)?.is_some_and(|it| it.is_intact(server, evictions)) {
                 return Ok(());
             }
             Err(link.host.blame(Error::failed(
-                "has lost its data since the commit, and the old owners still hold some of its keys, perhaps stale; \
+                "has lost or evicted data since the commit, and the old owners still hold some of its keys, perhaps stale; \
                  save those if you want them, and give them up with --cache",
             )))
         });
         checked.map(drop)
     }
 
-    /// A server that has restarted has closed its connection, so that fails too.
-    fn check_evictions(&self, place: usize, link: &mut Link) -> Result {
-        let has_evicted = link.run(|it| it.evictions())? != self.stations[place].evictions;
-        if has_evicted && !self.job().options.cache {
-            return Err(link.host.blame(Error::failed(EVICTED)));
+    pub(super) fn check_marked(&self, link: &mut Link) -> Result {
+        if !self.job().options.cache && Marker::read(link, &self.job().marker_key)?.is_none() {
+            return Err(link.host.blame(Error::failed("was emptied during the move")));
         }
         Ok(())
     }

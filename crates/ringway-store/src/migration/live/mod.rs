@@ -31,6 +31,7 @@ pub struct LiveMove {
     stations: Vec<Station>,
     /// What is at each old node's address, where its keys are said to be elsewhere already.
     old_addresses: Vec<OldAddress>,
+    has_marked: AtomicBool,
     /// The hosts that must keep their seal for the sources to be deleted.
     sealed: Mutex<BTreeSet<usize>>,
     is_interrupted: Arc<AtomicBool>,
@@ -70,6 +71,7 @@ impl LiveMove {
             migration,
             stations: Vec::new(),
             old_addresses,
+            has_marked: false.into(),
             sealed: Mutex::default(),
             is_interrupted,
             warnings: Mutex::default(),
