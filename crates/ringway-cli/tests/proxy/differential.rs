@@ -15,10 +15,11 @@ MSETNX T V T V,XADD K N-* f V,XRANGE K - +,XREAD COUNT N STREAMS T T 0 0,EVAL re
 ZUNION N T T,GET,GET K K,MSET K V K,PING,ECHO V,EXEC,MULTI;INCR T;MGET T T;LPUSH T V;EXEC,MULTI;SET T V;GET;EXEC,\
 MULTI;MULTI;DEL T T;EXEC,MULTI;SET T V;DISCARD,MULTI;MSET T V T;EXEC";
 
-/// `D` is a length, and then that much data on the next line.
+/// `D` is a length, and then that much data on the next line. No number ever loses a digit, since
+/// memcached pads it or not depending on who else is reading it.
 const MEMCACHED: &str = "set K N 0 D,set K N 0 D noreply,add K N 0 D,replace K N 0 D,append K 0 0 D,prepend K 0 0 D noreply,\
-get K,get K K K K K,gat 0 K K K,delete K,delete K noreply,incr K N,decr K N noreply,touch K 0,touch K 0 noreply,\
-cas K 0 0 D 0,mg K v f s k,mg K v q k ON,mg K,ms K D FN,ms K D q ME,md K,md K q,ma K v,ma K q N0 JN,mg K v v,get,nosuch K,incr K x";
+get K,get K K K K K,gat 0 K K K,delete K,delete K noreply,incr K N,decr K 0 noreply,touch K 0,touch K 0 noreply,\
+cas K 0 0 D 0,mg K v f s k,mg K v q k ON,mg K,ms K D FN,ms K D q ME,md K,md K q,ma K v,ma K q N0 J5,mg K v v,get,nosuch K,incr K x";
 
 fn request(templates: &str, rng: &mut Rng) -> String {
     let templates = templates.replace("KEYS,ARGV", "KEYS;;ARGV");
@@ -29,7 +30,7 @@ fn request(templates: &str, rng: &mut Rng) -> String {
         "K" => format!("{{{}}}{}", rng.u8(..4), rng.u8(..3)),
         "T" => format!("{{{tag}}}{}", rng.u8(..3)),
         "V" => rng.choice(["1", "22", "abc", "é", &"x".repeat(5000)]).unwrap().to_owned(),
-        "N" | "N-*" | "ON" | "FN" | "JN" => word.replace('N', &rng.u8(..5).to_string()),
+        "N" | "N-*" | "ON" | "FN"  => word.replace('N', &rng.u8(..5).to_string()),
         "D" => {
             data =
                 format!("\n{}", rng.choice(["", "7", "END", "get k1", &"y".repeat(5000)]).unwrap());
