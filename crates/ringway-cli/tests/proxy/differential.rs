@@ -30,7 +30,7 @@ fn request(templates: &str, rng: &mut Rng) -> String {
         "K" => format!("{{{}}}{}", rng.u8(..4), rng.u8(..3)),
         "T" => format!("{{{tag}}}{}", rng.u8(..3)),
         "V" => rng.choice(["1", "22", "abc", "é", &"x".repeat(5000)]).unwrap().to_owned(),
-        "N" | "N-*" | "ON" | "FN"  => word.replace('N', &rng.u8(..5).to_string()),
+        "N" | "N-*" | "ON" | "FN" => word.replace('N', &rng.u8(..5).to_string()),
         "D" => {
             data =
                 format!("\n{}", rng.choice(["", "7", "END", "get k1", &"y".repeat(5000)]).unwrap());
