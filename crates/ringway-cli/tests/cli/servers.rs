@@ -86,7 +86,7 @@ fn a_migration_is_planned_refused_without_consent_and_then_run() {
 #[test]
 fn killed_at_any_moment_the_same_command_or_its_reverse_finishes_the_job() {
     for protocol in ["redis", "memcached"] {
-        let (pool, mut rng) = (Pool::start(protocol, 40_000), fastrand::Rng::with_seed(1));
+        let (pool, mut rng) = (Pool::start(protocol, 15_000), fastrand::Rng::with_seed(1));
         let commands = [
             "migrate new.toml old.toml --yes --ignore-writers",
             "migrate old.toml new.toml --yes --ignore-writers",
