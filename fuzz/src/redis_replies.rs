@@ -1,3 +1,8 @@
-#![no_main]
+#![cfg_attr(feature = "link", no_main)]
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| ringway_proxy::fuzzing::redis_replies(input));
+
+#[cfg(not(feature = "link"))]
+fn main() {
+    eprintln!("run this through scripts/fuzz");
+}
