@@ -164,6 +164,7 @@ impl<'a> Endpoint<'a> {
             Self::Socket(_) => false,
         }
     }
+
     pub fn parse(address: &'a str, default_port: u16) -> Result<Self> {
         if let Some(path) =
             address.strip_prefix("unix:").or(address.starts_with('/').then_some(address))

@@ -79,11 +79,6 @@ impl Observer {
 }
 
 impl Driver<'_> {
-    /// Fails now if [`Self::run`] would refuse to take over from the record's copier.
-    pub fn check_predecessor(record: &Record, is_fenced: bool) -> Result {
-        copier::check_predecessor(record, is_fenced)
-    }
-
     /// `seen` is what the goal was checked against. Returns `None` after an abort.
     pub fn run(mut self, goal: &Goal, seen: Roll) -> Result<Option<Summary>> {
         let (observer, admin, (running, ended)) =

@@ -13,7 +13,7 @@ pub mod simulation;
 pub use admin::{AdminClient, MemberStatus, Swap, routes};
 pub use driver::{Driver, Observer};
 pub use error::{Error, Result};
-pub use protocol::copier::{Goal, Progress, Step, forget};
+pub use protocol::copier::{Goal, Progress, Step, check_predecessor, forget};
 pub use protocol::journal::{Journal, Report, Request};
 pub use protocol::member::{Action, Adoption, Drain, Event, Gate, Member};
 pub use protocol::record::{Fate, Layout, Listing, Move, Phase, Record, Roll, Summary};

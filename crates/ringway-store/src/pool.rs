@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use ringway::{Node, Placement, Topology};
 use ringway_backend::{
-    Access, Connection, Key, Op, Outcome, Protocol, RESERVED, Server, Status, is_reserved, nonce,
+    Access, Connection, Item, Key, Op, Outcome, Protocol, RESERVED, Server, Status, is_reserved,
+    nonce,
 };
 
 use crate::{Error, Result};
@@ -80,6 +81,10 @@ pub(crate) fn owners<K: AsRef<[u8]>>(
         .collect()
 }
 
+pub(crate) fn slices(keys: &[Key]) -> Vec<&[u8]> {
+    keys.iter().map(Vec::as_slice).collect()
+}
+
 impl Host {
     pub(crate) fn new(name: &str, address: &str, access: &Access) -> Self {
         Self { name: name.into(), server: Arc::new(Server::new(address, access)) }
@@ -150,7 +155,15 @@ impl Link {
         Ok(page)
     }
 
+    /// Stores the items over whatever is there.
+    pub(crate) fn replace(&mut self, items: &[(&[u8], &Item)]) -> Result {
+        if self.run(|connection| connection.import(items, true))?.contains(&false) {
+            return Err(self.host.blame(Error::failed("did not store a copy; check its memory")));
+        }
+        Ok(())
+    }
+
     pub(crate) fn sizes(&mut self, keys: &[Key]) -> Result<Vec<Option<u64>>> {
-        self.run(|connection| connection.sizes(&keys.iter().map(Vec::as_slice).collect::<Vec<_>>()))
+        self.run(|connection| connection.sizes(&slices(keys)))
     }
 }

@@ -66,7 +66,7 @@ impl Spool {
         most_keys: usize,
         mut each: impl FnMut(&mut [Entry]) -> Result,
     ) -> Result {
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut file = ringway_backend::lock(&self.file);
         file.rewind().map_err(on_disk)?;
         let (mut reader, mut batch, mut bytes) = (BufReader::new(file.get_mut()), Vec::new(), 0);
         for left in (0..self.len).rev() {

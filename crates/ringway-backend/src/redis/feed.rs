@@ -2,7 +2,7 @@
 
 use redis::Value;
 
-use super::wire::{Pipeline, Wire, convert};
+use super::wire::{Wire, convert};
 use crate::{Key, Result};
 
 /// A subscriber, so that the server drops it rather than buffer without end for one that is stuck.
@@ -30,9 +30,7 @@ impl Feed {
 
     /// Returns `None` after a flush, which names no keys.
     pub(super) fn take(&mut self) -> Result<Option<Vec<Key>>> {
-        let mut ping = Pipeline::default();
-        ping.push(&[b"PING"]);
-        let (mut message, mut keys) = (self.0.send(&ping)?.remove(0), Some(Vec::new()));
+        let (mut message, mut keys) = (self.0.reply_to(&[b"PING"])?, Some(Vec::new()));
         // All that was written before the ping is reported before its answer.
         while let Ok([_, _, written]) = <[Value; 3]>::try_from(convert::<Vec<Value>>(message)?) {
             keys = keys.zip(convert::<Option<Vec<Key>>>(written)?).map(|(mut keys, written)| {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
+use ringway_reshard::Follower;
 use serde_json::{Value, json};
 
 use crate::VERSION;
@@ -66,14 +67,15 @@ fn pool(Checkup { pool, view, faults }: &Checkup) -> Value {
         })
     };
     let (topology, membership) = (view.settings.placement.topology(), pool.membership.get());
+    let record = membership.map(|it| it.record());
     json!({
         "name": pool.name,
         "listen": view.settings.listen.to_string(),
         "protocol": view.settings.protocol_name(),
         "scheme": topology.scheme().name(),
         "fingerprint": topology.fingerprint(),
-        "epoch": membership.map(|it| it.status().epoch),
-        "phase": membership.map(|it| it.status().phase),
+        "epoch": record.as_ref().map(|it| it.epoch),
+        "phase": record.as_ref().map(|it| it.phase),
         "alarm": membership.and_then(|it| it.alarm()),
         "clients": pool.counters.clients.get(),
         "nodes": view.members.iter().zip(faults).map(node).collect::<Vec<_>>(),

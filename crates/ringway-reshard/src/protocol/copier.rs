@@ -97,7 +97,8 @@ pub(crate) async fn run(
     outcome
 }
 
-pub(crate) fn check_predecessor(record: &Record, is_fenced: bool) -> Result {
+/// Fails if a run may not take over from the record's copier.
+pub fn check_predecessor(record: &Record, is_fenced: bool) -> Result {
     match &record.copier {
         Some(copier) if !is_fenced => Err(Error::Failed(format!(
             "the copier {copier} did not stop cleanly, and memcached cannot end its connections; \

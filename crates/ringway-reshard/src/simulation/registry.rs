@@ -37,7 +37,6 @@ pub(super) struct Load {
     pub(super) transactions: u64,
     pub(super) lost_transactions: u64,
     pub(super) reads: u64,
-    pub(super) listings_read: u64,
     pub(super) watch_events: u64,
     pub(super) keep_alives: u64,
 }
@@ -115,7 +114,6 @@ impl Pool {
         let read = |pool: &Rc<Self>| {
             let registry = &mut *pool.registry.borrow_mut();
             registry.load.reads += 1;
-            registry.load.listings_read += registry.members.len() as u64;
             registry.roll()
         };
         self.call_registry(caller, Leg::Other, read).await

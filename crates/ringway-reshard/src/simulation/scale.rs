@@ -18,8 +18,6 @@ pub struct Figures {
     pub transactions: u64,
     pub lost_transactions: u64,
     pub reads: u64,
-    /// How many members' entries those reads returned.
-    pub listings_read: u64,
     pub watch_events: u64,
     pub keep_alives_a_second: f64,
 }
@@ -56,15 +54,13 @@ pub fn at_scale(proxies: usize) -> Figures {
         // The proxies have yet to hear that it is over.
         sleep(SECOND / 10).await;
         let (registry, duration) = (pool.registry.borrow(), now() - start);
-        let Load { transactions, lost_transactions, reads, listings_read, watch_events, .. } =
-            registry.load;
+        let Load { transactions, lost_transactions, reads, watch_events, .. } = registry.load;
         Ok(Figures {
             pause_ms: registry.record.last_move.as_ref().expect("it has moved").pause_ms,
             duration,
             transactions,
             lost_transactions,
             reads,
-            listings_read,
             watch_events,
             keep_alives_a_second: registry.load.keep_alives as f64 / duration.as_secs_f64(),
         })

@@ -49,7 +49,7 @@ pub(super) fn write(
     copies: &mut [(Entry, Item)],
     on_conflict: OnConflict,
 ) -> Result {
-    let stored = import(destination, copies.iter(), false)?;
+    let stored = destination.run(|connection| connection.import(&items(copies.iter()), false))?;
     copies.iter_mut().zip(stored).for_each(|((entry, _), stored)| entry.was_there = !stored);
     let taken: Vec<_> = copies.iter().filter(|(entry, _)| entry.was_there).collect();
     if taken.is_empty() || on_conflict == OnConflict::KeepDestination {
@@ -72,21 +72,11 @@ pub(super) fn write(
     }
     // An equal value is replaced too. That gives it the source's expiry, and on memcached a new
     // revision, which a delete from an earlier run in the other direction will not match.
-    if import(destination, taken.into_iter(), true)?.contains(&false) {
-        return Err(destination
-            .host
-            .blame(Error::failed("did not store a copy; check its memory")));
-    }
-    Ok(())
+    destination.replace(&items(taken.into_iter()))
 }
 
-fn import<'a>(
-    destination: &mut Link,
-    copies: impl Iterator<Item = &'a (Entry, Item)>,
-    replace: bool,
-) -> Result<Vec<bool>> {
-    let items: Vec<_> = copies.map(|(entry, item)| (entry.key.as_slice(), item)).collect();
-    destination.run(|connection| connection.import(&items, replace))
+fn items<'a>(copies: impl Iterator<Item = &'a (Entry, Item)>) -> Vec<(&'a [u8], &'a Item)> {
+    copies.map(|(entry, item)| (entry.key.as_slice(), item)).collect()
 }
 
 /// Whether two servers hold the same value, however each would serialize it.

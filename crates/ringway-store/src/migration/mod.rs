@@ -119,7 +119,7 @@ impl Migration {
     /// # Errors
     ///
     /// If a node is unreachable, a replica, in cluster mode, short of room or unable to take
-    /// another's keys; if two nodes are one server; if there are strays or active writers; or if a
+    /// another's keys; if two new nodes are one server; if there are strays or active writers; or if a
     /// different move is unfinished.
     pub fn prepare(old: &Topology, new: &Topology, options: &Options) -> Result<Self> {
         let [old, new] = [Pool::of(old, options.timeout)?, Pool::of(new, options.timeout)?];

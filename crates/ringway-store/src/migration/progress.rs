@@ -1,5 +1,5 @@
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::Options;
@@ -59,7 +59,7 @@ impl<'a> Counter<'a> {
     /// Waits until this many more keys are within the rate. Time spent idle earns no burst.
     pub(crate) fn pace(&self, keys: usize) {
         let Some(rate) = self.options.rate else { return };
-        let mut next_turn = self.next_turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next_turn = ringway_backend::lock(&self.next_turn);
         let (now, turn) = (Instant::now(), *next_turn);
         *next_turn = turn.max(now) + Duration::from_secs(keys as u64) / rate.get();
         drop(next_turn);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ringway_backend::Key;
 
 use super::{Counter, Job, Rule};
-use crate::pool::owners;
+use crate::pool::{owners, slices};
 use crate::scan::keep_biggest;
 use crate::spool::{Entry, Spool};
 use crate::{Result, Step, StoredKey, parallel};
@@ -78,8 +78,7 @@ impl Job {
                 }
                 keys.push(key);
             }
-            let slices: Vec<_> = keys.iter().map(Vec::as_slice).collect();
-            let sizes = link.run(|connection| connection.full_sizes(&slices))?;
+            let sizes = link.run(|connection| connection.full_sizes(&slices(&keys)))?;
             for ((key, to), bytes) in keys.into_iter().zip(destinations).zip(sizes) {
                 match (to, bytes) {
                     (Some(to), Some(bytes)) => holdings

@@ -7,14 +7,14 @@ use std::time::Instant;
 use ringway::{Placement, Topology};
 use ringway_backend::lock;
 use ringway_reshard::{
-    Driver, Error, Fate, Goal, Move, Observer, Phase, Record, Roll, Step, Summary, routes,
+    Driver, Error, Fate, Goal, Move, Observer, Phase, Record, Roll, Step, Summary,
+    check_predecessor, routes,
 };
 use ringway_store::__internal::{LiveMove, parallel_map};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::intent::{asked_for, destination};
 use super::{Args, Pool};
-
 use crate::failure::{Failure, Result};
 use crate::output::{self, counted};
 use crate::servers::{MoveReport, Progress, warn_of_abandoning};
@@ -51,7 +51,7 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
     let options = options.already_there(moving.already_there);
     let options = moving.abandoned.iter().fold(options, |options, name| options.abandon(name));
     let mut servers = LiveMove::new(&old, &new, &options, Arc::clone(&is_interrupted))?;
-    Driver::check_predecessor(record, servers.can_kill() || args.forget_copier)?;
+    check_predecessor(record, servers.can_kill() || args.forget_copier)?;
     let fate = |successor: Option<Option<_>>| {
         successor.map_or(Fate::Abandoned, |it| it.map_or(Fate::Leaves, Fate::Becomes))
     };
@@ -68,9 +68,11 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
             );
         }
     }
-    let serving = if record.phase == Phase::Cleaning { &new } else { &old };
-    let serving = Placement::new(serving).map_err(|error| Failure::Failed(error.to_string()))?;
-    report.plan.abandoned_share = warn_of_abandoning(&serving, &moving.abandoned);
+    if !moving.abandoned.is_empty() {
+        let serving = Placement::new(if record.phase == Phase::Cleaning { &new } else { &old });
+        let serving = serving.map_err(|error| Failure::Failed(error.to_string()))?;
+        report.plan.abandoned_share = warn_of_abandoning(&serving, &moving.abandoned);
+    }
     let keys = counted(report.plan.moving_keys, "key");
     let (question, would) = match (copies, args.abort) {
         (true, _) => (format!("Move {keys} under traffic?"), format!("{keys} would move")),

@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use ringway_backend::{Key, lock, quoted_key};
 
-use super::{LiveMove, Owners, slices};
+use super::{LiveMove, Owners};
 use crate::migration::Counter;
 use crate::migration::copy::fingerprint;
+use crate::pool::slices;
 use crate::spool::keys_of;
 use crate::{Error, Result, Step, parallel};
 

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering;
 
 use ringway_backend::{Item, Key, lock};
 
-use super::{LiveMove, Owners, slices};
+use super::{LiveMove, Owners};
 use crate::migration::copy::fingerprint;
-use crate::pool::Link;
+use crate::pool::{Link, slices};
 use crate::scan::keep_biggest;
 use crate::spool::{BYTES_A_BATCH, Entry};
 use crate::{Error, Result, StoredKey, parallel};
@@ -195,11 +195,7 @@ impl LiveMove {
         for (to, (present, absent)) in by_destination {
             let mut link = self.link(to);
             link.run(|connection| connection.discard(&absent))?;
-            if link.run(|connection| connection.import(&present, true))?.contains(&false) {
-                return Err(link
-                    .host
-                    .blame(Error::failed("did not store a copy; check its memory")));
-            }
+            link.replace(&present)?;
         }
         Ok(())
     }

@@ -18,7 +18,6 @@ use ringway_backend::{Access, Key, Op, Protocol, lock};
 
 use self::failover::OldAddress;
 use super::{Job, Migration, Rule};
-
 use crate::pool::{Link, Pool, owners};
 use crate::spool::Spool;
 use crate::{Error, Options, Result, Step, parallel};
@@ -247,8 +246,4 @@ fn try_rights(job: &Job, link: &mut Link) -> Result {
         connection.discard(&[(&key, 0)])?;
         connection.kill(&|_| false)
     })
-}
-
-fn slices(keys: &[Key]) -> Vec<&[u8]> {
-    keys.iter().map(Vec::as_slice).collect()
 }
