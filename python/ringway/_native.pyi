@@ -80,6 +80,7 @@ class Store:
         rate: int | None,
         on_conflict: str,
         allow_big_keys: bool,
+        allow_blocked_clients: bool,
         cache: bool,
     ) -> Store: ...
     def topology(self) -> Topology: ...

@@ -40,11 +40,19 @@ class Store(MutableMapping[Key, bytes]):
         rate: int | None = None,
         on_conflict: Literal["stop", "keep-source", "keep-destination"] = "stop",
         allow_big_keys: bool = False,
+        allow_blocked_clients: bool = False,
         cache: bool = False,
     ) -> None:
-        """`in_memory` ignores the topology's servers. The last four are as for `ringway migrate`."""
+        """`in_memory` ignores the topology's servers. The last five are as for `ringway migrate`."""
         self._store = _native.Store(
-            nodes, in_memory, _seconds(timeout), rate, on_conflict, allow_big_keys, cache
+            nodes,
+            in_memory,
+            _seconds(timeout),
+            rate,
+            on_conflict,
+            allow_big_keys,
+            allow_blocked_clients,
+            cache,
         )
 
     @property

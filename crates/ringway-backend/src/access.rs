@@ -10,16 +10,6 @@ use crate::{Error, Result};
 /// Stands for the password in a topology that was made from another system's file.
 pub const PASSWORD_ENV: &str = "RINGWAY_PASSWORD";
 
-const REDIS_ONLY: [&str; 7] = [
-    "username",
-    "password_env",
-    "password_file",
-    "tls",
-    "tls_ca_file",
-    "tls_cert_file",
-    "tls_key_file",
-];
-
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Protocol {
     Memory,
@@ -66,17 +56,6 @@ impl Access {
             username: None,
             password: None,
             tls: None,
-        }
-    }
-
-    /// As [`Self::read`], but refuses what this crate's own connections cannot do.
-    pub fn of(topology: &Topology, timeout: Duration) -> Result<Self> {
-        let is_memcached = topology.option("protocol") == Some("memcached");
-        match REDIS_ONLY.iter().find(|key| is_memcached && topology.option(key).is_some()) {
-            Some(key) => Err(Error::Invalid(format!(
-                "`{key}` works only with Redis, except in the proxy; remove it"
-            ))),
-            None => Self::read(topology, timeout),
         }
     }
 

@@ -1,7 +1,9 @@
-use std::ops::RangeInclusive;
-use std::time::{Duration, Instant};
+//! What a server can do, by need. What only some can do is reached through an `Option`.
 
-use crate::Result;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::{Field, Item, Result, Status};
 
 pub type Key = Vec<u8>;
 
@@ -24,41 +26,79 @@ pub enum Outcome {
     TryAgain,
 }
 
-/// All that a key holds, in the server's own form.
-#[derive(Clone)]
-pub struct Item {
-    pub payload: Vec<u8>,
-    pub flags: u32,
-    pub deadline: Option<Instant>,
-    /// A number that every write to the key changes, or 0 if the server has none.
-    pub revision: u64,
-    /// memcached's mark that the next reader should compute the value again.
-    pub is_stale: bool,
+/// What became of one item of an import.
+#[derive(Clone, PartialEq, Debug)]
+pub enum Stored {
+    /// It was seen to be there, or its time had come.
+    Yes,
+    /// A key that was there kept it out.
+    Taken,
+    /// The server said yes, but does not have it.
+    Lost,
+    /// With the server's reason.
+    Refused(String),
 }
 
-#[derive(Clone, Default, Debug)]
-pub struct Status {
-    /// Changes when the server restarts. Two servers may share it, unless `is_id_unique`.
-    pub id: String,
-    pub is_id_unique: bool,
-    pub is_clustered: bool,
-    pub is_replica: bool,
-    /// `None` if there is no limit.
-    pub free_bytes: Option<u64>,
-    pub evictions: u64,
-    /// Rises with writes to any part of the server, except [`Connection::import`] and
-    /// [`Connection::discard`] through this [`Server`](crate::Server).
-    pub writes: u64,
+/// A part of a move that takes commands of its own.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Need {
+    Export,
+    Import,
+    Delete,
+    /// Writing Ringway's own keys.
+    Mark,
+    /// The same on a server that is over its memory limit.
+    MarkWhenFull,
+    /// Reading a key's idle time or frequency.
+    Usage,
+    Kill,
+    LoadLibraries,
 }
 
 /// Slots of a Redis Cluster, and the address of their master.
 pub type SlotRange = (RangeInclusive<u16>, String);
 
-/// Each call is one round trip unless it says otherwise. After an error, drop the connection.
-pub trait Connection: Send {
-    /// `asking` marks every op as following an `ASK` redirection.
+/// Server-side functions.
+#[derive(PartialEq)]
+pub struct Library {
+    pub name: String,
+    pub source: Vec<u8>,
+}
+
+/// Another connection to the same server.
+pub struct Client {
+    pub id: u64,
+    pub name: String,
+    pub address: String,
+    pub db: i64,
+    /// Whether it waits for a key, or its last command was one that does.
+    pub is_blocking: bool,
+    /// What the server holds for it, unsent.
+    pub output_bytes: u64,
+}
+
+/// Once a call has timed out or lost the connection, every later one fails in the same way.
+pub trait Connection: Values + Scanning + Copying + Inspecting + Fencing + Send {
+    /// Keeps a server with an idle time-out from closing it. It never waits for the server.
+    fn keep_alive(&mut self);
+
+    fn clients(&mut self) -> Option<&mut dyn Clients>;
+    fn collections(&mut self) -> Option<&mut dyn Collections>;
+    fn replication(&mut self) -> Option<&mut dyn Replication>;
+    fn scripting(&mut self) -> Option<&mut dyn Scripting>;
+    fn tracking(&mut self) -> Option<&mut dyn Tracking>;
+}
+
+pub trait Values {
+    /// In one round trip. `asking` marks every op as following an `ASK` redirection.
     fn execute(&mut self, ops: &[Op<'_>], asking: bool) -> Result<Vec<Outcome>>;
 
+    /// Stores a small key of Ringway's own, even on a server that is full.
+    fn mark(&mut self, key: &[u8], value: &[u8]) -> Result;
+}
+
+/// No call counts as a use of a key, or walks a big one.
+pub trait Scanning {
     /// Starts a scan of the keys with this prefix. It meets every key that is there throughout,
     /// a few perhaps twice.
     fn start_scan(&mut self, prefix: &[u8]) -> Result;
@@ -66,99 +106,109 @@ pub trait Connection: Send {
     /// Returns some keys, perhaps none, or `None` at the end. Other calls may come in between.
     fn scan(&mut self) -> Result<Option<Vec<Key>>>;
 
-    /// Roughly how many bytes of memory each key takes, or `None` if it is absent.
+    /// How many bytes of memory each key takes, or `None` if it is absent. Only a big key's size
+    /// is estimated from a sample.
     fn sizes(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<u64>>>;
 
-    /// As [`Self::sizes`], but visits every element of a value, where that only samples them.
-    fn full_sizes(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<u64>>> {
-        self.sizes(keys)
-    }
+    /// The same, but from a small sample of every key.
+    fn rough_sizes(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<u64>>>;
 
-    fn contains(&mut self, keys: &[&[u8]]) -> Result<Vec<bool>> {
-        Ok(self.sizes(keys)?.iter().map(Option::is_some).collect())
-    }
+    fn contains(&mut self, keys: &[&[u8]]) -> Result<Vec<bool>>;
+}
 
-    fn export(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<Item>>>;
+pub trait Copying {
+    /// A key that is written meanwhile may come with its earlier expiry.
+    fn export(&mut self, keys: &[&[u8]], with_usage: bool) -> Result<Vec<Option<Item>>>;
 
-    /// Stores items, and returns `false` for each that was kept out by a key already there.
-    /// One whose deadline has passed is left out, and counts as stored.
-    fn import(&mut self, items: &[(&[u8], &Item)], replace: bool) -> Result<Vec<bool>>;
+    /// Stores items, with deadlines carried over to this server's clock.
+    fn import(&mut self, items: &[(&[u8], &Item)], replace: bool) -> Result<Vec<Stored>>;
 
     /// Deletes keys, each only if it still has the revision given, unless that is 0.
     /// Returns how many it deleted.
     fn discard(&mut self, keys: &[(&[u8], u64)]) -> Result<u64>;
 
-    /// Stands for a key's content however it is serialized, in many round trips if need be.
-    /// `None` means that only equal payloads are known to be equal.
-    fn digest(&mut self, _key: &[u8]) -> Result<Option<u128>> {
-        Ok(None)
-    }
+    /// Reads the server's clock finely enough to carry deadlines over. On memcached that can take a
+    /// second, which an export or import would otherwise spend when it first meets one.
+    fn sync_clock(&mut self) -> Result;
+}
 
-    /// Checks that `item` could be imported, and stores nothing.
-    fn probe(&mut self, _spare_key: &[u8], _item: &Item) -> Result {
-        Ok(())
-    }
-
+pub trait Inspecting {
     fn status(&mut self) -> Result<Status>;
 
-    /// As in [`Self::status`], but quicker.
-    fn evictions(&mut self) -> Result<u64> {
-        Ok(self.status()?.evictions)
-    }
+    /// A number that rises with writes to any part of the server, except the imports and discards
+    /// of this [`Server`](crate::Server).
+    fn writes(&mut self) -> Result<u64>;
 
-    /// Starts to listen for writes by other connections, where a server can report them.
-    fn start_feed(&mut self, _prefix: &[u8]) -> Result {
-        Ok(())
-    }
+    /// The greatest [`Item::stored_bytes`] that the server takes, if it says.
+    fn item_limit(&mut self) -> Result<Option<u64>>;
 
-    /// The keys written or expired since the last call, in any of the server's databases.
-    /// `None` means that some were missed, and that the feed must be started again.
-    fn written_keys(&mut self) -> Result<Option<Vec<Key>>> {
-        Ok(Some(Vec::new()))
-    }
-
-    fn load_script(&mut self, _source: &[u8]) -> Result {
-        Ok(())
-    }
-
-    /// The name and source of each library of server-side functions.
-    fn libraries(&mut self) -> Result<Vec<(String, Vec<u8>)>> {
-        Ok(Vec::new())
-    }
-
-    fn load_library(&mut self, _source: &[u8]) -> Result {
-        Ok(())
-    }
+    /// Tries the commands of a need, to no effect, and returns one that is denied.
+    fn denied_command(&mut self, need: Need, spare_key: &[u8]) -> Result<Option<&'static str>>;
 
     /// Returns `None` unless the server is part of a Redis Cluster.
-    fn slot_map(&mut self) -> Result<Option<Vec<SlotRange>>> {
-        Ok(None)
-    }
+    fn slot_map(&mut self) -> Result<Option<Vec<SlotRange>>>;
+}
 
-    /// Ends the other connections whose names `is_doomed` accepts, where a server can.
-    fn kill(&mut self, _is_doomed: &dyn Fn(&str) -> bool) -> Result {
-        Ok(())
-    }
+pub trait Fencing {
+    /// Half-closes the connection, and waits until the server has closed its end. Nothing that was
+    /// sent can land after that.
+    fn await_close(&mut self) -> Result;
+}
 
-    /// Where a server cannot kill, waits until it has closed this connection.
-    fn await_close(&mut self) -> Result {
-        Ok(())
-    }
+pub trait Clients {
+    fn list(&mut self) -> Result<Vec<Client>>;
+
+    fn subscribers(&mut self) -> Result<Vec<Client>>;
+
+    fn kill(&mut self, client: &Client) -> Result;
+
+    /// Ends the other connections whose names match. It goes by name, because a server that has
+    /// restarted hands out the same ids again.
+    fn kill_named(&mut self, matches: &dyn Fn(&str) -> bool) -> Result;
+}
+
+/// For values that have parts, and so more than one serialized form. Both read in pieces.
+pub trait Collections {
+    /// Stands for a key's content. `None` means that it is absent, or of a module's type.
+    fn digest(&mut self, key: &[u8]) -> Result<Option<u128>>;
+
+    /// The fields of each key, or none if it is not a hash.
+    fn fields(&mut self, keys: &[&[u8]]) -> Result<Vec<Vec<Field>>>;
+
+    /// Whether the server can read this item's form. It stores nothing.
+    fn understands(&mut self, spare_key: &[u8], item: &Item) -> Result<bool>;
+}
+
+pub trait Replication {
+    /// Asks the replicas to acknowledge this connection's writes, and waits up to `time` for `count`
+    /// of them. Returns whether it has written, and they did.
+    fn wait(&mut self, count: usize, time: Duration) -> Result<bool>;
+}
+
+pub trait Scripting {
+    fn load_script(&mut self, source: &[u8]) -> Result;
+
+    fn libraries(&mut self) -> Result<Vec<Library>>;
+
+    fn load_library(&mut self, library: &Library) -> Result;
+}
+
+pub trait Tracking {
+    /// Opens a second connection, which hears of the writes of all but this one, in any database.
+    /// Expiry counts as a write.
+    fn start_feed(&mut self, prefix: &[u8]) -> Result<Box<dyn Feed>>;
+}
+
+/// What is not read from it piles up in the server's memory.
+pub trait Feed: Send {
+    /// Adds the keys that have been reported or, with `is_complete`, all written before this call.
+    /// Returns `false` after a flush, which names no keys.
+    fn read(&mut self, is_complete: bool, keys: &mut Vec<Key>) -> Result<bool>;
 }
 
 impl<'a> Op<'a> {
     pub fn key(self) -> &'a [u8] {
         let (Self::Get(key) | Self::Set(key, ..) | Self::Delete(key)) = self;
         key
-    }
-}
-
-impl Item {
-    /// `Some(None)` is for ever, and `None` is too late.
-    pub(crate) fn time_to_live(&self, now: Instant) -> Option<Option<Duration>> {
-        match self.deadline {
-            Some(deadline) => (deadline > now).then(|| Some(deadline - now)),
-            None => Some(None),
-        }
     }
 }

@@ -11,6 +11,8 @@ pub enum Error {
     Closed(String),
     /// The server answered, but not as hoped.
     Refused(String),
+    /// The server lacks this command, or the user may not run it.
+    Denied(String),
     /// The settings or the request could never work.
     Invalid(String),
 }
@@ -31,6 +33,7 @@ impl fmt::Display for Error {
                 f.write_str("did not answer in time; check that it is up, or allow it longer")
             }
             Self::Closed(cause) => write!(f, "is unreachable ({cause}); check that it is up"),
+            Self::Denied(message) => write!(f, "{message}; allow the user that command"),
             Self::Refused(message) | Self::Invalid(message) => f.write_str(message),
         }
     }

@@ -5,19 +5,36 @@
 #![cfg_attr(not(all(feature = "redis", feature = "memcached")), allow(dead_code))]
 
 mod access;
+mod capacity;
+mod clock;
 mod connection;
 mod error;
+mod item;
 #[cfg(feature = "memcached")]
 mod memcached;
 mod memory;
 #[cfg(feature = "redis")]
 mod redis;
 mod server;
+mod status;
+#[cfg(feature = "network")]
+mod stream;
+#[cfg(feature = "network")]
+pub mod tls;
 
 pub use access::{Access, Endpoint, PASSWORD_ENV, Protocol, Tls};
-pub use connection::{Connection, Item, Key, Op, Outcome, SlotRange, Status};
+pub use capacity::{Capacity, Load};
+pub use connection::{
+    Client, Clients, Collections, Connection, Copying, Feed, Fencing, Inspecting, Key, Library,
+    Need, Op, Outcome, Replication, Scanning, Scripting, SlotRange, Stored, Tracking, Values,
+};
 pub use error::{Error, Result};
+pub use item::{Field, Item, Usage};
 pub use server::{Server, lock, nonce};
+pub use status::{Release, Replica, Status};
+
+/// Dumping or restoring a Redis key of this size blocks its server for tens of milliseconds.
+pub const BIG_KEY_BYTES: u64 = 8 << 20;
 
 /// A key that holds this anywhere is Ringway's own. Scans leave it out, and stores refuse it.
 pub const RESERVED: &str = "__ringway__:";

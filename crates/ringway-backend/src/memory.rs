@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
+use crate::clock::Offset;
 use crate::server::lock;
-use crate::{Connection, Item, Key, Op, Outcome, Result, Status};
+use crate::{
+    Clients, Collections, Connection, Copying, Fencing, Inspecting, Item, Key, Need, Op, Outcome,
+    Replication, Result, Scanning, Scripting, SlotRange, Status, Stored, Tracking, Values,
+};
 
 const KEYS_A_PAGE: usize = 1000;
 
@@ -36,8 +39,12 @@ impl Memory {
     }
 }
 
+fn now() -> i64 {
+    Offset::default().now()
+}
+
 fn is_alive(item: &Item) -> bool {
-    item.deadline.is_none_or(|deadline| deadline > Instant::now())
+    item.deadline.is_none_or(|deadline| deadline > now())
 }
 
 impl Items {
@@ -60,22 +67,37 @@ impl Items {
 }
 
 impl Connection for MemoryConnection {
+    fn keep_alive(&mut self) {}
+
+    fn clients(&mut self) -> Option<&mut dyn Clients> {
+        None
+    }
+
+    fn collections(&mut self) -> Option<&mut dyn Collections> {
+        None
+    }
+
+    fn replication(&mut self) -> Option<&mut dyn Replication> {
+        None
+    }
+
+    fn scripting(&mut self) -> Option<&mut dyn Scripting> {
+        None
+    }
+
+    fn tracking(&mut self) -> Option<&mut dyn Tracking> {
+        None
+    }
+}
+
+impl Values for MemoryConnection {
     fn execute(&mut self, ops: &[Op<'_>], _: bool) -> Result<Vec<Outcome>> {
         let mut items = lock(&self.items);
         let outcome = |op: &Op<'_>| match *op {
             Op::Get(key) => Outcome::Value(items.get(key).map(|item| item.payload.clone())),
             Op::Set(key, value, ttl) => {
-                let deadline = ttl.map(|ttl| Instant::now() + ttl);
-                items.insert(
-                    key,
-                    Item {
-                        payload: value.to_vec(),
-                        flags: 0,
-                        deadline,
-                        revision: 0,
-                        is_stale: false,
-                    },
-                );
+                let deadline = ttl.map(|ttl| now() + ttl.as_micros().div_ceil(1000) as i64);
+                items.insert(key, Item { payload: value.to_vec(), deadline, ..Item::default() });
                 Outcome::Done(true)
             }
             Op::Delete(key) => Outcome::Done(items.remove(key)),
@@ -83,6 +105,12 @@ impl Connection for MemoryConnection {
         Ok(ops.iter().map(outcome).collect())
     }
 
+    fn mark(&mut self, key: &[u8], value: &[u8]) -> Result {
+        self.execute(&[Op::Set(key, value, None)], false).map(drop)
+    }
+}
+
+impl Scanning for MemoryConnection {
     fn start_scan(&mut self, prefix: &[u8]) -> Result {
         (self.prefix, self.cursor) = (prefix.to_vec(), Bound::Included(prefix.to_vec()));
         Ok(())
@@ -108,15 +136,29 @@ impl Connection for MemoryConnection {
             .collect())
     }
 
-    fn export(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<Item>>> {
+    fn rough_sizes(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<u64>>> {
+        self.sizes(keys)
+    }
+
+    fn contains(&mut self, keys: &[&[u8]]) -> Result<Vec<bool>> {
+        Ok(self.sizes(keys)?.iter().map(Option::is_some).collect())
+    }
+}
+
+impl Copying for MemoryConnection {
+    fn export(&mut self, keys: &[&[u8]], _: bool) -> Result<Vec<Option<Item>>> {
         let items = lock(&self.items);
         Ok(keys.iter().map(|key| items.get(key).cloned()).collect())
     }
 
-    fn import(&mut self, arrivals: &[(&[u8], &Item)], replace: bool) -> Result<Vec<bool>> {
+    fn import(&mut self, arrivals: &[(&[u8], &Item)], replace: bool) -> Result<Vec<Stored>> {
         let mut items = lock(&self.items);
         let import = |&(key, item): &(&[u8], &Item)| {
-            (replace || items.get(key).is_none()).then(|| items.insert(key, item.clone())).is_some()
+            if !replace && items.get(key).is_some() {
+                return Stored::Taken;
+            }
+            items.insert(key, item.clone());
+            Stored::Yes
         };
         Ok(arrivals.iter().map(import).collect())
     }
@@ -126,11 +168,42 @@ impl Connection for MemoryConnection {
         Ok(keys.iter().filter(|(key, _)| items.remove(key)).count() as u64)
     }
 
+    /// Every server in memory has this process's clock.
+    fn sync_clock(&mut self) -> Result {
+        Ok(())
+    }
+}
+
+impl Inspecting for MemoryConnection {
     fn status(&mut self) -> Result<Status> {
         Ok(Status {
             id: format!("{:p}", Arc::as_ptr(&self.items)),
             is_id_unique: true,
             ..Status::default()
         })
+    }
+
+    /// Only its own store can write to it.
+    fn writes(&mut self) -> Result<u64> {
+        Ok(0)
+    }
+
+    fn item_limit(&mut self) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    fn denied_command(&mut self, _: Need, _: &[u8]) -> Result<Option<&'static str>> {
+        Ok(None)
+    }
+
+    fn slot_map(&mut self) -> Result<Option<Vec<SlotRange>>> {
+        Ok(None)
+    }
+}
+
+impl Fencing for MemoryConnection {
+    /// Nothing is ever in flight.
+    fn await_close(&mut self) -> Result {
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use ringway_backend::{Access, Endpoint, Protocol};
 use ringway_reshard::{EtcdAccess, Record};
 use subtle::ConstantTimeEq;
 
-use crate::{Identity, Listen, tls};
+use crate::{Identity, Listen};
 
 /// How long connecting may take in a pool that has no time-out.
 pub const CONNECT_TIME: Duration = Duration::from_secs(10);
@@ -116,7 +116,7 @@ impl PoolSettings {
     /// Finds what is wrong short of opening a socket.
     pub fn check(&self) -> Result<(), String> {
         self.check_nodes(&self.placement)?;
-        self.access.tls.as_ref().map(tls::connector).transpose().map(drop)
+        self.access.tls.as_ref().map(ringway_backend::tls::client_config).transpose().map(drop)
     }
 
     /// Builds a topology from the pool's record, if these settings can serve it.

@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use ringway::{Node, Placement, Scheme};
+use ringway_backend::tls;
 use tokio_rustls::TlsConnector;
 
+use crate::PoolSettings;
 use crate::counters::{Counter, NodeCounters};
 use crate::moving::Stage;
-use crate::{PoolSettings, tls};
 
 #[derive(Clone)]
 pub(crate) struct View {
@@ -41,7 +42,8 @@ pub(crate) struct Backend {
 
 impl View {
     pub(crate) fn new(settings: PoolSettings) -> Result<Self, String> {
-        let connector = settings.access.tls.as_ref().map(tls::connector).transpose()?;
+        let connector = settings.access.tls.as_ref().map(tls::client_config).transpose()?;
+        let connector = connector.map(TlsConnector::from);
         Ok(Self::build(settings, connector, Stage::default(), &[]))
     }
 

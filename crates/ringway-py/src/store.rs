@@ -32,6 +32,7 @@ struct Opened {
 #[pymethods]
 impl Store {
     #[new]
+    #[expect(clippy::too_many_arguments, reason = "they are the keywords of `ringway.Store`")]
     fn new(
         nodes: &Bound<'_, PyAny>,
         in_memory: bool,
@@ -39,6 +40,7 @@ impl Store {
         rate: Option<NonZeroU32>,
         on_conflict: &str,
         allow_big_keys: bool,
+        allow_blocked_clients: bool,
         cache: bool,
     ) -> PyResult<Self> {
         let on_conflict = match on_conflict {
@@ -53,6 +55,7 @@ impl Store {
             .rate(rate)
             .on_conflict(on_conflict)
             .allow_big_keys(allow_big_keys)
+            .allow_blocked_clients(allow_blocked_clients)
             .cache(cache);
         let topology = topology_of(Some(nodes), None, None)?;
         let is_in_memory = in_memory || topology.option("protocol").is_none();

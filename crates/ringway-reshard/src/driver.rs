@@ -2,85 +2,38 @@
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::mpsc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use ringway_backend::{Key, lock, quoted_key};
-use ringway_store::__internal::{LiveMove, parallel_map};
+use ringway_store::__internal::{LiveMove, Outcome, parallel_map};
 
-use crate::protocol::copier;
+use crate::observer::TELL_EVERY;
+use crate::protocol::copier::{self, Goal};
 use crate::protocol::world::World;
 use crate::{
-    AdminClient, Goal, Journal, Listing, Progress, Record, Registry, Report, Request, Result, Roll,
-    Step, Summary, routes,
+    AdminClient, Journal, Listing, Observer, Progress, Record, Registry, Report, Request, Result,
+    Roll, Summary, routes,
 };
 
 /// A proxy answers within a second even if it cannot confirm, so this is mostly for the journal.
 const REPORT_TIME: Duration = Duration::from_secs(3);
-const TELL_EVERY: Duration = Duration::from_millis(250);
 
-/// How far the move is, for the terminal and for the proxies.
-pub struct Observer {
-    show: Box<dyn Fn(&Progress) + Send + Sync>,
-    /// With the time when its step began.
-    latest: Mutex<(Progress, Instant)>,
-    members: Mutex<Vec<Listing>>,
-}
-
-pub struct Driver<'a> {
-    pub registry: &'a dyn Registry,
-    pub admin: &'a AdminClient,
-    pub servers: &'a mut LiveMove,
-    pub observer: &'a Observer,
-    pub is_interrupted: &'a AtomicBool,
-    pub start: Instant,
-}
-
-impl Observer {
-    pub fn new(show: impl Fn(&Progress) + Send + Sync + 'static) -> Arc<Self> {
-        let latest = Mutex::new((Progress::at(Step::Checking, None), Instant::now()));
-        Arc::new(Self { show: Box::new(show), latest, members: Mutex::default() })
-    }
-
-    /// For the steps that the servers count themselves.
-    pub fn count(&self, step: ringway_store::Step, keys: u64, total_keys: Option<u64>) {
-        let step = if step == ringway_store::Step::Verifying {
-            Step::Verifying
-        } else {
-            lock(&self.latest).0.step
-        };
-        self.note(Progress { keys, ..Progress::at(step, total_keys) });
-    }
-
-    fn note(&self, progress: Progress) {
-        let mut latest = lock(&self.latest);
-        (self.show)(&progress);
-        *latest = (
-            progress.clone(),
-            if progress.step == latest.0.step { latest.1 } else { Instant::now() },
-        );
-    }
-
-    fn tell_members(&self, admin: &AdminClient) {
-        let ((progress, since), members) =
-            (lock(&self.latest).clone(), lock(&self.members).clone());
-        let rate = progress.keys as f64 / since.elapsed().as_secs_f64().max(0.001);
-        parallel_map(&members, |_, member| {
-            admin.call::<()>(
-                &member.address,
-                Some(&member.id),
-                routes::PROGRESS,
-                &(&progress, rate),
-                TELL_EVERY,
-            )
-        });
-    }
+pub(crate) struct Driver<'a> {
+    pub(crate) registry: &'a dyn Registry,
+    pub(crate) admin: &'a AdminClient,
+    pub(crate) servers: &'a mut LiveMove,
+    pub(crate) observer: &'a Observer,
+    pub(crate) is_interrupted: &'a AtomicBool,
+    pub(crate) start: Instant,
+    /// Set by cleaning.
+    pub(crate) outcome: Outcome,
 }
 
 impl Driver<'_> {
     /// `seen` is what the goal was checked against. Returns `None` after an abort.
-    pub fn run(mut self, goal: &Goal, seen: Roll) -> Result<Option<Summary>> {
+    pub(crate) fn run(&mut self, goal: &Goal, seen: Roll) -> Result<Option<Summary>> {
         let (observer, admin, (running, ended)) =
             (self.observer, self.admin, mpsc::channel::<()>());
         std::thread::scope(|scope| {
@@ -90,8 +43,7 @@ impl Driver<'_> {
                 }
             });
             let _running = running;
-            match pin!(copier::run(&mut self, goal, seen))
-                .poll(&mut Context::from_waker(Waker::noop()))
+            match pin!(copier::run(self, goal, seen)).poll(&mut Context::from_waker(Waker::noop()))
             {
                 Poll::Ready(outcome) => outcome,
                 Poll::Pending => unreachable!("every step of the driver blocks until it is done"),
@@ -150,8 +102,8 @@ impl World for Driver<'_> {
         self.servers.can_kill()
     }
 
-    async fn kill(&mut self, is_doomed: &(dyn Fn(&str) -> bool + Sync)) -> Result {
-        Ok(self.servers.kill(is_doomed)?)
+    async fn kill(&mut self, matches: &(dyn Fn(&str) -> bool + Sync)) -> Result {
+        Ok(self.servers.kill(matches)?)
     }
 
     async fn start_pass(&mut self) -> Result {
@@ -181,20 +133,28 @@ impl World for Driver<'_> {
         )?)
     }
 
+    async fn confirm(&mut self) -> Result<(Vec<Key>, bool)> {
+        Ok(self.servers.confirm()?)
+    }
+
+    async fn prepare_hold(&mut self) -> Result {
+        Ok(self.servers.prepare_hold()?)
+    }
+
+    async fn lagging_replica(&mut self, is_holding: bool) -> Result<Option<String>> {
+        Ok(self.servers.lagging_replica(is_holding)?)
+    }
+
     async fn check(&mut self) -> Result {
         Ok(self.servers.seal()?)
     }
 
-    async fn clean(&mut self, has_copied: bool) -> Result<u64> {
-        if !has_copied {
-            self.servers.find_leftovers()?;
-        }
-        let deleted = self.servers.clean()?;
-        Ok(self.servers.unmark().map(|()| deleted)?)
+    async fn clean(&mut self, has_copied: bool) -> Result<(u64, Vec<String>)> {
+        self.outcome = self.servers.clean(has_copied)?;
+        Ok((self.outcome.moved_keys, self.outcome.removable.clone()))
     }
 
     async fn delete_copies(&mut self) -> Result<u64> {
-        let deleted = self.servers.delete_copies()?;
-        Ok(self.servers.unmark().map(|()| deleted)?)
+        Ok(self.servers.abort()?)
     }
 }

@@ -2,13 +2,15 @@ use std::fmt;
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum Error {
     /// What was asked could never work.
     Invalid(String),
     /// A proxy or etcd did not answer, and may later.
     Unreachable(String),
     Failed(String),
+    /// A server or a check of the move refused.
+    Servers(ringway_store::Error),
 }
 
 impl Error {
@@ -19,8 +21,12 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Invalid(message) | Self::Unreachable(message) | Self::Failed(message)) = self;
-        f.write_str(message)
+        match self {
+            Self::Invalid(message) | Self::Unreachable(message) | Self::Failed(message) => {
+                f.write_str(message)
+            }
+            Self::Servers(error) => error.fmt(f),
+        }
     }
 }
 
@@ -28,9 +34,6 @@ impl std::error::Error for Error {}
 
 impl From<ringway_store::Error> for Error {
     fn from(error: ringway_store::Error) -> Self {
-        match error.kind() {
-            ringway_store::ErrorKind::Invalid => Self::Invalid(error.to_string()),
-            _ => Self::Failed(error.to_string()),
-        }
+        Self::Servers(error)
     }
 }

@@ -5,15 +5,22 @@
 mod admin;
 mod driver;
 mod error;
+mod feed_watch;
+mod intent;
+mod observer;
+mod plan;
 mod protocol;
 mod registry;
 #[cfg(any(test, feature = "simulation"))]
 pub mod simulation;
 
 pub use admin::{AdminClient, MemberStatus, Swap, routes};
-pub use driver::{Driver, Observer};
 pub use error::{Error, Result};
-pub use protocol::copier::{Goal, Progress, Step, check_predecessor, forget};
+pub use feed_watch::end_unread_feeds;
+pub use intent::Intent;
+pub use observer::Observer;
+pub use plan::{Checked, Finished, Reshard, Stopped, Task};
+pub use protocol::copier::{Progress, Step, forget};
 pub use protocol::journal::{Journal, Report, Request};
 pub use protocol::member::{Action, Adoption, Drain, Event, Gate, Member};
 pub use protocol::record::{Fate, Layout, Listing, Move, Phase, Record, Roll, Summary};

@@ -2,15 +2,16 @@ use std::fmt;
 
 use ringway::Topology;
 
+use crate::engine::Fleet;
+use crate::link::Links;
 use crate::marker::Marker;
-use crate::migration::{Counter, Fleet, Links};
 use crate::pool::{Pool, owners};
+use crate::progress::{Counter, KEYS_A_BATCH};
 use crate::scan::{keep_biggest, sized_page};
 use crate::spool::{Entry, Spool, keys_of};
 use crate::{Error, Options, Result, Step, StoredKey, parallel};
 
 const BIGGEST_KEYS: usize = 10;
-const KEYS_A_BATCH: usize = 1000;
 const CONNECTION: &str = "ringway-audit";
 
 /// What a topology's servers hold, and which of it is on a node that does not own it.
@@ -21,7 +22,7 @@ pub struct Audit {
     biggest: Vec<StoredKey>,
     strays: Vec<Spool>,
     unfinished: Option<Error>,
-    is_clustered: bool,
+    fleet: Fleet,
 }
 
 /// What one node holds.
@@ -42,28 +43,20 @@ impl Audit {
     pub fn run(topology: &Topology, options: &Options) -> Result<Self> {
         let pool = Pool::of(topology, options.timeout)?;
         let fleet = Fleet::of_one(&pool, &options.abandoned)?;
-        let mut unfinished = unfinished_move(&pool, options)?;
+        let links = Links::connect(&fleet.hosts, CONNECTION)?;
+        let mut unfinished = unfinished_move(&pool, &links)?;
         let counter = Counter::new(options, Step::Scanning, None);
         let (mut nodes, mut biggest, mut strays) = (Vec::new(), Vec::new(), Vec::new());
         for (node, its_biggest, its_strays) in parallel::try_map(&pool.hosts, |place, _| {
-            scan_node(&pool, place, &fleet.of_new, &counter)
+            scan_node(&pool, place, &fleet.of_new, &links, &counter)
         })? {
             nodes.push(node);
             biggest.extend(its_biggest);
             strays.push(its_strays);
         }
         keep_biggest(&mut biggest, BIGGEST_KEYS);
-        unfinished = unfinished.or(unfinished_move(&pool, options)?);
-        let is_clustered = fleet.statuses.iter().any(|status| status.is_clustered);
-        Ok(Self {
-            pool,
-            options: options.clone(),
-            nodes,
-            biggest,
-            strays,
-            unfinished,
-            is_clustered,
-        })
+        unfinished = unfinished.or(unfinished_move(&pool, &links)?);
+        Ok(Self { pool, options: options.clone(), nodes, biggest, strays, unfinished, fleet })
     }
 
     /// Returns what each node holds, in the topology's order.
@@ -89,13 +82,12 @@ impl Audit {
     ///
     /// If a move is unfinished or begins, the servers are in cluster mode, or a node fails.
     pub fn delete_strays(self) -> Result<u64> {
-        if let Some(unfinished) = self
-            .unfinished
-            .map_or_else(|| unfinished_move(&self.pool, &self.options), |found| Ok(Some(found)))?
-        {
+        if let Some(unfinished) = self.unfinished {
             return Err(unfinished);
         }
-        if self.is_clustered {
+        let links = Links::connect(&self.fleet.hosts, CONNECTION)?;
+        unfinished_move(&self.pool, &links)?.map_or(Ok(()), Err)?;
+        if self.fleet.statuses.iter().any(|status| status.is_clustered) {
             return Err(Error::failed(
                 "the servers are in cluster mode, where keys are wherever the cluster says; import its CLUSTER NODES again",
             ));
@@ -103,31 +95,26 @@ impl Audit {
         let (marker_key, total) =
             (Marker::key(&self.pool), self.strays.iter().map(Spool::len).sum());
         let counter = Counter::new(&self.options, Step::Cleaning, Some(total));
-        let deleted = parallel::try_map(&self.strays, |place, strays| {
-            if strays.len() == 0 {
-                return Ok(0);
-            }
-            let (mut link, mut deleted) = (self.pool.hosts[place].connect(CONNECTION)?, 0);
-            strays.read(counter.batch_size(), |batch| {
+        let deleted = parallel::try_map(&self.strays, |node, strays| {
+            let (Some(place), mut deleted) = (self.fleet.of_new[node], 0) else { return Ok(0) };
+            for batch in strays.batches(counter.batch_size()) {
+                let batch = batch?;
                 counter.pace(batch.len());
+                let mut link = links.to(place);
                 Marker::read(&mut link, &marker_key)?
                     .map_or(Ok(()), |marker| Err(marker.unfinished(&link.host)))?;
-                let keys: Vec<_> = keys_of(batch).into_iter().map(|key| (key, 0)).collect();
-                deleted += link.run(|connection| connection.discard(&keys))?;
+                deleted += link.delete(&keys_of(&batch))?;
                 counter.advance(batch.len());
-                Ok(())
-            })?;
+            }
             Ok(deleted)
         });
         Ok(deleted?.iter().sum())
     }
 }
 
-fn unfinished_move(pool: &Pool, options: &Options) -> Result<Option<Error>> {
-    let living: Vec<_> = pool.hosts.iter().filter(|host| !options.abandons(host)).collect();
-    let refusals = parallel::try_map(&living, |_, host| {
-        let marker = Marker::read(&mut host.connect(CONNECTION)?, &Marker::key(pool))?;
-        Ok(marker.map(|marker| marker.unfinished(host)))
+fn unfinished_move(pool: &Pool, links: &Links) -> Result<Option<Error>> {
+    let refusals = links.on_each(|_, link| {
+        Ok(Marker::read(link, &Marker::key(pool))?.map(|marker| marker.unfinished(&link.host)))
     })?;
     Ok(refusals.into_iter().flatten().next())
 }
@@ -137,16 +124,16 @@ fn scan_node(
     pool: &Pool,
     place: usize,
     servers: &[Option<usize>],
+    links: &Links,
     counter: &Counter,
 ) -> Result<(NodeAudit, Vec<StoredKey>, Spool)> {
-    let (mut node, mut biggest, mut strays) = (NodeAudit::default(), Vec::new(), Spool::default());
-    let host = &pool.hosts[place];
-    if servers[place].is_none() || servers[..place].contains(&servers[place]) {
+    let (mut node, mut biggest, strays) = (NodeAudit::default(), Vec::new(), Spool::default());
+    let Some(here) = servers[place].filter(|_| !servers[..place].contains(&servers[place])) else {
         return Ok((node, biggest, strays));
-    }
-    let mut link = host.connect(CONNECTION)?;
-    link.run(|connection| connection.start_scan(pool.prefix()))?;
-    while let Some(page) = sized_page(&mut link)? {
+    };
+    links.to(here).run(|connection| connection.start_scan(pool.prefix()))?;
+    let next_page = || sized_page(&mut links.to(here));
+    while let Some(page) = next_page()? {
         counter.advance(page.len());
         let smallest_kept = biggest.get(BIGGEST_KEYS - 1).map_or(0, StoredKey::bytes);
         for (stored, owner) in
@@ -166,16 +153,13 @@ fn scan_node(
         keep_biggest(&mut biggest, BIGGEST_KEYS);
     }
     node.strays = strays.len();
-    let mut owners = Links::new(&pool.hosts, CONNECTION);
-    strays.read(KEYS_A_BATCH, |batch| {
-        let groups = batch.chunk_by(|a, b| a.to == b.to);
-        for group in groups.filter(|group| servers[group[0].to].is_some()) {
-            let held =
-                owners.to(group[0].to)?.run(|connection| connection.contains(&keys_of(group)))?;
+    for batch in strays.batches(KEYS_A_BATCH) {
+        for group in batch?.chunk_by(|a, b| a.to == b.to) {
+            let Some(owner) = servers[group[0].to] else { continue };
+            let held = links.to(owner).run(|connection| connection.contains(&keys_of(group)))?;
             node.held_twice += held.into_iter().map(u64::from).sum::<u64>();
         }
-        Ok(())
-    })?;
+    }
     Ok((node, biggest, strays))
 }
 

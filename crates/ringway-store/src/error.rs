@@ -5,7 +5,29 @@ use std::fmt;
 pub struct Error {
     kind: ErrorKind,
     node: Option<String>,
-    message: String,
+    key: Option<Vec<u8>>,
+    message: Vec<Part>,
+}
+
+#[derive(Clone, Debug)]
+enum Part {
+    Text(String),
+    Setting(Setting),
+}
+
+/// An option that would cure an error. Whoever took the options from the user knows its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is named after its option")]
+pub enum Setting {
+    Abandon,
+    AllowBigKeys,
+    AllowBlockedClients,
+    AlreadyThere,
+    Cache,
+    Copy,
+    IgnoreWriters,
+    KeepDestination,
+    KeepSource,
 }
 
 /// The kinds of [`Error`].
@@ -24,7 +46,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, node: None, message: message.into() }
+        Self { kind, node: None, key: None, message: vec![Part::Text(message.into())] }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -36,25 +58,38 @@ impl Error {
     }
 
     /// Makes the message a sentence about a node.
-    pub(crate) fn of_node(self, name: &str, address: &str) -> Self {
+    pub(crate) fn of_node(mut self, name: &str, address: &str) -> Self {
         let at = if name == address { String::new() } else { format!(" at {address}") };
-        Self {
-            message: format!("node {name:?}{at} {}", self.message),
-            node: Some(name.to_owned()),
-            ..self
-        }
+        self.message.insert(0, Part::Text(format!("node {name:?}{at} ")));
+        Self { node: Some(name.to_owned()), ..self }
+    }
+
+    pub(crate) fn of_key(self, key: &[u8]) -> Self {
+        Self { key: Some(key.to_vec()), ..self }
+    }
+
+    pub(crate) fn then(mut self, words: impl Into<String>) -> Self {
+        self.message.push(Part::Text(words.into()));
+        self
+    }
+
+    /// Adds words that lead up to a setting.
+    pub(crate) fn suggest(self, words: &str, setting: Setting) -> Self {
+        let mut error = self.then(format!("{words} "));
+        error.message.push(Part::Setting(setting));
+        error
     }
 
     /// Adds a sentence, such as one on the state that things are left in.
     pub(crate) fn and(self, sentence: impl fmt::Display) -> Self {
-        Self { message: format!("{}. {sentence}", self.message), ..self }
+        self.then(format!(". {sentence}"))
     }
 
     pub(crate) fn from_backend(error: ringway_backend::Error) -> Self {
-        use ringway_backend::Error::{Closed, Invalid, Refused, TimedOut};
+        use ringway_backend::Error::{Closed, Denied, Invalid, Refused, TimedOut};
         let kind = match error {
             TimedOut | Closed(_) => ErrorKind::Unreachable,
-            Refused(_) => ErrorKind::Failed,
+            Refused(_) | Denied(_) => ErrorKind::Failed,
             Invalid(_) => ErrorKind::Invalid,
         };
         Self::new(kind, error.to_string())
@@ -69,6 +104,21 @@ impl Error {
     pub fn node(&self) -> Option<&str> {
         self.node.as_deref()
     }
+
+    /// Returns the key at fault, if there is one.
+    pub fn key(&self) -> Option<&[u8]> {
+        self.key.as_deref()
+    }
+
+    /// The message, with each setting as `name` gives it.
+    #[doc(hidden)] // For the command line. Any release may change it.
+    pub fn worded(&self, name: impl Fn(Setting) -> &'static str) -> String {
+        let words = self.message.iter().map(|part| match part {
+            Part::Text(text) => text.as_str(),
+            Part::Setting(setting) => name(*setting),
+        });
+        words.collect()
+    }
 }
 
 impl From<ringway::Error> for Error {
@@ -79,7 +129,17 @@ impl From<ringway::Error> for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.worded(|setting| match setting {
+            Setting::Abandon => "`abandon`",
+            Setting::AllowBigKeys => "`allow_big_keys`",
+            Setting::AllowBlockedClients => "`allow_blocked_clients`",
+            Setting::AlreadyThere => "`already_there(Some(true))`",
+            Setting::Cache => "`cache`",
+            Setting::Copy => "`already_there(Some(false))`",
+            Setting::IgnoreWriters => "`ignore_writers`",
+            Setting::KeepDestination => "`on_conflict` set to keep the destination",
+            Setting::KeepSource => "`on_conflict` set to keep the source",
+        }))
     }
 }
 

@@ -19,28 +19,36 @@
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
 mod audit;
+mod engine;
 mod error;
+mod link;
+mod live;
 mod marker;
 mod migration;
 mod options;
 mod parallel;
 mod pool;
+mod progress;
 mod scan;
 mod spool;
 mod store;
 
 pub use audit::{Audit, NodeAudit};
 pub use error::{Error, ErrorKind};
-pub use migration::{Migration, Step};
+pub use migration::Migration;
 pub use options::{OnConflict, Options};
+pub use progress::Step;
 pub use scan::{StoredKey, scan};
 pub use store::Store;
 
 /// For Ringway's own crates. Any release may change it.
 #[doc(hidden)]
 pub mod __internal {
-    pub use crate::migration::live::LiveMove;
+    pub use crate::engine::Outcome;
+    pub use crate::error::Setting;
+    pub use crate::live::LiveMove;
     pub use crate::parallel::map as parallel_map;
+    pub use crate::progress::Pace;
 }
 
 type Result<T = (), E = Error> = std::result::Result<T, E>;

@@ -1,10 +1,11 @@
 //! The key that a move keeps on its servers until it ends. Copies look like strays, so nothing
 //! else may change keys while it is there.
 
-use ringway_backend::{MARKER, Op, RESERVED};
+use ringway_backend::{MARKER, RESERVED};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::pool::{Host, Link, Pool};
+use crate::link::Link;
+use crate::pool::{Host, Pool};
 use crate::{Error, Options, Result};
 
 const FORMAT: &str = "ringway move 1";
@@ -70,10 +71,12 @@ impl Marker {
     }
 
     pub(crate) fn write(&self, link: &mut Link, key: &[u8]) -> Result {
+        link.run(|connection| connection.mark(key, self.text().as_bytes()))
+    }
+
+    pub(crate) fn text(&self) -> String {
         let ([old, new], [old_label, new_label]) = (&self.identities, &self.labels);
-        let text = format!("{FORMAT}\n{}\n{old}\n{new}\n{old_label}\n{new_label}\n", self.run);
-        link.run(|connection| connection.execute(&[Op::Set(key, text.as_bytes(), None)], false))
-            .map(drop)
+        format!("{FORMAT}\n{}\n{old}\n{new}\n{old_label}\n{new_label}\n", self.run)
     }
 
     /// The same for a move and its reverse, and for no other.

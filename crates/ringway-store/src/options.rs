@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::Step;
 
 type Progress = dyn Fn(Step, u64, Option<u64>) + Send + Sync;
+type Waiting = dyn Fn(Option<&str>) + Send + Sync;
 
 /// How a [`Store`](crate::Store), a [`Migration`](crate::Migration) or an [`Audit`](crate::Audit)
 /// goes about its work. Each ignores those that are marked for another.
@@ -21,6 +22,7 @@ pub struct Options {
     pub(crate) rate: Option<NonZeroU32>,
     pub(crate) on_conflict: OnConflict,
     pub(crate) allow_big_keys: bool,
+    pub(crate) allow_blocked_clients: bool,
     pub(crate) cache: bool,
     pub(crate) ignore_writers: bool,
     pub(crate) copy_only: bool,
@@ -28,6 +30,7 @@ pub struct Options {
     pub(crate) already_there: Option<bool>,
     pub(crate) labels: [String; 2],
     pub(crate) progress: Arc<Progress>,
+    pub(crate) waiting: Arc<Waiting>,
 }
 
 /// What a move does when a destination already holds a different value.
@@ -51,6 +54,7 @@ impl Default for Options {
             rate: None,
             on_conflict: OnConflict::Stop,
             allow_big_keys: false,
+            allow_blocked_clients: false,
             cache: false,
             ignore_writers: false,
             copy_only: false,
@@ -58,6 +62,7 @@ impl Default for Options {
             already_there: None,
             labels: ["OLD", "NEW"].map(str::to_owned),
             progress: Arc::new(|_, _, _| {}),
+            waiting: Arc::new(|_| {}),
         }
     }
 }
@@ -89,7 +94,14 @@ impl Options {
         Self { allow_big_keys, ..self }
     }
 
-    /// Treats the data as a cache: a move goes on although there is too little room, or keys are evicted.
+    /// Moves keys although clients wait on the servers directly, in `BLPOP` or its like. Those whose
+    /// keys move go on waiting where nothing will come.
+    pub fn allow_blocked_clients(self, allow_blocked_clients: bool) -> Self {
+        Self { allow_blocked_clients, ..self }
+    }
+
+    /// Treats the data as a cache: a move goes on although keys are evicted to make room, and
+    /// leaves out those that are too large for their new owner.
     pub fn cache(self, cache: bool) -> Self {
         Self { cache, ..self }
     }
@@ -134,6 +146,12 @@ impl Options {
         progress: impl Fn(Step, u64, Option<u64>) + Send + Sync + 'static,
     ) -> Self {
         Self { progress: Arc::new(progress), ..self }
+    }
+
+    /// Calls `waiting` with words for whatever a move waits for, and with `None` once it goes on.
+    #[doc(hidden)] // For the command line. Any release may change it.
+    pub fn waiting(self, waiting: impl Fn(Option<&str>) + Send + Sync + 'static) -> Self {
+        Self { waiting: Arc::new(waiting), ..self }
     }
 }
 

@@ -1,4 +1,6 @@
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 const MOST_THREADS: usize = 64;
 
@@ -30,4 +32,25 @@ pub(crate) fn try_map<T: Sync, R: Send>(
     work: impl Fn(usize, &T) -> crate::Result<R> + Sync,
 ) -> crate::Result<Vec<R>> {
     map(items, work).into_iter().collect()
+}
+
+/// Runs `chore` in the background, with a pause before each time, until `subject` is dropped.
+pub(crate) fn repeat_while_alive<T: Send + Sync + ?Sized + 'static>(
+    subject: &Arc<T>,
+    pause: Duration,
+    chore: impl Fn(&T) + Send + 'static,
+) -> crate::Result {
+    let subject = Arc::downgrade(subject);
+    let started = std::thread::Builder::new().spawn(move || {
+        loop {
+            std::thread::sleep(pause);
+            let Some(subject) = subject.upgrade() else { return };
+            chore(&subject);
+        }
+    });
+    started.map(drop).map_err(|error| {
+        crate::Error::failed(format!(
+            "cannot start a thread ({error}); raise the limit on processes"
+        ))
+    })
 }

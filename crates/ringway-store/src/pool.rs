@@ -4,11 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringway::{Node, Placement, Topology};
-use ringway_backend::{
-    Access, Connection, Item, Key, Op, Outcome, Protocol, RESERVED, Server, Status, is_reserved,
-    nonce,
-};
+use ringway_backend::{Access, Key, Op, Protocol, RESERVED, Server, Status, nonce};
 
+use crate::link::Link;
 use crate::{Error, Result};
 
 /// A server, and the node that errors name it by.
@@ -16,12 +14,6 @@ use crate::{Error, Result};
 pub(crate) struct Host {
     pub(crate) name: Arc<str>,
     pub(crate) server: Arc<Server>,
-}
-
-/// A connection whose errors name their node.
-pub(crate) struct Link {
-    pub(crate) host: Host,
-    connection: Box<dyn Connection>,
 }
 
 #[derive(Clone)]
@@ -33,7 +25,7 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub(crate) fn of(topology: &Topology, timeout: Duration) -> Result<Self> {
-        Self::new(topology, &Access::of(topology, timeout).map_err(Error::from_backend)?, &[])
+        Self::new(topology, &Access::read(topology, timeout).map_err(Error::from_backend)?, &[])
     }
 
     /// Nodes that are among `known` keep their servers, and with them any values in memory.
@@ -94,7 +86,7 @@ impl Host {
     pub(crate) fn connect(&self, name: &str) -> Result<Link> {
         let connection =
             self.server.connect(name).map_err(|error| self.blame(Error::from_backend(error)))?;
-        Ok(Link { host: self.clone(), connection })
+        Ok(Link::new(self.clone(), connection))
     }
 
     pub(crate) fn blame(&self, error: Error) -> Error {
@@ -129,41 +121,5 @@ impl Host {
                 "lost a key at once, so it cannot be told from another server",
             )))
         }
-    }
-}
-
-impl Link {
-    pub(crate) fn run<T>(
-        &mut self,
-        call: impl FnOnce(&mut dyn Connection) -> ringway_backend::Result<T>,
-    ) -> Result<T> {
-        call(&mut *self.connection).map_err(|error| self.host.blame(Error::from_backend(error)))
-    }
-
-    /// On a Redis Cluster, a key of another node's slot reads as absent.
-    pub(crate) fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        match self.run(|connection| connection.execute(&[Op::Get(key)], false))?.pop() {
-            Some(Outcome::Value(value)) => Ok(value),
-            _ => Ok(None),
-        }
-    }
-
-    /// The next keys of a scan, without Ringway's own.
-    pub(crate) fn next_page(&mut self) -> Result<Option<Vec<Key>>> {
-        let mut page = self.run(|connection| connection.scan())?;
-        page.iter_mut().for_each(|keys| keys.retain(|key| !is_reserved(key)));
-        Ok(page)
-    }
-
-    /// Stores the items over whatever is there.
-    pub(crate) fn replace(&mut self, items: &[(&[u8], &Item)]) -> Result {
-        if self.run(|connection| connection.import(items, true))?.contains(&false) {
-            return Err(self.host.blame(Error::failed("did not store a copy; check its memory")));
-        }
-        Ok(())
-    }
-
-    pub(crate) fn sizes(&mut self, keys: &[Key]) -> Result<Vec<Option<u64>>> {
-        self.run(|connection| connection.sizes(&slices(keys)))
     }
 }

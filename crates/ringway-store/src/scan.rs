@@ -2,8 +2,9 @@ use std::collections::VecDeque;
 
 use ringway::Topology;
 
-use crate::pool::{Link, Pool};
-use crate::{Options, Result, parallel};
+use crate::link::{Link, Links};
+use crate::pool::{Pool, slices};
+use crate::{Options, Result};
 
 /// A key, where it was found, and its size.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,22 +43,19 @@ pub fn scan(
     options: &Options,
 ) -> Result<impl Iterator<Item = Result<StoredKey>> + use<>> {
     let pool = Pool::of(topology, options.timeout)?;
-    let links = parallel::try_map(&pool.hosts, |_, host| {
-        let mut link = host.connect("ringway-scan")?;
-        link.run(|connection| connection.start_scan(pool.prefix()))?;
-        Ok(link)
-    });
-    let mut links = VecDeque::from(links?);
+    let links = Links::connect(&pool.hosts, "ringway-scan")?;
+    links.on_each(|_, link| link.run(|connection| connection.start_scan(pool.prefix())))?;
+    let mut places: VecDeque<_> = (0..pool.hosts.len()).collect();
     let pages = std::iter::from_fn(move || {
-        let mut link = links.pop_front()?;
-        Some(match sized_page(&mut link) {
+        let place = places.pop_front()?;
+        Some(match sized_page(&mut links.to(place)) {
             Ok(Some(page)) => {
-                links.push_back(link);
+                places.push_back(place);
                 page.into_iter().map(Ok).collect()
             }
             Ok(None) => Vec::new(),
             Err(error) => {
-                links.clear();
+                places.clear();
                 vec![Err(error)]
             }
         })
@@ -68,7 +66,7 @@ pub fn scan(
 /// The next keys of a scan, less any that have gone since.
 pub(crate) fn sized_page(link: &mut Link) -> Result<Option<Vec<StoredKey>>> {
     let Some(keys) = link.next_page()? else { return Ok(None) };
-    let sizes = link.sizes(&keys)?;
+    let sizes = link.run(|connection| connection.rough_sizes(&slices(&keys)))?;
     let stored = |(key, bytes): (_, Option<u64>)| {
         Some(StoredKey { key, node: link.host.name.clone(), bytes: bytes? })
     };

@@ -1,15 +1,18 @@
 //! Lists of keys too long for memory.
 
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
-use std::sync::{Mutex, PoisonError};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::sync::Mutex;
 
-use ringway_backend::Key;
+use ringway_backend::{Key, lock};
 use tempfile::SpooledTempFile;
 
+use crate::engine::Fingerprint;
 use crate::{Error, Result};
 
 const BYTES_IN_MEMORY: usize = 64 << 10;
-pub(crate) const BYTES_A_BATCH: u64 = 2 << 20;
+const UNWRITTEN_BYTES: usize = 16 << 10;
+/// Bounds a batch whose keys are long, or are hashes with many fields that expire.
+const BYTES_A_BATCH: u64 = 1 << 20;
 
 /// One key on its way to another server.
 #[derive(Clone, Default)]
@@ -18,79 +21,124 @@ pub(crate) struct Entry {
     /// The destination's place among the hosts.
     pub(crate) to: usize,
     pub(crate) bytes: u64,
-    /// Once it is copied: a hash of what the source held.
-    pub(crate) seen: u64,
-    /// Once it is copied: when the source was to expire, in milliseconds of the move, or 0.
-    pub(crate) deadline: u64,
+    /// What the source held when it was read, unless it held nothing.
+    pub(crate) seen: Option<Fingerprint>,
     /// Whether the destination held the key before this move came to it.
     pub(crate) was_there: bool,
 }
 
 /// Entries in a temporary file that has no name, and so outlives no crash.
-pub(crate) struct Spool {
-    file: Mutex<BufWriter<SpooledTempFile>>,
-    len: u64,
+pub(crate) struct Spool(Mutex<Tail>);
+
+struct Tail {
+    file: SpooledTempFile,
+    unwritten: Vec<u8>,
+    end: Position,
+}
+
+/// How far a reader has come.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Position {
+    entries: u64,
+    bytes: u64,
 }
 
 impl Default for Spool {
     fn default() -> Self {
-        Self { file: Mutex::new(BufWriter::new(SpooledTempFile::new(BYTES_IN_MEMORY))), len: 0 }
+        let file = SpooledTempFile::new(BYTES_IN_MEMORY);
+        Self(Mutex::new(Tail { file, unwritten: Vec::new(), end: Position::default() }))
     }
 }
 
 impl Spool {
     pub(crate) fn len(&self) -> u64 {
-        self.len
+        self.end().entries
     }
 
-    pub(crate) fn push(&mut self, entry: &Entry) -> Result {
-        let file = self.file.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let head = [
-            entry.key.len() as u64,
-            (entry.to as u64) << 1 | u64::from(entry.was_there),
-            entry.bytes,
-            entry.seen,
-            entry.deadline,
-        ];
-        file.write_all(head.map(u64::to_le_bytes).as_flattened())
-            .and_then(|()| file.write_all(&entry.key))
-            .map_err(on_disk)?;
-        self.len += 1;
+    pub(crate) fn end(&self) -> Position {
+        lock(&self.0).end
+    }
+
+    pub(crate) fn push(&self, entry: &Entry) -> Result {
+        let mut tail = lock(&self.0);
+        let before = tail.unwritten.len();
+        encode(entry, &mut tail.unwritten);
+        tail.end.entries += 1;
+        tail.end.bytes += (tail.unwritten.len() - before) as u64;
+        if tail.unwritten.len() >= UNWRITTEN_BYTES {
+            tail.flush().map_err(on_disk)?;
+        }
         Ok(())
     }
 
-    /// Gives `each` all the entries, in batches whose values are small enough to hold at once.
-    /// No entry may be pushed afterwards.
-    pub(crate) fn read(
-        &self,
-        most_keys: usize,
-        mut each: impl FnMut(&mut [Entry]) -> Result,
-    ) -> Result {
-        let mut file = ringway_backend::lock(&self.file);
-        file.rewind().map_err(on_disk)?;
-        let (mut reader, mut batch, mut bytes) = (BufReader::new(file.get_mut()), Vec::new(), 0);
-        for left in (0..self.len).rev() {
-            let entry = read_entry(&mut reader).map_err(on_disk)?;
-            bytes += entry.bytes;
-            batch.push(entry);
-            if left == 0 || batch.len() >= most_keys || bytes >= BYTES_A_BATCH {
-                batch.sort_by_key(|entry| entry.to);
-                each(&mut batch)?;
-                batch.clear();
-                bytes = 0;
-            }
+    /// The next entries, by their destination. There are none at the end.
+    pub(crate) fn read(&self, position: &mut Position, most: usize) -> Result<Vec<Entry>> {
+        let mut tail = lock(&self.0);
+        let (start, end, mut batch) = (position.bytes, tail.end.entries, Vec::new());
+        tail.flush().and_then(|()| tail.file.seek(SeekFrom::Start(start))).map_err(on_disk)?;
+        let mut reader = BufReader::new(&mut tail.file).take(u64::MAX);
+        while position.entries < end && batch.len() < most && position.bytes - start < BYTES_A_BATCH
+        {
+            batch.push(decode(&mut reader).map_err(on_disk)?);
+            *position = Position {
+                entries: position.entries + 1,
+                bytes: start + (u64::MAX - reader.limit()),
+            };
+        }
+        batch.sort_by_key(|entry| entry.to);
+        Ok(batch)
+    }
+
+    /// All the entries. Stop at an error.
+    pub(crate) fn batches(&self, most: usize) -> impl Iterator<Item = Result<Vec<Entry>>> {
+        let mut position = Position::default();
+        let batches = std::iter::repeat_with(move || self.read(&mut position, most));
+        batches.take_while(|batch| !batch.as_ref().is_ok_and(Vec::is_empty))
+    }
+}
+
+impl Tail {
+    fn flush(&mut self) -> io::Result<()> {
+        if !self.unwritten.is_empty() {
+            self.file.seek(SeekFrom::Start(self.end.bytes - self.unwritten.len() as u64))?;
+            self.file.write_all(&self.unwritten)?;
+            self.unwritten.clear();
         }
         Ok(())
     }
 }
 
-fn read_entry(reader: &mut impl Read) -> io::Result<Entry> {
-    let mut head = [[0; 8]; 5];
-    reader.read_exact(head.as_flattened_mut())?;
-    let [length, to, bytes, seen, deadline] = head.map(u64::from_le_bytes);
+fn encode(entry: &Entry, out: &mut Vec<u8>) {
+    let flags = u64::from(entry.seen.is_some()) << 1 | u64::from(entry.was_there);
+    let mut put = |words: &[u64]| words.iter().for_each(|word| out.extend(word.to_le_bytes()));
+    put(&[entry.key.len() as u64, (entry.to as u64) << 2 | flags, entry.bytes]);
+    if let Some(Fingerprint { payload, deadline, fields }) = &entry.seen {
+        put(&[*payload, deadline.unwrap_or(-1) as u64, fields.len() as u64]);
+        fields.iter().for_each(|&(hash, deadline)| put(&[hash, deadline.unwrap_or(-1) as u64]));
+    }
+    out.extend(&entry.key);
+}
+
+fn decode(reader: &mut impl Read) -> io::Result<Entry> {
+    let date = |word: u64| Some(word as i64).filter(|&date| date != -1);
+    let [length, to, bytes] = words(reader)?;
+    let mut seen = None;
+    if to & 2 != 0 {
+        let [payload, deadline, count] = words(reader)?;
+        let fields =
+            (0..count).map(|_| words(reader).map(|[hash, deadline]| (hash, date(deadline))));
+        let fields = fields.collect::<io::Result<_>>()?;
+        seen = Some(Fingerprint { payload, deadline: date(deadline), fields });
+    }
     let mut key = vec![0; length as usize];
     reader.read_exact(&mut key)?;
-    Ok(Entry { key, to: (to >> 1) as usize, bytes, seen, deadline, was_there: to & 1 == 1 })
+    Ok(Entry { key, to: (to >> 2) as usize, bytes, seen, was_there: to & 1 == 1 })
+}
+
+fn words<const N: usize>(reader: &mut impl Read) -> io::Result<[u64; N]> {
+    let mut bytes = [[0; 8]; N];
+    reader.read_exact(bytes.as_flattened_mut())?;
+    Ok(bytes.map(u64::from_le_bytes))
 }
 
 pub(crate) fn keys_of(entries: &[Entry]) -> Vec<&[u8]> {

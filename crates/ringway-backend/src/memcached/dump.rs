@@ -29,6 +29,8 @@ impl Dump {
                 match line.split(' ').next().and_then(|field| field.strip_prefix("key=")) {
                     Some(key) => writeln!(file, "{key}").map(|()| true).map_err(on_disk),
                     None if is_busy || line == "END" => Ok(false),
+                    // From 1.6.43 on, the dump starts so.
+                    None if line == "OK" => Ok(true),
                     None => Err(unexpected(line)),
                 }
             })?;

@@ -1,65 +1,49 @@
 //! memcached, by its meta protocol.
 
+mod copy;
 mod dump;
-mod socket;
+mod status;
 mod wire;
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dump::Dump;
-use wire::{Reply, Requests, Wire, unexpected};
+use wire::{Reply, Requests, Wire};
 
-use crate::{Access, Connection, Error, Item, Key, Op, Outcome, Result, Status};
+use crate::server::Peer;
+use crate::{
+    Clients, Collections, Connection, Error, Fencing, Key, Op, Outcome, Replication, Result,
+    Scanning, Scripting, Tracking, Values,
+};
 
 /// The server takes a longer time to live for a date.
 const LONGEST_RELATIVE_TTL: u64 = 30 * 24 * 60 * 60;
-/// An item's header, and on average what its slab wastes.
-const ITEM_OVERHEAD: u64 = 64;
-const WRITE_COUNTERS: [&str; 6] =
-    ["cmd_set", "cmd_flush", "delete_hits", "incr_hits", "decr_hits", "touch_hits"];
 
 pub(crate) struct Memcached {
     wire: Wire,
+    peer: Arc<Peer>,
     dump: Option<Dump>,
-    own_writes: Arc<AtomicU64>,
+    settings: Option<status::Settings>,
+    /// The server's time in seconds, when it last gave it.
+    last_time: i64,
 }
 
 impl Memcached {
-    pub(crate) fn connect(
-        address: &str,
-        access: &Access,
-        own_writes: Arc<AtomicU64>,
-    ) -> Result<Self> {
-        Ok(Self { wire: Wire::connect(address, access.timeout)?, dump: None, own_writes })
+    pub(crate) fn connect(peer: &Arc<Peer>) -> Result<Self> {
+        let (wire, peer) = (Wire::connect(peer)?, Arc::clone(peer));
+        Ok(Self { wire, peer, dump: None, settings: None, last_time: 0 })
     }
 
-    fn stats(&mut self) -> Result<impl Fn(&str) -> u64 + use<>> {
-        let mut stats = HashMap::new();
-        self.wire.lines("stats", |line| {
-            match line.strip_prefix("STAT ").and_then(|stat| stat.split_once(' ')) {
-                Some((name, value)) => {
-                    stats.insert(name.to_owned(), value.parse().unwrap_or(0));
-                    Ok(true)
-                }
-                None if line == "END" => Ok(false),
-                None => Err(unexpected(line)),
-            }
-        })?;
-        Ok(move |name: &str| stats.get(name).copied().unwrap_or(0))
-    }
-
-    /// The `T` flag for a time to live. `clock` keeps the server's own time, once it is needed.
-    fn expiry(&mut self, ttl: Option<Duration>, clock: &mut Option<u64>) -> Result<u64> {
+    /// The `T` flag for a time to live. `now` keeps the server's own time, once it is needed.
+    fn expiry(&mut self, ttl: Option<Duration>, now: &mut Option<i64>) -> Result<i64> {
         // Rounded up, because 0 would mean for ever.
         let seconds = ttl.map_or(0, |ttl| ttl.as_nanos().div_ceil(1_000_000_000) as u64);
         if seconds <= LONGEST_RELATIVE_TTL {
-            return Ok(seconds);
+            return Ok(seconds as i64);
         }
-        let now = *clock.insert(clock.map_or_else(|| self.stats().map(|stat| stat("time")), Ok)?);
-        Some(now + seconds).filter(|&date| i32::try_from(date).is_ok()).ok_or_else(|| {
+        let now = *now.insert(now.map_or_else(|| self.time(), Ok)?);
+        Some(now + seconds as i64).filter(|&date| i32::try_from(date).is_ok()).ok_or_else(|| {
             Error::Invalid(
                 "cannot keep an expiry after January 2038; give a shorter one, or none".to_owned(),
             )
@@ -71,13 +55,14 @@ impl Memcached {
         &mut self,
         keys: &[&[u8]],
         flags: &str,
-        read: impl Fn(Reply<'_>) -> Result<T>,
+        read: impl Fn(&[u8], Reply<'_>) -> Result<T>,
     ) -> Result<Vec<Option<T>>> {
         let mut requests = Requests::default();
         keys.iter()
-            .try_for_each(|key| requests.push("mg", key, format_args!(" u c {flags}"), None))?;
+            .try_for_each(|key| requests.push("mg", key, format_args!(" u c{flags}"), None))?;
         let mut returns = Requests::default();
         let found = self.wire.send(&requests, |place, reply| {
+            let reply = reply.checked()?;
             // The first to read a stale item is told to refresh it, and nobody else is. So give that back.
             if reply.has("W") {
                 returns.push(
@@ -87,36 +72,74 @@ impl Memcached {
                     None,
                 )?;
             }
-            reply.is_hit().then(|| read(reply)).transpose()
+            reply.is_hit().then(|| read(keys[place], reply)).transpose()
         })?;
         self.wire.send(&returns, |_, _| Ok(())).map(|_| found)
     }
 }
 
+/// As the server counts it: a header, a CAS token, the key and the value with their ends, and any flags.
+fn item_bytes(key: &[u8], value_bytes: u64, flags: u32) -> u64 {
+    48 + 8 + (key.len() as u64 + 1) + (value_bytes + 2) + if flags == 0 { 0 } else { 4 }
+}
+
 impl Connection for Memcached {
+    fn keep_alive(&mut self) {
+        // The next call gives the same error.
+        self.wire.keep_alive().ok();
+    }
+
+    fn clients(&mut self) -> Option<&mut dyn Clients> {
+        None
+    }
+
+    fn collections(&mut self) -> Option<&mut dyn Collections> {
+        None
+    }
+
+    fn replication(&mut self) -> Option<&mut dyn Replication> {
+        None
+    }
+
+    fn scripting(&mut self) -> Option<&mut dyn Scripting> {
+        None
+    }
+
+    fn tracking(&mut self) -> Option<&mut dyn Tracking> {
+        None
+    }
+}
+
+impl Values for Memcached {
     fn execute(&mut self, ops: &[Op<'_>], _: bool) -> Result<Vec<Outcome>> {
-        let (mut requests, mut clock) = (Requests::default(), None);
+        let (mut requests, mut now) = (Requests::default(), None);
         for op in ops {
             match *op {
                 Op::Get(key) => requests.push("mg", key, format_args!(" v"), None)?,
                 Op::Set(key, value, ttl) => requests.push(
                     "ms",
                     key,
-                    format_args!(" T{}", self.expiry(ttl, &mut clock)?),
+                    format_args!(" T{}", self.expiry(ttl, &mut now)?),
                     Some(value),
                 )?,
                 Op::Delete(key) => requests.push("md", key, format_args!(""), None)?,
             }
         }
-        self.wire.send(&requests, |place, reply| match ops[place] {
-            Op::Get(_) => Ok(Outcome::Value(reply.value)),
-            Op::Set(..) if !reply.is_hit() => {
+        self.wire.send(&requests, |place, reply| match (ops[place], reply.checked()?) {
+            (Op::Get(_), reply) => Ok(Outcome::Value(reply.value)),
+            (Op::Set(..), reply) if !reply.is_hit() => {
                 Err(Error::Refused("did not store a value; check its memory".to_owned()))
             }
-            Op::Set(..) | Op::Delete(_) => Ok(Outcome::Done(reply.is_hit())),
+            (Op::Set(..) | Op::Delete(_), reply) => Ok(Outcome::Done(reply.is_hit())),
         })
     }
 
+    fn mark(&mut self, key: &[u8], value: &[u8]) -> Result {
+        self.execute(&[Op::Set(key, value, None)], false).map(drop)
+    }
+}
+
+impl Scanning for Memcached {
     fn start_scan(&mut self, prefix: &[u8]) -> Result {
         self.dump = Some(Dump::take(&mut self.wire, prefix)?);
         Ok(())
@@ -127,91 +150,21 @@ impl Connection for Memcached {
     }
 
     fn sizes(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<u64>>> {
-        let values = self.look(keys, "s", |reply| reply.flag::<u64>('s'))?;
-        Ok(keys
-            .iter()
-            .zip(values)
-            .map(|(key, value)| Some(value? + key.len() as u64 + ITEM_OVERHEAD))
-            .collect())
-    }
-
-    fn export(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<Item>>> {
-        let asked = Instant::now();
-        self.look(keys, "v f t", |reply| {
-            // A time to live of -1 is for ever.
-            let deadline = u64::try_from(reply.flag::<i64>('t')?)
-                .ok()
-                .map(|ttl| asked + Duration::from_secs(ttl));
-            Ok(Item {
-                flags: reply.flag('f')?,
-                // Giving back the right to refresh it changes its revision.
-                revision: if reply.has("W") { 0 } else { reply.flag('c')? },
-                // The second is the placeholder of a value that a client is still computing.
-                is_stale: reply.has("X") || (reply.has("Z") && reply.value.as_deref() == Some(&[])),
-                deadline,
-                payload: reply.value.unwrap_or_default(),
-            })
+        self.look(keys, " s f", |key, reply| {
+            Ok(item_bytes(key, reply.flag('s')?, reply.flag('f')?))
         })
     }
 
-    fn import(&mut self, items: &[(&[u8], &Item)], replace: bool) -> Result<Vec<bool>> {
-        let (mut requests, mut clock, now) = (Requests::default(), None, Instant::now());
-        for (key, item) in items {
-            // Stored with -1, an item expires at once.
-            let expiry = item
-                .time_to_live(now)
-                .map(|ttl| self.expiry(ttl, &mut clock))
-                .transpose()?
-                .map_or(-1, |expiry| expiry as i64);
-            let mode = if replace { 'S' } else { 'E' };
-            requests.push(
-                "ms",
-                key,
-                format_args!(" T{expiry} F{} M{mode}", item.flags),
-                Some(&item.payload),
-            )?;
-        }
-        self.own_writes.fetch_add(items.len() as u64, Ordering::Relaxed);
-        let mut marks = Requests::default();
-        let stored = self.wire.send(&requests, |place, reply| {
-            if reply.is_hit() && items[place].1.is_stale {
-                marks.push("md", items[place].0, format_args!(" I"), None)?;
-            }
-            Ok(reply.is_hit())
-        })?;
-        self.wire.send(&marks, |_, _| Ok(())).map(|_| stored)
+    fn rough_sizes(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<u64>>> {
+        self.sizes(keys)
     }
 
-    fn discard(&mut self, keys: &[(&[u8], u64)]) -> Result<u64> {
-        let mut requests = Requests::default();
-        for &(key, revision) in keys {
-            match revision {
-                0 => requests.push("md", key, format_args!(""), None)?,
-                _ => requests.push("md", key, format_args!(" C{revision}"), None)?,
-            }
-        }
-        let deleted =
-            self.wire.send(&requests, |_, reply| Ok(u64::from(reply.is_hit())))?.iter().sum();
-        self.own_writes.fetch_add(deleted, Ordering::Relaxed);
-        Ok(deleted)
+    fn contains(&mut self, keys: &[&[u8]]) -> Result<Vec<bool>> {
+        Ok(self.look(keys, "", |_, _| Ok(()))?.iter().map(Option::is_some).collect())
     }
+}
 
-    fn status(&mut self) -> Result<Status> {
-        let stat = self.stats()?;
-        Ok(Status {
-            // Servers in containers that started together share this.
-            id: format!("{}/{}", stat("pid"), stat("time").wrapping_sub(stat("uptime"))),
-            free_bytes: Some(stat("limit_maxbytes").saturating_sub(stat("bytes"))),
-            evictions: stat("evictions"),
-            writes: WRITE_COUNTERS
-                .map(&stat)
-                .iter()
-                .sum::<u64>()
-                .wrapping_sub(self.own_writes.load(Ordering::Relaxed)),
-            ..Status::default()
-        })
-    }
-
+impl Fencing for Memcached {
     fn await_close(&mut self) -> Result {
         self.wire.await_close()
     }

@@ -1,23 +1,20 @@
 //! The meta protocol's requests and replies.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::Shutdown;
+use std::io::Write;
 use std::str::FromStr;
-use std::time::Duration;
 
 use base64::Engine;
 
-use super::socket::{self, Socket};
-use crate::access::Endpoint;
+use crate::server::Peer;
+use crate::stream::{self, Reader, Stream, read_value};
 use crate::{Error, Result, quoted_key};
 
 const LONGEST_KEY: usize = 250;
 /// The longest whose base64 is no longer than that.
 const LONGEST_BINARY_KEY: usize = 186;
-const LONGEST_LINE: u64 = 4096;
+const LONGEST_LINE: usize = 4096;
 const LARGEST_VALUE: u64 = 1 << 30;
-/// Any socket's buffer takes this much without the server reading it.
-const BUFFERED_BYTES: usize = 32 << 10;
+const UNAUTHENTICATED: &str = "CLIENT_ERROR unauthenticated";
 
 #[derive(Default)]
 pub(super) struct Requests {
@@ -77,6 +74,11 @@ impl Reply<'_> {
         self.value.is_some() || self.line.starts_with("HD")
     }
 
+    /// Fails if the server could not carry the request out.
+    pub(super) fn checked(self) -> Result<Self> {
+        if self.line.starts_with("SERVER_ERROR") { Err(unexpected(self.line)) } else { Ok(self) }
+    }
+
     pub(super) fn has(&self, flag: &str) -> bool {
         self.line.split(' ').any(|token| token == flag)
     }
@@ -89,85 +91,108 @@ impl Reply<'_> {
 }
 
 pub(super) struct Wire {
-    reader: BufReader<Box<dyn Socket>>,
-    writer: Box<dyn Socket>,
+    stream: Stream,
+    /// Whether the reply to a keep-alive is still to be read.
+    is_owed_no_op: bool,
 }
 
 impl Wire {
-    pub(super) fn connect(address: &str, timeout: Duration) -> Result<Self> {
-        let [reader, writer] = socket::connect(
-            &Endpoint::parse(address, crate::Protocol::Memcached.default_port())?,
-            timeout,
-        )?;
-        Ok(Self { reader: BufReader::with_capacity(64 << 10, reader), writer })
+    pub(super) fn connect(peer: &Peer) -> Result<Self> {
+        let mut wire = Self { stream: peer.connect()?, is_owed_no_op: false };
+        // Asking first keeps the password from being stored as a value by a server that needs none.
+        let Some(password) = &peer.access.password else { return Ok(wire) };
+        if !wire.line("version")?.starts_with("CLIENT_ERROR") {
+            return Ok(wire);
+        }
+        let username = peer.access.username.as_ref().ok_or_else(|| unexpected(UNAUTHENTICATED))?;
+        let length = username.len() + 1 + password.len();
+        match &*wire.line(&format!("set auth 0 0 {length}\r\n{username} {password}"))? {
+            "STORED" => Ok(wire),
+            _ => Err(Error::Refused(
+                "did not accept the password; check it and `username`".to_owned(),
+            )),
+        }
     }
 
-    /// Sends the requests, and gives `read` each reply with its place.
+    /// Sends the requests, and gives `read` each reply with its place. Every reply is read, even
+    /// after `read` has failed.
     pub(super) fn send<T>(
         &mut self,
         requests: &Requests,
         mut read: impl FnMut(usize, Reply<'_>) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let (Self { reader, writer }, mut line) = (self, String::new());
-        let mut receive = |reader: &mut BufReader<_>| -> Result<Vec<T>> {
-            (0..requests.count).map(|place| read(place, read_reply(reader, &mut line)?)).collect()
-        };
-        if requests.bytes.len() <= BUFFERED_BYTES {
-            writer.write_all(&requests.bytes)?;
-            return receive(reader);
+        if requests.count == 0 {
+            return Ok(Vec::new());
         }
-        // memcached stops reading while its replies go unread, so writing first could deadlock.
-        std::thread::scope(|scope| {
-            scope.spawn(|| writer.write_all(&requests.bytes));
-            receive(reader).inspect_err(|_| drop(reader.get_ref().close(Shutdown::Write)))
+        let outcomes = self.exchange(&requests.bytes, |reader, line| {
+            let outcomes =
+                (0..requests.count).map(|place| Ok(read(place, read_reply(reader, line)?)));
+            outcomes.collect::<Result<Vec<_>>>()
+        });
+        outcomes?.into_iter().collect()
+    }
+
+    /// Sends commands whose replies are lines, and gives `read` each until it returns `false`.
+    pub(super) fn lines(
+        &mut self,
+        commands: &str,
+        mut read: impl FnMut(&str) -> Result<bool>,
+    ) -> Result {
+        self.exchange(format!("{commands}\r\n").as_bytes(), |reader, line| {
+            while read(read_line(reader, line)?)? {}
+            Ok(())
         })
     }
 
-    /// Sends a command whose reply is lines, and gives `read` each until it returns `false`.
-    pub(super) fn lines(
+    fn line(&mut self, command: &str) -> Result<String> {
+        let request = format!("{command}\r\n");
+        self.exchange(request.as_bytes(), |reader, line| Ok(read_line(reader, line)?.to_owned()))
+    }
+
+    fn exchange<T>(
         &mut self,
-        command: &str,
-        mut read: impl FnMut(&str) -> Result<bool>,
-    ) -> Result {
-        self.writer.write_all(format!("{command}\r\n").as_bytes())?;
-        let mut line = String::new();
-        while read(read_line(&mut self.reader, &mut line)?)? {}
+        request: &[u8],
+        receive: impl FnOnce(&mut Reader, &mut Vec<u8>) -> Result<T>,
+    ) -> Result<T> {
+        let (mut line, is_owed_no_op) = (Vec::new(), std::mem::take(&mut self.is_owed_no_op));
+        self.stream.exchange_at_once(request, |reader| {
+            if is_owed_no_op {
+                read_line(reader, &mut line)?;
+            }
+            receive(reader, &mut line)
+        })
+    }
+
+    pub(super) fn keep_alive(&mut self) -> Result {
+        if !self.is_owed_no_op || self.stream.has_input()? {
+            self.exchange(b"mn\r\n", |_, _| Ok(()))?;
+            self.is_owed_no_op = true;
+        }
         Ok(())
     }
 
-    /// The server closes its end once it has dealt with all that was sent.
     pub(super) fn await_close(&mut self) -> Result {
-        self.writer.close(Shutdown::Write).ok();
-        match io::copy(&mut self.reader, &mut io::sink()).map_err(Error::from) {
-            Err(Error::TimedOut) => Err(Error::TimedOut),
-            _ => Ok(()),
-        }
+        self.stream.await_close()
     }
 }
 
-fn read_line<'a>(reader: &mut impl BufRead, line: &'a mut String) -> Result<&'a str> {
-    line.clear();
-    match reader.take(LONGEST_LINE).read_line(line)? as u64 {
-        _ if line.ends_with('\n') => Ok(line.trim_end()),
-        LONGEST_LINE => Err(unexpected(line)),
-        _ => Err(Error::Closed("it closed the connection".to_owned())),
-    }
+fn read_line<'a>(reader: &mut Reader, line: &'a mut Vec<u8>) -> Result<&'a str> {
+    let line =
+        stream::read_line(reader, line, LONGEST_LINE)?.and_then(|it| str::from_utf8(it).ok());
+    line.ok_or_else(|| {
+        Error::Refused("does not answer as memcached does; check `protocol` and `tls`".to_owned())
+    })
 }
 
-fn read_reply<'a>(reader: &mut impl BufRead, line: &'a mut String) -> Result<Reply<'a>> {
+fn read_reply<'a>(reader: &mut Reader, line: &'a mut Vec<u8>) -> Result<Reply<'a>> {
     let line = read_line(reader, line)?;
     let mut tokens = line.split(' ');
     let value = match tokens.next() {
-        Some("HD" | "EN" | "NF" | "NS" | "EX") => None,
+        Some("HD" | "EN" | "NF" | "NS" | "EX" | "SERVER_ERROR") => None,
         Some("VA") => {
-            let length = tokens
-                .next()
-                .and_then(|length| length.parse::<u64>().ok())
-                .filter(|&length| length <= LARGEST_VALUE);
-            let mut value = vec![0; length.ok_or_else(|| unexpected(line))? as usize];
-            reader.read_exact(&mut value)?;
-            reader.read_exact(&mut [0; 2])?;
-            Some(value)
+            let length = tokens.next().and_then(|length| length.parse().ok());
+            let length = length.filter(|&length| length <= LARGEST_VALUE);
+            Some(read_value(reader, length.ok_or_else(|| unexpected(line))?)?)
         }
         _ => return Err(unexpected(line)),
     };
@@ -175,10 +200,16 @@ fn read_reply<'a>(reader: &mut impl BufRead, line: &'a mut String) -> Result<Rep
 }
 
 pub(super) fn unexpected(line: &str) -> Error {
-    let cure = if line.starts_with("SERVER_ERROR") {
-        ""
-    } else {
-        "; check that it is memcached 1.6.10 or later"
+    let cure = match line {
+        UNAUTHENTICATED => {
+            let needs = "needs a user name and a password; add `username`, and `password_env` or `password_file`";
+            return Error::Refused(needs.to_owned());
+        }
+        _ if line.starts_with("SERVER_ERROR") => "",
+        _ if line.contains("crawler disabled") || line.contains("not allowed") => {
+            "; its keys must be listed, so start it without -X and -o no_lru_crawler"
+        }
+        _ => "; check that it is memcached 1.6.13 or later",
     };
     Error::Refused(format!("answered {}{cure}", quoted_key(line.as_bytes())))
 }

@@ -1,44 +1,53 @@
 //! Hears of every key that is written on a server, by whoever.
 
-use redis::Value;
+use super::Redis;
+use super::reply::Reply;
+use super::wire::Wire;
+use crate::{Feed, Key, Result, Tracking};
 
-use super::wire::{Wire, convert};
-use crate::{Key, Result};
+/// Bounds one read of what has been reported, since more may keep coming.
+const MESSAGES_A_READ: usize = 10_000;
 
 /// A subscriber, so that the server drops it rather than buffer without end for one that is stuck.
-pub(super) struct Feed(Wire);
+struct Subscriber(Wire);
 
-impl Feed {
-    /// What `own` itself writes is left out.
-    pub(super) fn start(own: &mut Wire, mut listener: Wire, prefix: &[u8]) -> Result<Self> {
-        let id = listener.call::<u64>(&[b"CLIENT", b"ID"])?.to_string();
-        listener.call::<()>(&[b"SUBSCRIBE", b"__redis__:invalidate"])?;
-        own.call::<()>(&[b"CLIENT", b"TRACKING", b"OFF"])?;
-        let start: [&[u8]; 9] = [
-            b"CLIENT",
-            b"TRACKING",
-            b"ON",
-            b"REDIRECT",
-            id.as_bytes(),
-            b"BCAST",
-            b"NOLOOP",
-            b"PREFIX",
-            prefix,
-        ];
-        own.call::<()>(&start).map(|()| Self(listener))
+impl Tracking for Redis {
+    fn start_feed(&mut self, prefix: &[u8]) -> Result<Box<dyn Feed>> {
+        let mut listener = Wire::connect(&self.peer, &self.name)?;
+        let id = listener.call(&[b"CLIENT", b"ID"])?.integer()?.to_string();
+        listener.call(&[b"SUBSCRIBE", b"__redis__:invalidate"])?;
+        self.wire.call(&[b"CLIENT", b"TRACKING", b"OFF"])?;
+        let start: [&[u8]; 5] = [b"CLIENT", b"TRACKING", b"ON", b"REDIRECT", id.as_bytes()];
+        self.wire.call(&[&start[..], &[b"BCAST", b"NOLOOP", b"PREFIX", prefix]].concat())?;
+        Ok(Box::new(Subscriber(listener)))
     }
+}
 
-    /// Returns `None` after a flush, which names no keys.
-    pub(super) fn take(&mut self) -> Result<Option<Vec<Key>>> {
-        let (mut message, mut keys) = (self.0.reply_to(&[b"PING"])?, Some(Vec::new()));
-        // All that was written before the ping is reported before its answer.
-        while let Ok([_, _, written]) = <[Value; 3]>::try_from(convert::<Vec<Value>>(message)?) {
-            keys = keys.zip(convert::<Option<Vec<Key>>>(written)?).map(|(mut keys, written)| {
-                keys.extend(written);
-                keys
-            });
-            message = self.0.receive()?;
+impl Feed for Subscriber {
+    fn read(&mut self, is_complete: bool, keys: &mut Vec<Key>) -> Result<bool> {
+        let mut is_whole = true;
+        // Returns whether it was a report. Even a denied ping is answered, and in its turn.
+        let mut take = |message: Reply| -> Result<bool> {
+            let Ok([_, _, written]) = message.first() else { return Ok(false) };
+            match written {
+                Reply::Nil => is_whole = false,
+                written => keys.extend(written.list_of_bytes()?),
+            }
+            Ok(true)
+        };
+        if is_complete {
+            // All that was written before the ping is reported before its answer.
+            let mut message = self.0.reply_to(&[b"PING"])?;
+            while take(message)? {
+                message = self.0.receive()?;
+            }
+        } else {
+            for _ in 0..MESSAGES_A_READ {
+                if !self.0.has_input()? || !take(self.0.receive()?)? {
+                    break;
+                }
+            }
         }
-        Ok(keys)
+        Ok(is_whole)
     }
 }

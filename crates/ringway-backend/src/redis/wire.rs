@@ -1,13 +1,18 @@
-//! Connects through the `redis` crate, and sends it pipelines.
+//! Greets a server, and sends it pipelines.
 
-use redis::{
-    ConnectionAddr, FromRedisValue, IntoConnectionInfo, RedisConnectionInfo, RedisError, Value,
-};
-
-use crate::access::{Access, Endpoint};
+use super::reply::Reply;
+use crate::server::Peer;
+use crate::stream::Stream;
 use crate::{Error, Result};
 
-pub(super) struct Wire(redis::Connection);
+pub(super) struct Wire {
+    stream: Stream,
+    /// Whether the server took the connection's name.
+    pub(super) is_named: bool,
+    /// Whether the reply to a keep-alive is still to be read.
+    is_owed_echo: bool,
+    line: Vec<u8>,
+}
 
 /// Commands, encoded as they are added.
 #[derive(Default)]
@@ -17,6 +22,12 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
+    pub(super) fn of(words: &[&[u8]]) -> Self {
+        let mut pipeline = Self::default();
+        pipeline.push(words);
+        pipeline
+    }
+
     pub(super) fn push(&mut self, words: &[&[u8]]) {
         self.push_header(b'*', words.len());
         for word in words {
@@ -27,6 +38,22 @@ impl Pipeline {
         self.commands += 1;
     }
 
+    /// Adds `command` with all the keys, if there are any.
+    pub(super) fn push_for_all<'a>(
+        &mut self,
+        command: &'a [u8],
+        keys: impl Iterator<Item = &'a [u8]>,
+    ) {
+        let words: Vec<_> = [command].into_iter().chain(keys).collect();
+        if words.len() > 1 {
+            self.push(&words);
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.commands
+    }
+
     fn push_header(&mut self, kind: u8, count: usize) {
         self.bytes.push(kind);
         self.bytes.extend_from_slice(itoa::Buffer::new().format(count).as_bytes());
@@ -35,135 +62,88 @@ impl Pipeline {
 }
 
 impl Wire {
-    pub(super) fn connect(address: &str, access: &Access) -> Result<Self> {
-        let address = match (Endpoint::parse(address, access.protocol.default_port())?, &access.tls)
-        {
-            (Endpoint::Tcp(host, port), None) => ConnectionAddr::Tcp(host.to_owned(), port),
-            (Endpoint::Tcp(host, port), Some(_)) => ConnectionAddr::TcpTls {
-                host: host.to_owned(),
-                port,
-                insecure: false,
-                tls_params: None,
-            },
-            (Endpoint::Socket(path), None) => ConnectionAddr::Unix(path.into()),
-            (Endpoint::Socket(_), Some(_)) => {
-                return Err(Error::Invalid("is a Unix socket, which has no TLS".to_owned()));
+    pub(super) fn connect(peer: &Peer, name: &str) -> Result<Self> {
+        let (stream, access) = (peer.connect()?, &peer.access);
+        let mut wire = Self { stream, is_named: false, is_owed_echo: false, line: Vec::new() };
+        if let Some(password) = &access.password {
+            let words =
+                ["AUTH"].into_iter().chain(access.username.as_deref()).chain([password.as_str()]);
+            if wire.reply_to(&words.map(str::as_bytes).collect::<Vec<_>>())? != Reply::Ok {
+                return Err(Error::Refused("did not accept the password; check it and `username`, or whether the server needs one".to_owned()));
             }
-        };
-        // The greeting is sent here and not by the crate, so that its refusals can be told apart.
-        let info = address
-            .into_connection_info()?
-            .set_redis_settings(RedisConnectionInfo::default().set_skip_set_lib_name());
-        let info = info.set_tcp_settings(redis::io::tcp::TcpSettings::default().set_nodelay(true));
-        let client = match access.tls.clone() {
-            Some(tls) => {
-                // This fails only if the program has chosen a provider already.
-                #[allow(
-                    deprecated,
-                    reason = "the other provider needs more than a C compiler to build"
-                )]
-                rustls::crypto::ring::default_provider().install_default().ok();
-                let client_tls = tls.certificate_and_key.map(|(client_cert, client_key)| {
-                    redis::ClientTlsConfig { client_cert, client_key }
-                });
-                redis::Client::build_with_tls(
-                    info,
-                    redis::TlsCertificates { client_tls, root_cert: tls.roots },
-                )
-                .map_err(|_| {
-                    Error::Invalid(
-                        "cannot be reached, because a TLS file is not valid PEM".to_owned(),
-                    )
-                })?
-            }
-            None => redis::Client::open(info)?,
-        };
-        let connection = client.get_connection_with_timeout(access.timeout)?;
-        connection.set_read_timeout(Some(access.timeout))?;
-        connection.set_write_timeout(Some(access.timeout))?;
-        Ok(Self(connection))
+        }
+        wire.is_named = wire.reply_to(&[b"CLIENT", b"SETNAME", name.as_bytes()])? == Reply::Ok;
+        if access.db != 0 {
+            wire.call(&[b"SELECT", access.db.to_string().as_bytes()])?;
+        }
+        Ok(wire)
     }
 
     /// Returns every reply, errors among them.
-    pub(super) fn send(&mut self, pipeline: &Pipeline) -> Result<Vec<Value>> {
-        if pipeline.commands > 0 {
-            self.0.send_packed_command(&pipeline.bytes)?;
+    pub(super) fn send(&mut self, pipeline: &Pipeline) -> Result<Vec<Reply>> {
+        if pipeline.commands == 0 {
+            return Ok(Vec::new());
         }
-        (0..pipeline.commands).map(|_| Ok(self.0.recv_response()?)).collect()
+        let (line, is_owed_echo) = (&mut self.line, std::mem::take(&mut self.is_owed_echo));
+        self.stream.exchange(&pipeline.bytes, |reader| {
+            if is_owed_echo {
+                Reply::read(reader, line)?;
+            }
+            let mut replies = Vec::with_capacity(pipeline.commands);
+            for _ in 0..pipeline.commands {
+                replies.push(Reply::read(reader, line)?);
+            }
+            Ok(replies)
+        })
     }
 
-    /// The next message that comes unasked.
-    pub(super) fn receive(&mut self) -> Result<Value> {
-        Ok(self.0.recv_response()?)
+    /// Returns the reply, even an error.
+    pub(super) fn reply_to(&mut self, words: &[&[u8]]) -> Result<Reply> {
+        Ok(self.send(&Pipeline::of(words))?.remove(0))
     }
 
-    /// Sends `command` followed by each key, and converts the replies.
-    pub(super) fn for_each_key<T: FromRedisValue>(
+    pub(super) fn call(&mut self, words: &[&[u8]]) -> Result<Reply> {
+        self.reply_to(words)?.checked()
+    }
+
+    /// Sends `command`, each key and `options`.
+    pub(super) fn for_each_key(
         &mut self,
         command: &[&[u8]],
         keys: &[&[u8]],
-    ) -> Result<Vec<T>> {
+        options: &[&[u8]],
+    ) -> Result<Vec<Reply>> {
         let mut pipeline = Pipeline::default();
-        let mut words = [command, &[b""]].concat();
+        let mut words = [command, &[b""], options].concat();
         for key in keys {
             words[command.len()] = key;
             pipeline.push(&words);
         }
-        // In a cluster, a key of a slot in mid-move is redirected; it then counts for nothing.
-        let is_redirected = |reply: &Value| matches!(error_code(reply), Some("MOVED" | "ASK"));
-        let replies = self.send(&pipeline)?.into_iter();
-        replies
-            .map(|reply| convert(if is_redirected(&reply) { Value::Int(0) } else { reply }))
-            .collect()
+        self.send(&pipeline)
     }
 
-    /// Returns the reply, even an error.
-    pub(super) fn reply_to(&mut self, words: &[&[u8]]) -> Result<Value> {
-        let mut pipeline = Pipeline::default();
-        pipeline.push(words);
-        Ok(self.send(&pipeline)?.remove(0))
+    pub(super) fn has_input(&mut self) -> Result<bool> {
+        self.stream.has_input()
     }
 
-    pub(super) fn call<T: FromRedisValue>(&mut self, words: &[&[u8]]) -> Result<T> {
-        convert(self.reply_to(words)?)
+    /// The next message that comes unasked.
+    pub(super) fn receive(&mut self) -> Result<Reply> {
+        self.stream.exchange(&[], |reader| Reply::read(reader, &mut self.line))
     }
-}
 
-pub(super) fn convert<T: FromRedisValue>(reply: Value) -> Result<T> {
-    if let Value::ServerError(error) = &reply {
-        let (code, details) = (error.code(), error.details().unwrap_or_default());
-        let cure = match code {
-            "NOAUTH" => "; name the password in `password_env` or `password_file`",
-            "OOM" => "; it has too little room, so raise its maxmemory",
-            "READONLY" => "; give the address of its master",
-            _ => "",
-        };
-        return Err(Error::Refused(format!(
-            "answered {code} {}{cure}",
-            details.trim_end_matches('.')
-        )));
-    }
-    // The crate's own message would quote the reply, which may be a user's value.
-    T::from_redis_value(reply)
-        .map_err(|_| Error::Refused("gave a reply of an unexpected kind; is it Redis?".to_owned()))
-}
-
-/// The first word of an error reply.
-pub(super) fn error_code(reply: &Value) -> Option<&str> {
-    if let Value::ServerError(error) = reply { Some(error.code()) } else { None }
-}
-
-impl From<RedisError> for Error {
-    fn from(error: RedisError) -> Self {
-        if error.is_timeout() {
-            Self::TimedOut
-        } else if error.is_io_error() {
-            Self::Closed(error.to_string())
-        } else {
-            Self::Refused(format!(
-                "does not answer as Redis does ({}); check `protocol` and `tls`",
-                error.category()
-            ))
+    /// Any answer will do, so it does not matter whether the user may run the command.
+    pub(super) fn keep_alive(&mut self) -> Result {
+        if self.is_owed_echo && self.has_input()? {
+            self.is_owed_echo = self.receive().is_err();
         }
+        if !self.is_owed_echo {
+            self.stream.exchange(&Pipeline::of(&[b"ECHO", b""]).bytes, |_| Ok(()))?;
+            self.is_owed_echo = true;
+        }
+        Ok(())
+    }
+
+    pub(super) fn await_close(&mut self) -> Result {
+        self.stream.await_close()
     }
 }

@@ -62,6 +62,11 @@ fn print_outcome(report: &MoveReport, args: &Args) -> Result {
             "{} would move. Nothing was changed.\n",
             counted(report.moving_keys, "key")
         )),
+        _ if report.has_left_keys() => output::print(&format!(
+            "{} {keys}. {}.\n",
+            if args.copy_only { "Copied" } else { "Moved" },
+            report.verdict()
+        )),
         (_, _, true) => output::print(&format!(
             "Copied {keys}. Every key is on its new owner, and nothing was deleted.\n"
         )),
@@ -79,14 +84,14 @@ pub fn carry_out(
     flags: &ChangeFlags,
     progress: &Progress,
 ) -> Result<MoveReport> {
-    let mut report = MoveReport::show(&migration, flags.dry_run)?;
+    let mut report = MoveReport::show(&migration, migration.warnings(), flags.dry_run)?;
     if !flags.dry_run {
         flags.ask(&format!(
             "Are all writers stopped? {verb} {}?",
             counted(report.moving_keys, "key")
         ))?;
         let start = Instant::now();
-        report.moved_keys = progress.during(|| migration.run())?;
+        report.finish(&progress.during(|| migration.run_and_report())?);
         output::note(format!("it took {:.1} s", start.elapsed().as_secs_f64()));
     }
     Ok(report)

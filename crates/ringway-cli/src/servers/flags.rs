@@ -3,8 +3,10 @@
 use std::io::{self, IsTerminal};
 use std::num::NonZeroU32;
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
+use ringway_backend::lock;
 use ringway_store::{OnConflict, Options};
 
 use super::Progress;
@@ -26,7 +28,10 @@ pub struct ChangeFlags {
     /// Move Redis keys of over 8 MiB, each of which blocks both its servers meanwhile
     #[arg(long)]
     allow_big_keys: bool,
-    /// The data is a cache: go on despite evictions or too little room
+    /// Go on although clients are blocked on a node directly, in BLPOP or its like
+    #[arg(long)]
+    allow_blocked_clients: bool,
+    /// The data is a cache: go on despite evictions, and drop items too large for their new owner
     #[arg(long)]
     cache: bool,
     /// The longest wait for an answer
@@ -83,18 +88,25 @@ impl MoveFlags {
             Some(Winner::KeepDestination) => OnConflict::KeepDestination,
             None => OnConflict::Stop,
         };
-        let draw = progress.reporter();
+        let (draw, progress, said) = (progress.reporter(), progress.clone(), Mutex::new(None));
         let options =
             self.change.options().on_conflict(on_conflict).ignore_writers(self.ignore_writers);
         options
             .labels(old, new + flags)
             .progress(move |step, keys, all| draw(&format!("{step:?}").to_lowercase(), keys, all))
+            .waiting(move |whom| {
+                let before = std::mem::replace(&mut *lock(&said), whom.map(str::to_owned));
+                if let Some(whom) = whom.filter(|_| before.as_deref() != whom) {
+                    progress.note(&format!("waiting: {whom}"));
+                }
+            })
     }
 }
 
 impl ChangeFlags {
     pub fn options(&self) -> Options {
         let options = Options::default().timeout(self.timeout).rate(self.rate);
+        let options = options.allow_blocked_clients(self.allow_blocked_clients);
         options.allow_big_keys(self.allow_big_keys).cache(self.cache)
     }
 

@@ -8,6 +8,7 @@ pub use flags::{ChangeFlags, MoveFlags, NodeFlags, parse_seconds};
 pub use progress::Progress;
 pub use report::{MoveReport, SizedKey, warn_of_abandoning};
 use ringway::Topology;
+use ringway_store::__internal::Setting;
 use ringway_store::{ErrorKind, Options, StoredKey};
 
 use crate::failure::{Failure, Result};
@@ -42,9 +43,21 @@ pub fn scanned<T>(
 
 impl From<ringway_store::Error> for Failure {
     fn from(error: ringway_store::Error) -> Self {
-        match error.kind() {
-            ErrorKind::Invalid => Self::BadInput(error.to_string()),
-            _ => Self::Failed(error.to_string()),
+        let message = error.worded(|setting| match setting {
+            Setting::Abandon => "--abandon NAME",
+            Setting::AllowBigKeys => "--allow-big-keys",
+            Setting::AllowBlockedClients => "--allow-blocked-clients",
+            Setting::AlreadyThere => "--already-there",
+            Setting::Cache => "--cache",
+            Setting::Copy => "--copy",
+            Setting::IgnoreWriters => "--ignore-writers",
+            Setting::KeepDestination => "--on-conflict keep-destination",
+            Setting::KeepSource => "--on-conflict keep-source",
+        });
+        if error.kind() == ErrorKind::Invalid {
+            Self::BadInput(message)
+        } else {
+            Self::Failed(message)
         }
     }
 }

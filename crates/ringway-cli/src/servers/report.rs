@@ -3,9 +3,10 @@
 use std::fmt;
 
 use ringway::Placement;
+use ringway_store::__internal::Outcome;
 use ringway_store::{Migration, StoredKey};
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::output::{self, Table, bar, bytes, counted, percent};
 
 /// A move's plan and, once it has run, its outcome.
@@ -16,11 +17,16 @@ pub struct MoveReport {
     moving_bytes: u64,
     /// 0 until the move has run.
     pub moved_keys: u64,
+    /// Those that stay on an old owner, because their new one is abandoned.
+    left_keys: u64,
+    #[serde(skip)]
+    left_on: Vec<String>,
     flows: Vec<Flow>,
     big_keys: Vec<SizedKey>,
     pub abandoned_share: f64,
     pub resumed: bool,
     pub dry_run: bool,
+    warnings: Vec<String>,
 }
 
 #[derive(serde::Serialize)]
@@ -47,17 +53,50 @@ pub fn warn_of_abandoning(placement: &Placement, names: &[String]) -> f64 {
 
 impl MoveReport {
     /// Shows the plan, and fails if it may not be carried out.
-    pub fn show(migration: &Migration, dry_run: bool) -> Result<Self> {
-        let report = Self::new(migration, dry_run);
+    pub fn show(migration: &Migration, warnings: Vec<String>, dry_run: bool) -> Result<Self> {
+        let mut report = Self::new(migration, dry_run);
         // Beside the question, so that it is seen wherever the result goes.
         output::print_aside(&report.to_string());
-        migration.warnings().iter().for_each(output::warn);
-        match migration.refusal() {
-            Some(refusal) if dry_run => output::warn(refusal),
-            Some(refusal) => return Err(refusal.into()),
+        report.warn(warnings);
+        match migration.refusal().map(Failure::from) {
+            Some(refusal) if dry_run => report.warn(vec![refusal.to_string()]),
+            Some(refusal) => return Err(refusal),
             None => {}
         }
         Ok(report)
+    }
+
+    /// Shows those that have not been shown.
+    pub fn warn(&mut self, mut warnings: Vec<String>) {
+        warnings.retain(|warning| !self.warnings.contains(warning));
+        warnings.iter().for_each(output::warn);
+        self.warnings.extend(warnings);
+    }
+
+    pub fn finish(&mut self, outcome: &Outcome) {
+        self.moved_keys = outcome.moved_keys;
+        self.left_keys = outcome.left_keys.iter().map(|(_, keys)| keys).sum();
+        self.left_on =
+            outcome.left_keys.iter().map(|(node, keys)| format!("{keys} on {node}")).collect();
+        self.warn(outcome.warnings.clone());
+        if self.left_keys > 0 {
+            self.warn(vec![
+                self.verdict() + ". They are strays, and may be stale; save those that you want",
+            ]);
+        }
+    }
+
+    /// What the last scan found, as a sentence without its full stop.
+    pub fn verdict(&self) -> String {
+        if self.left_keys == 0 {
+            return "A fresh scan found no stray".to_owned();
+        }
+        let (keys, nodes) = (counted(self.left_keys, "key"), self.left_on.join(", "));
+        format!("Left on the old owners, because the new one is abandoned: {keys} ({nodes})")
+    }
+
+    pub fn has_left_keys(&self) -> bool {
+        self.left_keys > 0
     }
 
     fn new(migration: &Migration, dry_run: bool) -> Self {
@@ -73,12 +112,11 @@ impl MoveReport {
             keys: migration.keys(),
             moving_keys: migration.moving_keys(),
             moving_bytes: flows.iter().map(|flow| flow.bytes).sum(),
-            moved_keys: 0,
             flows,
             big_keys: migration.big_keys().iter().map(SizedKey::new).collect(),
-            abandoned_share: 0.0,
             resumed: migration.resumes(),
             dry_run,
+            ..Self::default()
         }
     }
 }

@@ -73,8 +73,8 @@ async fn answer(
             match reshard::answer(request, shared).await {
                 Ok(json) => response(StatusCode::OK, "application/json", json),
                 Err(Error::Invalid(words)) => text(StatusCode::BAD_REQUEST, &words),
-                Err(Error::Failed(words)) => text(StatusCode::CONFLICT, &words),
                 Err(Error::Unreachable(words)) => text(StatusCode::SERVICE_UNAVAILABLE, &words),
+                Err(error) => text(StatusCode::CONFLICT, &error.to_string()),
             }
         }
         "/status" | "/metrics" => text(StatusCode::METHOD_NOT_ALLOWED, "use GET"),

@@ -4,11 +4,12 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringway::Placement;
+use ringway::{Node, Placement};
+use ringway_backend::Protocol;
 use ringway_reshard::{
     Action, Adoption, Drain, Error, Event, Follower, Gate, Journal, Layout, Lease, Member,
     MemberStatus, Phase, Presence, Progress, Record, Registry, Report, Request, Result,
-    StateOfPool, Swap,
+    StateOfPool, Swap, end_unread_feeds,
 };
 use tracing::{error, info, warn};
 
@@ -23,6 +24,9 @@ const TEND_EVERY: Duration = Duration::from_secs(1);
 const ANSWER_TIME: Duration = Duration::from_millis(500);
 const HAND_OVER_TIME: Duration = Duration::from_secs(3);
 const PROGRESS_LIFE: Duration = Duration::from_secs(2);
+/// A running copier is heard from four times a second.
+const COPIER_SILENCE: Duration = Duration::from_millis(350);
+const LISTEN_EVERY: Duration = Duration::from_millis(25);
 
 pub(super) enum Keeper {
     File(StateOfPool),
@@ -41,6 +45,7 @@ pub(crate) struct Membership {
     /// Apart from the state, since a worker must never wait for one to be built.
     placed: Mutex<Placed>,
     progress: Mutex<Option<(Instant, (Progress, f64))>>,
+    copier_heard_at: Mutex<Instant>,
 }
 
 struct State {
@@ -84,9 +89,13 @@ impl Membership {
             journal: Arc::default(),
             placed: Mutex::new(placed),
             progress: Mutex::default(),
+            copier_heard_at: Mutex::new(Instant::now()),
         });
         membership.adopt(lock(&membership.state), &adoption);
         membership.spawn(Self::keep_time);
+        if pool.view().settings.access.protocol == Protocol::Redis {
+            membership.spawn(Self::keep_watching_copier);
+        }
         if let Keeper::Etcd(presence) = &membership.keeper {
             presence.keep_up(&(Arc::clone(&membership) as Arc<dyn Follower>));
             membership.spawn(Self::keep_tending);
@@ -188,6 +197,29 @@ impl Membership {
         }
     }
 
+    fn keep_watching_copier(&self) {
+        let is_silent = || lock(&self.copier_heard_at).elapsed() > COPIER_SILENCE;
+        loop {
+            let has_no_copier = |state: &mut State| state.member.record().copier.is_none();
+            drop(self.changed.wait_while(lock(&self.state), has_no_copier));
+            thread::sleep(LISTEN_EVERY);
+            if !is_silent() {
+                continue;
+            }
+            let (record, old) = {
+                let state = lock(&self.state);
+                (state.member.record().clone(), state.placed.old.clone())
+            };
+            let addresses: Vec<_> =
+                old.topology().nodes().iter().filter_map(Node::address).collect();
+            // With no feed left, only a copier that is heard from can open another.
+            if !end_unread_feeds(&record, &addresses, &self.pool.view().settings.access, is_silent)
+            {
+                thread::sleep(COPIER_SILENCE);
+            }
+        }
+    }
+
     fn keep_tending(&self) {
         loop {
             thread::sleep(TEND_EVERY);
@@ -238,6 +270,7 @@ impl Membership {
         if let Some(alarm) = self.alarm() {
             return Err(Error::Failed(format!("says that {alarm}")));
         }
+        *lock(&self.copier_heard_at) = Instant::now();
         let mut state = self.wait_until(ANSWER_TIME, |member| member.can_answer(request));
         let mut journal = lock(&self.journal);
         if state.member.record().phase.keeps_journals() {
@@ -255,6 +288,7 @@ impl Membership {
     }
 
     pub(crate) fn note_progress(&self, progress: (Progress, f64)) {
+        *lock(&self.copier_heard_at) = Instant::now();
         *lock(&self.progress) = Some((Instant::now(), progress));
     }
 

@@ -14,20 +14,19 @@ use crate::{Error, Result};
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-pub struct Goal {
+pub(crate) struct Goal {
     /// Names this run.
-    pub copier: String,
-    pub moving: Move,
-    pub aborts: bool,
-    pub removable: Vec<String>,
-    pub expected_keys: u64,
-    pub rate: Option<NonZeroU32>,
-    pub max_pause: Duration,
+    pub(crate) copier: String,
+    pub(crate) moving: Move,
+    pub(crate) aborts: bool,
+    pub(crate) expected_keys: u64,
+    pub(crate) rate: Option<NonZeroU32>,
+    pub(crate) max_pause: Duration,
     /// How long a proxy may leave the copier without an answer, beyond its lease.
-    pub patience: Duration,
+    pub(crate) patience: Duration,
     /// Whether to wait without end for the registry, or only with that patience.
-    pub awaits_registry: bool,
-    pub forgets_copier: bool,
+    pub(crate) awaits_registry: bool,
+    pub(crate) forgets_copier: bool,
 }
 
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
@@ -98,7 +97,7 @@ pub(crate) async fn run(
 }
 
 /// Fails if a run may not take over from the record's copier.
-pub fn check_predecessor(record: &Record, is_fenced: bool) -> Result {
+pub(crate) fn check_predecessor(record: &Record, is_fenced: bool) -> Result {
     match &record.copier {
         Some(copier) if !is_fenced => Err(Error::Failed(format!(
             "the copier {copier} did not stop cleanly, and memcached cannot end its connections; \
@@ -181,8 +180,8 @@ impl<W: World> Copier<'_, W> {
         self.show(Step::Cleaning, None);
         // No server is called removable while a proxy may not have heard of the commit.
         self.gather().await?;
-        let moved_keys = self.world.clean(has_copied).await?;
-        Ok(Summary { moved_keys, pause_ms: self.pause_ms, removable: self.goal.removable.clone() })
+        let (moved_keys, removable) = self.world.clean(has_copied).await?;
+        Ok(Summary { moved_keys, pause_ms: self.pause_ms, removable })
     }
 
     /// Lets go of any held requests, and says so if nothing of this run is in flight.
@@ -200,7 +199,7 @@ impl<W: World> Copier<'_, W> {
             let Some(changed) = change(&self.roll.record).filter(|_| self.is_ours()) else {
                 return;
             };
-            if self.try_swap(changed, None).await == Ok(true) {
+            if let Ok(true) = self.try_swap(changed, None).await {
                 return;
             }
         }

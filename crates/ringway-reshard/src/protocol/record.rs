@@ -173,8 +173,12 @@ impl Record {
     }
 
     pub(crate) fn is_earlier_copier(&self, connection: &str) -> bool {
-        let term = connection.strip_prefix(&format!("ringway-reshard-{}-", self.id));
-        term.and_then(|term| term.parse::<u64>().ok()).is_some_and(|term| term < self.term)
+        self.term_of_copier(connection).is_some_and(|term| term < self.term)
+    }
+
+    /// `None` unless the connection is that of one of this pool's copiers.
+    pub(crate) fn term_of_copier(&self, connection: &str) -> Option<u64> {
+        connection.strip_prefix(&format!("ringway-reshard-{}-", self.id))?.parse().ok()
     }
 
     /// The next revision, as it is for a member that joins or leaves cleanly.

@@ -29,7 +29,9 @@ rules! {
     CheckRecordAfterConnecting,
     KillDepartedMembers,
     KillSilentMembers,
+    ConfirmCopies,
     CheckServersBeforeCommit,
+    AwaitReplicasBeforeCommit,
     SettleDoubtfulCommit,
     #[cfg(any(test, feature = "simulation"))]
     CheckLeaseAfterConnecting,

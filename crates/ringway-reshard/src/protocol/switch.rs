@@ -1,9 +1,9 @@
-//! Copy, catch up, hold and commit.
+//! Copy, confirm, catch up, hold and commit.
 
 use std::mem;
 use std::time::Duration;
 
-use ringway_backend::Key;
+use ringway_store::__internal::Pace;
 
 use super::copier::{Copier, Step};
 use super::record::{Phase, Roll};
@@ -16,6 +16,8 @@ const MAX_TRIES: usize = 5;
 /// A round of catching up that takes less goes straight on to the hold.
 const QUICK_ROUND: Duration = Duration::from_millis(5);
 const COLLECT_EVERY: Duration = Duration::from_millis(100);
+/// Replicas that are merely far away are not worth a word.
+const QUIET_WAIT: Duration = Duration::from_millis(500);
 const KEYS_A_STEP: usize = 8192;
 
 impl<W: World> Copier<'_, W> {
@@ -24,6 +26,7 @@ impl<W: World> Copier<'_, W> {
             self.start_pass().await?;
             // On the first pass too, since an ejection may have left a stray after the check.
             self.copy_all(Rule::DeleteOrphanedCopies.holds()).await?;
+            self.confirm_copies().await?;
             if self.catch_up().await? {
                 return Ok(());
             }
@@ -52,40 +55,62 @@ impl<W: World> Copier<'_, W> {
 
     async fn copy_all(&mut self, with_copies: bool) -> Result {
         self.show(Step::Copying, Some(self.goal.expected_keys));
-        let (mut collected, mut next_turn) = (self.world.now(), self.world.now());
-        let step = self
-            .goal
-            .rate
-            .map_or(KEYS_A_STEP, |rate| (rate.get() as usize / 10).clamp(1, KEYS_A_STEP));
+        let (mut collected, mut pace) = (self.world.now(), Pace::new(self.goal.rate));
         while let Some(keys) = self.world.scan(with_copies).await? {
             // An empty page takes a turn too, so that journals are collected all through a long scan.
-            for keys in keys.chunks(step).chain(keys.is_empty().then_some(&[][..])) {
-                self.copy_at_rate(keys, &mut next_turn).await?;
-                if self.world.now() >= collected + COLLECT_EVERY {
-                    self.collect().await?;
-                    if self.is_lost() {
-                        return Ok(());
-                    } else if self.dirty.is_long() {
-                        self.copy_dirty().await?;
-                    }
-                    collected = self.world.now();
+            let steps = keys.chunks(pace.batch_size(KEYS_A_STEP));
+            for keys in steps.chain(keys.is_empty().then_some(&[][..])) {
+                if self.goal.rate.is_some() {
+                    self.world.sleep(pace.delay(self.world.now(), keys.len())).await;
+                }
+                self.check_interrupted()?;
+                self.world.copy(keys).await?;
+                self.progress.keys += keys.len() as u64;
+                self.world.show(self.progress.clone());
+                if !self.keep_up(&mut collected).await? {
+                    return Ok(());
                 }
             }
         }
         Ok(())
     }
 
-    async fn copy_at_rate(&mut self, keys: &[Key], next_turn: &mut Duration) -> Result {
-        if let Some(rate) = self.goal.rate {
-            let now = self.world.now();
-            self.world.sleep(next_turn.saturating_sub(now)).await;
-            *next_turn = now.max(*next_turn) + Duration::from_secs(keys.len() as u64) / rate.get();
+    /// Whatever copy has gone missing is made again.
+    async fn confirm_copies(&mut self) -> Result {
+        let (mut collected, mut has_more) = (self.world.now(), Rule::ConfirmCopies.holds());
+        while has_more && self.keep_up(&mut collected).await? {
+            let lacking;
+            (lacking, has_more) = self.world.confirm().await?;
+            lacking.into_iter().for_each(|key| self.dirty.note(key));
         }
-        self.check_interrupted()?;
-        self.world.copy(keys).await?;
-        self.progress.keys += keys.len() as u64;
-        self.world.show(self.progress.clone());
         Ok(())
+    }
+
+    /// Waits outside the hold for what would otherwise have it called off.
+    async fn prepare_hold(&mut self) -> Result {
+        let (start, mut collected) = (self.world.now(), self.world.now());
+        while self.keep_up(&mut collected).await?
+            && let Some(laggard) = self.world.lagging_replica(false).await?
+        {
+            self.check_interrupted()?;
+            if self.world.now() >= start + QUIET_WAIT {
+                self.wait_for(Some(laggard));
+            }
+        }
+        self.wait_for(None);
+        self.world.prepare_hold().await
+    }
+
+    /// Keeps the journals from overflowing during long work. Returns whether the pass can go on.
+    async fn keep_up(&mut self, collected: &mut Duration) -> Result<bool> {
+        if self.world.now() >= *collected + COLLECT_EVERY {
+            self.collect().await?;
+            *collected = self.world.now();
+        }
+        if self.dirty.is_long() && !self.is_lost() {
+            self.copy_dirty().await?;
+        }
+        Ok(!self.is_lost())
     }
 
     /// Returns whether it committed. If not, the pass is lost.
@@ -93,6 +118,9 @@ impl<W: World> Copier<'_, W> {
         let (mut previous, mut tries) = (Duration::MAX, 0);
         while !self.is_lost() {
             self.show(Step::CatchingUp, None);
+            if previous == Duration::MAX {
+                self.prepare_hold().await?;
+            }
             self.collect().await?;
             let (start, count) = (self.world.now(), self.dirty.keys.len());
             let heaviest = self.copy_dirty().await?;
@@ -132,6 +160,7 @@ impl<W: World> Copier<'_, W> {
                 self.refresh().await?;
             }
         }
+        let give_up = self.world.now() + self.goal.max_pause / 2;
         while self.roll.record.phase == Phase::Holding {
             self.collect().await?;
             if self.roll.record.phase != Phase::Holding {
@@ -144,13 +173,29 @@ impl<W: World> Copier<'_, W> {
                 if Rule::CheckServersBeforeCommit.holds() {
                     self.world.check().await?;
                 }
-                self.roll.record.committed()
+                match self.are_copies_replicated(give_up).await? {
+                    true => self.roll.record.committed(),
+                    false => self.roll.record.released(),
+                }
             };
             if !self.try_swap(next, None).await? {
                 self.settle().await?;
             }
         }
         Ok(self.roll.record.phase == Phase::Cleaning)
+    }
+
+    /// A failover just after the commit would lose every copy that its replica lacks.
+    async fn are_copies_replicated(&mut self, give_up: Duration) -> Result<bool> {
+        while Rule::AwaitReplicasBeforeCommit.holds()
+            && let Some(laggard) = self.world.lagging_replica(true).await?
+        {
+            if self.world.now() >= give_up {
+                self.last_wait = Some(laggard);
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// A commit that failed may yet land, and a copy made after it would undo a client's write.

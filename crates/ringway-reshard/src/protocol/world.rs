@@ -28,7 +28,7 @@ pub(crate) trait World {
     /// Returns whether nothing that was sent can land any more, or the next copier can see to that.
     async fn close(&mut self) -> bool;
     fn can_kill(&self) -> bool;
-    async fn kill(&mut self, is_doomed: &(dyn Fn(&str) -> bool + Sync)) -> Result;
+    async fn kill(&mut self, matches: &(dyn Fn(&str) -> bool + Sync)) -> Result;
 
     /// Marks the servers, and starts to listen to them and to scan them.
     async fn start_pass(&mut self) -> Result;
@@ -40,10 +40,18 @@ pub(crate) trait World {
     async fn copy(&mut self, keys: &[Key]) -> Result<Vec<String>>;
     /// Gives the new owners the journal's scripts and functions.
     async fn load(&mut self, journal: &Journal) -> Result;
-    /// The last step before the commit. Fails if a server has restarted, evicted or been emptied.
+    /// Looks for the next copies of this pass. Returns the keys of those that are not there, and
+    /// whether any remain to be looked for.
+    async fn confirm(&mut self) -> Result<(Vec<Key>, bool)>;
+    /// Does beforehand whatever would lengthen a hold.
+    async fn prepare_hold(&mut self) -> Result;
+    /// Waits a moment, and then gives words for a new owner's replica that lacks some copy.
+    async fn lagging_replica(&mut self, is_holding: bool) -> Result<Option<String>>;
+    /// The last write before the commit. Fails if a server has restarted, evicted or been emptied.
     async fn check(&mut self) -> Result;
-    /// Deletes every key that is not on its new owner, unmarks the servers, and returns how many.
-    async fn clean(&mut self, has_copied: bool) -> Result<u64>;
-    /// The same for every key that is on its new owner and not its old one.
+    /// Deletes every key that is not on its new owner, unmarks the servers, and returns how many,
+    /// with the old nodes that can be switched off.
+    async fn clean(&mut self, has_copied: bool) -> Result<(u64, Vec<String>)>;
+    /// Deletes every key that is on its new owner and not its old one, and unmarks the servers.
     async fn delete_copies(&mut self) -> Result<u64>;
 }

@@ -17,9 +17,11 @@ pub struct LoneProxy {
 impl LoneProxy {
     fn call<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
         self.client.call(&self.address, None, route, body, self.timeout).map_err(|mut error| {
-            let (Error::Invalid(words) | Error::Unreachable(words) | Error::Failed(words)) =
-                &mut error;
-            *words = format!("the proxy at {} {words}", self.address);
+            if let Error::Invalid(words) | Error::Unreachable(words) | Error::Failed(words) =
+                &mut error
+            {
+                *words = format!("the proxy at {} {words}", self.address);
+            }
             error
         })
     }

@@ -8,16 +8,16 @@ use std::time::Duration;
 use ringway_backend::Key;
 
 use super::admin;
-use super::executor::{self, Process, SECOND, below, now, sleep, spawn};
+use super::executor::{self, MS, Process, SECOND, below, now, sleep, spawn, up_to};
 use super::faults::Moment;
 use super::network::{Leg, TIMEOUT};
 use super::pool::Pool;
 use super::registry::Change;
 use super::servers::{Connection, KEYS, SERVERS, Server, owner, servers_of};
-use crate::protocol::copier;
+use crate::protocol::copier::{self, Goal};
 use crate::protocol::world::World;
 use crate::{
-    Error, Goal, Journal, Listing, Move, Phase, Progress, Record, Report, Request, Result, Roll,
+    Error, Journal, Listing, Move, Phase, Progress, Record, Report, Request, Result, Roll,
 };
 
 const KEYS_A_PAGE: usize = 6;
@@ -37,7 +37,10 @@ struct Model {
     /// Each with its server's evictions on connecting.
     links: Vec<(Rc<Connection>, u64)>,
     cursor: usize,
+    has_just_scanned: bool,
     copied: BTreeSet<usize>,
+    /// When each server's replica will have all that this run has written.
+    replicated_at: [Cell<Duration>; SERVERS],
 }
 
 impl Run {
@@ -77,7 +80,6 @@ impl Run {
             copier: self.process.name.clone(),
             moving: Move { topology, fates, abandoned, already_there: None },
             aborts,
-            removable: Vec::new(),
             expected_keys: KEYS as u64,
             rate: pool.setup.rate,
             max_pause: pool.setup.max_pause,
@@ -86,7 +88,17 @@ impl Run {
             forgets_copier: pool.runs.borrow().iter().any(is_forgotten),
         };
         let (run, links, copied) = (Rc::clone(self), Vec::new(), BTreeSet::new());
-        let mut model = Model { pool, run, old, new, links, cursor: 0, copied };
+        let mut model = Model {
+            pool,
+            run,
+            old,
+            new,
+            links,
+            cursor: 0,
+            has_just_scanned: false,
+            copied,
+            replicated_at: <_>::default(),
+        };
         copier::run(&mut model, &goal, seen).await.map(drop)
     }
 }
@@ -145,12 +157,18 @@ impl Model {
         };
         if count > 0 {
             self.call(place, Leg::Copy, write).await?;
+            self.replicated_at[place].set(now() + up_to(self.pool.setup.replica_lag));
         }
         Ok(count)
     }
 
     async fn delete(&self, server: usize, keys: Vec<usize>) -> Result<u64> {
         self.write(server, keys.into_iter().map(|key| (key, None)).collect()).await
+    }
+
+    /// A server whose replica lacks one of this run's writes.
+    fn laggard(&self) -> Option<usize> {
+        (0..SERVERS).find(|&server| self.replicated_at[server].get() > now())
     }
 
     async fn check_evictions(&self) -> Result {
@@ -200,6 +218,9 @@ impl World for Model {
             _ if after.epoch != before.epoch => Moment::Commit,
             _ => Moment::OtherSwap,
         };
+        if let Some(server) = self.laggard().filter(|_| moment == Moment::Commit) {
+            self.pool.history.note_breach(format!("a failover of s{server} would lose copies"));
+        }
         self.reach(moment).await;
         self.pool.swap(&self.run.process, Change::new(before, after.clone(), leaver)).await
     }
@@ -231,11 +252,11 @@ impl World for Model {
         self.pool.setup.kind.is_redis
     }
 
-    async fn kill(&mut self, is_doomed: &(dyn Fn(&str) -> bool + Sync)) -> Result {
+    async fn kill(&mut self, matches: &(dyn Fn(&str) -> bool + Sync)) -> Result {
         self.reach(Moment::Kill).await;
         for place in self.hosts().into_iter().filter(|_| self.can_kill()) {
             let mut names = self.call(place, Leg::Other, |server| server.names()).await?;
-            names.retain(|name| is_doomed(name));
+            names.retain(|name| matches(name));
             if !names.is_empty() {
                 trace!("{} kills {names:?} on s{place}", self.run.process.name);
                 let is_named = move |name: &str| names.iter().any(|it| it == name);
@@ -267,6 +288,7 @@ impl World for Model {
             keys.extend(self.keys_on(server, |key| page.contains(&key) && moves(key)).await?);
         }
         self.cursor = page.end;
+        self.has_just_scanned = true;
         Ok(Some(stored(keys)))
     }
 
@@ -285,6 +307,9 @@ impl World for Model {
 
     async fn copy(&mut self, keys: &[Key]) -> Result<Vec<String>> {
         self.reach(Moment::Copy).await;
+        // Later copies are few, and the real engine looks for each as it makes it.
+        let is_first_copy = std::mem::take(&mut self.has_just_scanned);
+        let lost = (is_first_copy && self.pool.setup.loses_copies).then(|| below(KEYS));
         for source in self.hosts() {
             let keys = keys.iter().map(|key| usize::from(key[0]));
             let keys: Vec<_> = keys.filter(|&key| self.leaves(source, key)).collect();
@@ -295,7 +320,8 @@ impl World for Model {
             self.copied.extend(&keys);
             for destination in self.hosts() {
                 let bound = keys.iter().filter(|&&key| self.arrives(destination, key));
-                self.write(destination, bound.map(|&key| (key, values[key])).collect()).await?;
+                let copies = bound.map(|&key| (key, values[key].filter(|_| Some(key) != lost)));
+                self.write(destination, copies.collect()).await?;
             }
         }
         Ok(Vec::new())
@@ -305,11 +331,35 @@ impl World for Model {
         Ok(())
     }
 
+    async fn confirm(&mut self) -> Result<(Vec<Key>, bool)> {
+        let mut lacking = Vec::new();
+        for &key in &self.copied {
+            let ((old, new), has) =
+                (self.owners(key), move |it: &mut Server| it.values[key].is_some());
+            if !self.call(new, Leg::Other, has).await? && self.call(old, Leg::Other, has).await? {
+                lacking.push(key);
+            }
+        }
+        Ok((stored(lacking), false))
+    }
+
+    async fn prepare_hold(&mut self) -> Result {
+        Ok(())
+    }
+
+    async fn lagging_replica(&mut self, _: bool) -> Result<Option<String>> {
+        let laggard = self.laggard();
+        if laggard.is_some() {
+            sleep(5 * MS).await;
+        }
+        Ok(laggard.map(|server| format!("the replica of s{server} lags")))
+    }
+
     async fn check(&mut self) -> Result {
         self.check_evictions().await
     }
 
-    async fn clean(&mut self, has_copied: bool) -> Result<u64> {
+    async fn clean(&mut self, has_copied: bool) -> Result<(u64, Vec<String>)> {
         self.reach(Moment::Clean).await;
         self.check_evictions().await?;
         let mut deleted = 0;
@@ -325,7 +375,7 @@ impl World for Model {
                 self.pool.history.note_breach(format!("cleaning leaves k{key} on s{server}"));
             }
         }
-        Ok(deleted)
+        Ok((deleted, Vec::new()))
     }
 
     async fn delete_copies(&mut self) -> Result<u64> {

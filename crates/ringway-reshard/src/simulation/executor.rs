@@ -136,7 +136,7 @@ pub(super) fn one_in(count: usize) -> bool {
 }
 
 pub(super) fn up_to(time: Duration) -> Duration {
-    Duration::from_micros(below(time.as_micros() as usize) as u64)
+    Duration::from_micros(below((time.as_micros() as usize).max(1)) as u64)
 }
 
 pub(super) fn pick<T: Clone>(items: &[T]) -> T {

@@ -157,7 +157,7 @@ impl Proxy {
         for _ in (0..5).filter(|_| is_drained) {
             let farewell = self.member.borrow().farewell(&self.journal.borrow());
             let change = Change::new(&self.record(), farewell, Some(&self.listing.id));
-            if self.pool.swap(&self.process, change).await == Ok(true) {
+            if let Ok(true) = self.pool.swap(&self.process, change).await {
                 break;
             }
             self.catch_up().await?;

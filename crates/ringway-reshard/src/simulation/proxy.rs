@@ -92,7 +92,7 @@ impl Proxy {
             Some(Action::Swap(after)) => {
                 let change = Change::new(&self.record(), after.clone(), None);
                 self.spawn(async |own| {
-                    if own.pool.swap(&own.process, change).await == Ok(true) {
+                    if let Ok(true) = own.pool.swap(&own.process, change).await {
                         own.learn(after);
                     }
                 });

@@ -45,6 +45,8 @@ pub fn at_scale(proxies: usize) -> Figures {
         writes: 2,
         reported_writes: 2,
         is_feed_noisy: false,
+        loses_copies: false,
+        replica_lag: std::time::Duration::ZERO,
         may_abort: false,
         faults: Vec::new(),
     };

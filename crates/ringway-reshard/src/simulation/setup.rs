@@ -30,6 +30,10 @@ pub(super) struct Setup {
     pub(super) reported_writes: usize,
     /// Whether the feed also reports expiry and other databases.
     pub(super) is_feed_noisy: bool,
+    /// Whether a server may answer a copy with OK, and not keep it.
+    pub(super) loses_copies: bool,
+    /// The most that replicas lag behind.
+    pub(super) replica_lag: Duration,
     pub(super) may_abort: bool,
     pub(super) faults: Vec<(Moment, Fault)>,
 }
@@ -51,6 +55,12 @@ impl Setup {
             writes: 1 + below(3),
             reported_writes: pick(&[0, 0, 1, 2]),
             is_feed_noisy: one_in(2),
+            loses_copies: one_in(4),
+            replica_lag: match (kind.is_redis, faults.is_empty()) {
+                (false, _) => Duration::ZERO,
+                (true, true) => 5 * MS,
+                (true, false) => pick(&[Duration::ZERO, 5 * MS, 60 * MS]),
+            },
             may_abort: one_in(2),
             faults,
         }

@@ -63,7 +63,7 @@ impl Store {
         let access = if options.in_memory || names_no_server {
             Access::memory()
         } else {
-            Access::of(topology, options.timeout).map_err(Error::from_backend)?
+            Access::read(topology, options.timeout).map_err(Error::from_backend)?
         };
         let pool = Pool::new(topology, &access, &[])?;
         let may_be_cluster =

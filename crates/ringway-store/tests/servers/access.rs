@@ -1,10 +1,11 @@
 //! Passwords, users, databases, sockets and TLS.
 
 use std::fs;
+use std::time::Duration;
 
 use ringway::Node;
-use ringway_store::{Options, Store};
-use ringway_testkit::{Process, Redis, eventually, free_port, pool, tool};
+use ringway_store::{Options, Step, Store};
+use ringway_testkit::{Memcached, Process, Redis, eventually, free_port, pool, tool};
 
 use crate::support::*;
 
@@ -114,7 +115,67 @@ fn tls_checks_the_server_and_presents_a_certificate() {
 fn settings_that_would_be_ignored_are_refused() {
     let open =
         |protocol, key, value| Store::open(&pool(protocol, []).option(key, value).build().unwrap());
-    assert_fails(open("memcached", "tls", "true"), &["only with Redis"]);
+    assert_fails(open("memcached", "db", "1"), &["only with Redis"]);
     assert_fails(open("redis", "username", "app"), &["needs a password"]);
     assert_fails(open("redis", "tls_ca_file", "Cargo.toml"), &["tls = true"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn data_moves_between_memcached_servers_with_a_password_and_tls() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    let file = |name: &str, text: &str| {
+        fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name).display().to_string()
+    };
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (certificate, key) =
+        (file("pem", &made.cert.pem()), file("key", &made.signing_key.serialize_pem()));
+    let (users, tls) =
+        (file("users", "app:hunter2\n"), format!("ssl_chain_cert={certificate},ssl_key={key}"));
+    let servers = [(); 2].map(|()| Memcached::with(&["-Y", &users, "-Z", "-o", &tls]));
+    let topology = |nodes: usize, password: Option<&str>| {
+        let builder = pool("memcached", servers[..nodes].iter().map(Memcached::address));
+        let builder = builder.option("tls", true).option("tls_ca_file", &certificate);
+        let with = |password| {
+            builder
+                .clone()
+                .option("username", "app")
+                .option("password_file", file(password, password))
+        };
+        password.map_or(builder.clone(), with).build().unwrap()
+    };
+    let [old, new] = [1, 2].map(|nodes| topology(nodes, Some("hunter2")));
+    filled(&old, 30_000);
+    assert_eq!(migrate(&old, &new, &Options::default()).unwrap(), moving(&old, &new, 30_000));
+    assert_settled(&new, 30_000);
+
+    let get = |password| Store::open(&topology(1, password)).unwrap().get("k");
+    assert_fails(get(None), &["needs a user name and a password"]);
+    assert!(
+        !assert_fails(get(Some("hunter3")), &["did not accept"]).to_string().contains("hunter")
+    );
+}
+
+#[test]
+fn servers_that_close_idle_connections_are_kept_busy() {
+    let redis = [(); 3].map(|()| Redis::with(&["--timeout", "1"]));
+    let memcached = [(); 3].map(|()| Memcached::with(&["-o", "idle_timeout=1"]));
+    std::thread::scope(|scope| {
+        for (protocol, addresses) in [
+            ("redis", redis.each_ref().map(Redis::address)),
+            ("memcached", memcached.each_ref().map(Memcached::address)),
+        ] {
+            scope.spawn(move || {
+                let [old, new] = [2, 3]
+                    .map(|nodes| pool(protocol, addresses[..nodes].to_vec()).build().unwrap());
+                filled(&old, 300);
+                let linger =
+                    once_at(Step::Copying, 1, || std::thread::sleep(Duration::from_millis(3200)));
+                migrate(&old, &new, &linger).unwrap();
+                assert_settled(&new, 300);
+            });
+        }
+    });
 }

@@ -83,7 +83,10 @@ fn a_failure_before_the_switch_keeps_the_old_nodes_and_takes_its_copies_back() {
     });
     let store = Store::open_with(&old, &options).unwrap();
     let third = || Node::new("c").with_address(servers[2].address());
-    assert_fails(store.add_node(third()), &["node \"c\"", "OOM", "The old nodes are kept"]);
+    assert_fails(
+        store.add_node(third()),
+        &["node \"c\"", "too little room", "The old nodes are kept"],
+    );
     assert_eq!(store.topology(), old);
     assert_settled(&old, 9000);
     assert_eq!(servers[2].ask::<u64>("DBSIZE"), 0);

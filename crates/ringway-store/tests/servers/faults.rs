@@ -16,30 +16,6 @@ fn full_source(protocol: &str, from: String, to: String) -> [Topology; 2] {
     topologies
 }
 
-fn command_at(step: Step, keys: u64, server: &Redis, command: &'static str) -> Options {
-    let (mut connection, words) = (server.connect(), command.split(' ').collect::<Vec<_>>());
-    once_at(step, keys, move || {
-        redis::cmd(words[0]).arg(&words[1..]).exec(&mut connection).unwrap()
-    })
-}
-
-#[test]
-fn if_the_destination_evicts_no_source_key_is_deleted_unless_it_is_a_cache() {
-    let (from, to) = (Redis::start(), Redis::with(&["--maxmemory-policy", "allkeys-random"]));
-    let [old, new] = full_source("redis", from.address(), to.address());
-    let used: u64 = to.ask::<redis::InfoDict>("INFO memory").get("used_memory").unwrap();
-    let shrink = format!("CONFIG SET maxmemory {}", used + 2_000_000).leak();
-    let padding = (0..4000).map(|number| (format!("padding:{number}"), [b'x'; 1000]));
-    Store::open(&old).unwrap().set_many(padding, None).unwrap();
-    // Small batches, since a server counts its input buffers against its limit.
-    let paced = |options: Options| options.rate(4000.try_into().ok());
-    let outcome = migrate(&old, &new, &paced(command_at(Step::Copying, 0, &to, shrink)));
-    assert_fails(outcome, &["evicted", "No source key was deleted"]);
-    assert_whole(&Store::open(&old).unwrap(), KEYS);
-    migrate(&old, &new, &paced(Options::default().cache(true))).unwrap();
-    assert_eq!(from.ask::<u64>("DBSIZE"), 0);
-}
-
 #[test]
 fn a_restore_whose_reply_is_lost_leaves_one_copy_when_run_again() {
     let [from, to] = redis_servers();

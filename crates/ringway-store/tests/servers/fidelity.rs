@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redis::Value;
 use ringway::Scheme;
-use ringway_store::{OnConflict, Options, Step, Store};
+use ringway_store::{OnConflict, Options, Store};
 use ringway_testkit::{Memcached, Redis, pool};
 
 use crate::support::*;
@@ -124,22 +124,6 @@ fn a_conflict_stops_the_move_until_a_winner_is_named() {
 }
 
 #[test]
-fn in_one_batch_a_deadline_is_kept_none_is_added_and_what_expires_stays_gone() {
-    for step in [Step::Copying, Step::Cleaning] {
-        let [from, to] = redis_servers();
-        ["SET a 1 EX 60", "SET b 2", "SET c 3 PX 1500"]
-            .into_iter()
-            .for_each(|command| from.ask::<()>(command));
-        let deadline: i64 = from.ask("PEXPIRETIME a");
-        let [old, new] = from_one_to_another("redis", from.address(), to.address());
-        migrate(&old, &new, &once_at(step, 0, || std::thread::sleep(Duration::from_millis(1600))))
-            .unwrap();
-        assert!((to.ask::<i64>("PEXPIRETIME a") - deadline).abs() < 1000);
-        assert_eq!([to.ask::<i64>("PTTL b"), to.ask("PTTL c"), from.ask("DBSIZE")], [-1, -2, 0]);
-    }
-}
-
-#[test]
 fn memcached_flags_and_expiries_of_any_length_are_kept() {
     const FORTY_DAYS: u64 = 40 * 86_400;
     let (from, to) = (Memcached::start(), Memcached::start());
@@ -216,4 +200,24 @@ fn another_pools_keys_are_left_alone() {
         (to.ask::<Vec<String>>("KEYS *"), from.ask::<u64>("DBSIZE")),
         (vec!["a*[:1".to_owned()], 2)
     );
+}
+
+#[test]
+fn idle_time_and_frequency_are_kept() {
+    for (policy, option, value) in
+        [("allkeys-lru", "IDLETIME", 86_400), ("allkeys-lfu", "FREQ", 200)]
+    {
+        let [from, to] = [(); 2].map(|()| Redis::with(&["--maxmemory-policy", policy]));
+        eval(&from, &format!(
+            "redis.call('SET', 'k', 'v') local payload = redis.call('DUMP', 'k') redis.call('DEL', 'k')
+             for i = 1, 50 do redis.call('RESTORE', 'k' .. i, i % 2 * 900000, payload, '{option}', {value}) end"
+        ));
+        let [old, new] = from_one_to_another("redis", from.address(), to.address());
+        ringway_store::Migration::prepare(&old, &new, &Options::default()).unwrap();
+        migrate(&old, &new, &Options::default()).unwrap();
+        for key in 1..=50 {
+            let kept: u64 = to.ask(&format!("OBJECT {option} k{key}"));
+            assert!(kept.abs_diff(value) < 100, "{option} of k{key} is {kept}");
+        }
+    }
 }

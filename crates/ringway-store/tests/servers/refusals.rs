@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ringway::Node;
 use ringway_store::{Migration, Options, Store};
-use ringway_testkit::{Memcached, Redis, pool};
+use ringway_testkit::{Memcached, Redis, eventually, pool};
 
 use crate::support::*;
 
@@ -50,7 +50,7 @@ fn a_destination_that_rejects_the_dump_is_refused() {
     from.ask::<()>("SET k v");
     assert_fails(
         prepare(&from, &to, &Options::default()),
-        &["node \"z\"", "cannot take a DUMP from \"a\""],
+        &["node \"z\"", "does not allow RESTORE"],
     );
     assert_eq!(to.ask::<u64>("DBSIZE"), 0);
 }
@@ -114,7 +114,8 @@ fn a_hash_of_a_million_fields_is_named_and_moves_only_if_allowed() {
         .unwrap();
     let migration = prepare(&from, &to, &Options::default()).unwrap();
     assert_eq!(migration.big_keys()[0].key(), b"huge");
-    assert_fails(migration.run(), &["\"huge\"", "--allow-big-keys"]);
+    let refusal = assert_fails(migration.run(), &["\"huge\"", "`allow_big_keys`"]);
+    assert_eq!(refusal.key(), Some(&b"huge"[..]));
     assert_eq!(to.ask::<u64>("DBSIZE"), 0);
     prepare(&from, &to, &Options::default().allow_big_keys(true)).unwrap().run().unwrap();
     assert_eq!((to.ask::<u64>("HLEN huge"), from.ask::<u64>("DBSIZE")), (1_000_000, 0));
@@ -128,7 +129,10 @@ fn a_known_name_on_another_server_needs_a_word_on_where_its_keys_are() {
         };
         let (first, second, third) = (at(0), at(1), at(2));
         filled(&first, 50);
-        assert_fails(migrate(&first, &second, &Options::default()), &["--copy", "--already-there"]);
+        assert_fails(
+            migrate(&first, &second, &Options::default()),
+            &["already_there(Some(false))", "already_there(Some(true))"],
+        );
         assert_eq!(
             migrate(&first, &second, &Options::default().already_there(Some(false))).unwrap(),
             50
@@ -151,7 +155,7 @@ fn a_dead_node_is_left_out_only_when_it_is_abandoned() {
         new.set_weight("a", 3.0).unwrap();
         filled(&old, 600);
         servers.processes[2].kill();
-        assert_fails(migrate(&old, &new, &Options::default()), &["node \"c\"", "--abandon"]);
+        assert_fails(migrate(&old, &new, &Options::default()), &["node \"c\"", "`abandon`"]);
         assert_fails(
             migrate(&old, &new, &Options::default().abandon("x")),
             &["no node is named \"x\""],
@@ -168,13 +172,86 @@ fn a_dead_node_is_left_out_only_when_it_is_abandoned() {
 }
 
 #[test]
-fn a_full_source_is_refused_and_a_key_that_is_big_in_a_few_fields_is_named() {
+fn a_key_that_is_big_in_a_few_fields_is_named_and_one_that_only_seems_so_is_not() {
     let [from, to] = redis_servers();
     let mut fields: Vec<_> = (0..5000).map(|field| (field, Vec::new())).collect();
     fields.push((-1, vec![b'x'; 10 << 20]));
     redis::cmd("HSET").arg("lumpy").arg(fields).exec(&mut from.connect()).unwrap();
+    // A sample of these fields is likely to hold the large one.
+    for number in 0..10 {
+        let mut fields: Vec<_> = (0..100).map(|field| (field, vec![b'x'; 100])).collect();
+        fields.push((-1, vec![b'x'; 6_500_000]));
+        redis::cmd("HSET").arg(number).arg(fields).exec(&mut from.connect()).unwrap();
+    }
+    let big_keys = prepare(&from, &to, &Options::default()).unwrap().big_keys();
+    assert_eq!(big_keys.iter().map(|it| it.key()).collect::<Vec<_>>(), [b"lumpy"]);
+}
+
+#[test]
+fn a_big_key_is_sized_by_a_sample_and_never_walked() {
+    let [from, to] = redis_servers();
+    eval(
+        &from,
+        "for i = 1, 400000 do redis.call('SADD', 'huge', 'member:' .. i .. string.rep('x', 20)) end",
+    );
+    from.ask::<()>("SLOWLOG RESET");
+    from.ask::<()>("CONFIG SET slowlog-log-slower-than 0");
     assert_eq!(prepare(&from, &to, &Options::default()).unwrap().big_keys().len(), 1);
-    let used: u64 = from.ask::<redis::InfoDict>("INFO memory").get("used_memory").unwrap();
-    from.ask::<()>(&format!("CONFIG SET maxmemory {}", used + 100_000));
-    assert_fails(prepare(&from, &to, &Options::default()), &["node \"a\"", "too little room"]);
+    let log: Vec<(u64, u64, u64, Vec<String>, String, String)> = from.ask("SLOWLOG GET 128");
+    let calls: Vec<_> =
+        log.iter().map(|it| it.3.join(" ")).filter(|it| it.contains("huge")).collect();
+    assert_eq!(calls, ["MEMORY USAGE huge SAMPLES 4096", "MEMORY USAGE huge SAMPLES 64"]);
+}
+
+#[test]
+fn an_item_too_large_for_its_new_owner_is_named_and_only_a_cache_drops_it() {
+    let (from, to) = (Memcached::with(&["-I", "4m"]), Memcached::start());
+    let [old, new] = from_one_to_another("memcached", from.address(), to.address());
+    // With its key and header, the first is exactly the limit.
+    let sizes = [("fits", (1 << 20) - 63), ("over", (1 << 20) - 62), ("wide", 2 << 20)];
+    filled(&old, 100).set_many(sizes.map(|(key, size)| (key, vec![b'x'; size])), None).unwrap();
+    let refusal = Migration::prepare(&old, &new, &Options::default());
+    assert_fails(refusal, &["node \"z\"", "\"wide\"", "-I", "`cache`", "in all: 2"]);
+    assert_eq!(to.stat("cmd_set"), 0);
+
+    let migration = Migration::prepare(&old, &new, &Options::default().cache(true)).unwrap();
+    assert!(migration.warnings().concat().contains("larger ones are dropped"));
+    migration.run().unwrap();
+    assert_eq!((from.stat("curr_items"), to.stat("curr_items")), (0, 101));
+}
+
+#[test]
+fn a_dump_over_the_destinations_limit_is_named_but_one_that_compresses_moves() {
+    let (from, to) = (Redis::start(), Redis::with(&["--proto-max-bulk-len", "1mb"]));
+    let (store, mut rng) = (filled(&on_redis([&from]), 0), fastrand::Rng::with_seed(1));
+    let noise: Vec<u8> = std::iter::repeat_with(|| rng.u8(..)).take(2 << 20).collect();
+    store.set_many([("plain", vec![b'x'; 3 << 20]), ("noise", noise)], None).unwrap();
+    assert_fails(prepare(&from, &to, &Options::default()), &["\"noise\"", "proto-max-bulk-len"]);
+    store.delete("noise").unwrap();
+    assert_eq!(prepare(&from, &to, &Options::default()).unwrap().run().unwrap(), 1);
+}
+
+#[test]
+fn blocked_clients_and_other_databases_are_named_and_the_clients_stop_the_move() {
+    let ([from, to], [old, new]) = redis_pair(10);
+    eval(&from, "redis.call('SELECT', 3) for i = 1, 5 do redis.call('SET', i, i) end");
+    let block = |server: &Redis, db: u8| {
+        let mut worker = server.connect();
+        redis::cmd("SELECT").arg(db).exec(&mut worker).unwrap();
+        worker.send_packed_command(b"BLPOP jobs 0\r\n").unwrap();
+        worker
+    };
+    let _elsewhere = block(&from, 3);
+    for (server, name, others) in [(&from, "\"a\"", 1), (&to, "\"z\"", 0)] {
+        let workers = [(); 2].map(|()| block(server, 0));
+        eventually(|| info::<u64>(server, "blocked_clients") == 2 + others);
+        let migration = Migration::prepare(&old, &new, &Options::default()).unwrap();
+        assert!(migration.warnings().concat().contains("5 keys in database 3"));
+        assert_fails(migration.run(), &[name, "2 blocked clients", "`allow_blocked_clients`"]);
+        assert_eq!(to.ask::<u64>("DBSIZE"), 0);
+        drop(workers);
+        eventually(|| info::<u64>(server, "blocked_clients") == others);
+    }
+    let _worker = block(&from, 0);
+    assert_eq!(migrate(&old, &new, &Options::default().allow_blocked_clients(true)).unwrap(), 10);
 }

@@ -113,3 +113,29 @@ pub fn assert_fails<T: std::fmt::Debug>(outcome: Result<T, Error>, parts: &[&str
     );
     error
 }
+
+/// Options that send `command` to the server once, when `step` has done at least `keys`.
+pub fn command_at(step: Step, keys: u64, server: &Redis, command: &str) -> Options {
+    let mut connection = server.connect();
+    let words: Vec<_> = command.split(' ').map(str::to_owned).collect();
+    once_at(step, keys, move || {
+        redis::cmd(&words[0]).arg(&words[1..]).exec(&mut connection).unwrap()
+    })
+}
+
+pub fn info<T: redis::FromRedisValue>(server: &Redis, field: &str) -> T {
+    server.ask::<redis::InfoDict>("INFO").get(field).unwrap()
+}
+
+/// Runs a script, which may take as long as it needs.
+pub fn eval(server: &Redis, script: &str) {
+    redis::cmd("EVAL").arg(script).arg(0).exec(&mut server.connect()).unwrap();
+}
+
+/// Two servers, the first of which has `keys` keys, and the topologies that move them all to the second.
+pub fn redis_pair(keys: usize) -> ([Redis; 2], [Topology; 2]) {
+    let servers: [Redis; 2] = redis_servers();
+    let topologies = from_one_to_another("redis", servers[0].address(), servers[1].address());
+    filled(&topologies[0], keys);
+    (servers, topologies)
+}

@@ -1,5 +1,4 @@
-mod copier;
-mod intent;
+mod run;
 mod status;
 
 use std::path::PathBuf;
@@ -87,7 +86,7 @@ pub fn run(args: &Args) -> Result {
         return status::run(&pool, args);
     }
     args.forget_proxy.iter().try_for_each(|proxy| pool.forget(proxy))?;
-    if args.new.is_some() || args.abort { copier::run(&pool, args) } else { Ok(()) }
+    if args.new.is_some() || args.abort { run::run(&pool, args) } else { Ok(()) }
 }
 
 impl Pool {
@@ -135,6 +134,7 @@ impl From<Error> for Failure {
         match error {
             Error::Invalid(message) => Self::BadInput(message),
             Error::Unreachable(message) | Error::Failed(message) => Self::Failed(message),
+            Error::Servers(error) => error.into(),
         }
     }
 }

@@ -129,7 +129,10 @@ impl Presence {
                     return;
                 };
                 if !is_live
-                    && self.etcd.swap(&record, &record.bereaved(Some(id)), Some(id)) == Ok(true)
+                    && self
+                        .etcd
+                        .swap(&record, &record.bereaved(Some(id)), Some(id))
+                        .is_ok_and(|is_done| is_done)
                 {
                     continue;
                 }
@@ -235,7 +238,7 @@ impl Presence {
         while let Some((before, after)) =
             farewell.filter(|_| Instant::now() < give_up).map(|it| it())
         {
-            if self.etcd.swap(&before, &after, Some(&self.listing.id)) == Ok(true) {
+            if let Ok(true) = self.etcd.swap(&before, &after, Some(&self.listing.id)) {
                 break;
             }
             self.catch_up(follower)?;

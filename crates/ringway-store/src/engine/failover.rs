@@ -2,12 +2,13 @@
 
 use ringway_backend::{Endpoint, Error as Fault};
 
-use crate::migration::Job;
+use super::Job;
+use crate::error::Setting;
 use crate::pool::Host;
 use crate::{Error, Result, parallel};
 
 #[derive(PartialEq)]
-pub(super) enum OldAddress {
+pub(crate) enum OldAddress {
     /// It leads to the server that has the node's keys.
     Same,
     /// It is silent, or a replica. Nothing need wait for what was sent there.
@@ -16,7 +17,7 @@ pub(super) enum OldAddress {
     Rival,
 }
 
-pub(super) fn probe(job: &Job) -> Result<Vec<OldAddress>> {
+pub(crate) fn probe(job: &Job) -> Result<Vec<OldAddress>> {
     parallel::try_map(&job.old.hosts, |node, old| {
         let Some(place) = job.fleet.of_old[node] else { return Ok(OldAddress::Same) };
         let (holder, holder_status) = (&job.fleet.hosts[place], &job.fleet.statuses[place]);
@@ -45,11 +46,17 @@ fn is_listening(host: &Host, job: &Job) -> bool {
     endpoint.is_ok_and(|endpoint| endpoint.is_listening(job.options.timeout))
 }
 
-pub(super) fn check(job: &Job, addresses: &[OldAddress]) -> Result {
+pub(crate) fn check(job: &Job, addresses: &[OldAddress]) -> Result {
     let rival = job.old.hosts.iter().zip(addresses).find(|(_, it)| **it == OldAddress::Rival);
     rival.map_or(Ok(()), |(host, _)| {
-        Err(host.blame(Error::failed(
-            "is up, so it still takes the proxies' writes, which its new server would lack; use --copy, or first stop it or make it a replica",
-        )))
+        Err(host.blame(
+            Error::failed(
+                "is up, so it still takes the proxies' writes, which its new server would lack",
+            )
+            .suggest(
+                "; stop it or make it a replica first, or have its keys copied with",
+                Setting::Copy,
+            ),
+        ))
     })
 }

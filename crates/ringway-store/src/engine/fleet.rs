@@ -1,11 +1,11 @@
 //! The distinct servers of a move. A key moves when its server changes, not its node's name.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 
 use ringway_backend::Status;
 
-use crate::pool::{Host, Link, Pool};
+use crate::error::Setting;
+use crate::pool::{Host, Pool};
 use crate::{Error, Options, Result, parallel};
 
 const CONNECTION: &str = "ringway-check";
@@ -87,11 +87,12 @@ impl Fleet {
             let has_moved =
                 |(_, new_place): &&(_, usize)| place.is_some_and(|place| place != *new_place);
             if let Some((namesake, _)) = namesakes.get(&*host.name).filter(has_moved) {
-                return Err(host.blame(Error::invalid(format!(
-                    "becomes another server or database, at {}; say whether to copy its keys there \
-                     (--copy), or that they are there (--already-there)",
-                    namesake.server.address()
-                ))));
+                let address = namesake.server.address();
+                let error =
+                    Error::invalid(format!("becomes another server or database, at {address}"))
+                        .suggest("; have its keys copied there with", Setting::Copy)
+                        .suggest(", or say that they are there with", Setting::AlreadyThere);
+                return Err(host.blame(error));
             }
         }
         Ok(fleet)
@@ -124,19 +125,9 @@ impl Fleet {
         }
         Ok(None)
     }
-
-    /// Asks every server again, and fails if one has restarted.
-    pub(crate) fn statuses_now(&self) -> Result<Vec<Status>> {
-        parallel::try_map(&self.hosts, |place, host| {
-            let restarted = || host.blame(Error::failed("has restarted, so it may have lost keys"));
-            Some(status(host)?)
-                .filter(|now| now.id == self.statuses[place].id)
-                .ok_or_else(restarted)
-        })
-    }
 }
 
-pub(super) fn check_distinct(pool: &Pool, places: &[Option<usize>]) -> Result {
+pub(crate) fn check_distinct(pool: &Pool, places: &[Option<usize>]) -> Result {
     let mut first_at = HashMap::new();
     for (host, place) in pool.hosts.iter().zip(places) {
         if let Some(first) = place.and_then(|place| first_at.insert(place, &host.name)) {
@@ -151,24 +142,4 @@ pub(super) fn check_distinct(pool: &Pool, places: &[Option<usize>]) -> Result {
 
 fn status(host: &Host) -> Result<Status> {
     host.connect(CONNECTION)?.run(|connection| connection.status())
-}
-
-/// One thread's connections, each opened when it is first needed.
-pub(crate) struct Links<'a> {
-    hosts: &'a [Host],
-    name: &'a str,
-    open: HashMap<usize, Link>,
-}
-
-impl<'a> Links<'a> {
-    pub(crate) fn new(hosts: &'a [Host], name: &'a str) -> Self {
-        Self { hosts, name, open: HashMap::new() }
-    }
-
-    pub(crate) fn to(&mut self, place: usize) -> Result<&mut Link> {
-        Ok(match self.open.entry(place) {
-            Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(vacant) => vacant.insert(self.hosts[place].connect(self.name)?),
-        })
-    }
 }

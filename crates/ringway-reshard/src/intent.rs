@@ -1,49 +1,70 @@
 //! Which move a command means, given the one that may be under way.
 
-use ringway::{Node, Topology};
-use ringway_reshard::{Move, Phase, Record};
+use std::num::NonZeroU32;
+use std::time::Duration;
 
-use super::Args;
-use crate::failure::{Failure, Result};
+use ringway::{Node, Topology};
+use ringway_store::Options;
+
+use crate::{Error, Move, Phase, Record, Result};
+
+/// What the operator asks for.
+pub struct Intent {
+    /// It may be left out to abort.
+    pub new: Option<Topology>,
+    pub aborts: bool,
+    pub abandon: Vec<String>,
+    pub already_there: Option<bool>,
+    pub forgets_copier: bool,
+    pub max_pause: Duration,
+    pub rate: Option<NonZeroU32>,
+    pub timeout: Duration,
+    /// Whether to wait without end for the registry, or only for the time-out.
+    pub awaits_registry: bool,
+    /// What the servers are allowed to do and to lack.
+    pub options: Options,
+}
 
 /// The topology that this run moves towards or away from, or `None` if there is nothing to do.
-pub fn destination(record: &Record, old: &Topology, args: &Args) -> Result<Option<Topology>> {
-    let file = args.new.as_ref().map(|path| args.opener.open(path)).transpose()?;
-    if let Some(file) = &file {
-        file.place()?;
-        if let Some(key) = Record::other_pool(old, &file.topology) {
-            let cause = format!(
-                "it differs from the pool in `{key}`, which a reshard cannot change; make it agree"
-            );
-            return Err(Failure::in_file(&file.path, None, cause));
-        }
+pub(crate) fn destination(
+    record: &Record,
+    old: &Topology,
+    intent: &Intent,
+) -> Result<Option<Topology>> {
+    let given = intent.new.clone();
+    if let Some(key) = given.as_ref().and_then(|new| Record::other_pool(old, new)) {
+        return Err(Error::Invalid(format!(
+            "the new topology differs from the pool in `{key}`, which a reshard cannot change; make it agree"
+        )));
     }
-    let given = file.map(|file| file.topology);
     let Some(moving) = &record.layout.moving else {
-        return Ok(given.filter(|new| !args.abort && !Record::are_alike(old, new)));
+        return Ok(given.filter(|new| !intent.aborts && !Record::are_alike(old, new)));
     };
     let recorded = Record::parse(&moving.topology)?;
     let refusal = match record.phase {
-        Phase::Cleaning if args.abort => {
+        Phase::Cleaning if intent.aborts => {
             "the move is committed, so it cannot be aborted; finish it with its own command, and then reshard back".into()
         }
-        Phase::Aborting if !args.abort => "a move is being aborted; finish that first, with --abort".into(),
+        Phase::Aborting if !intent.aborts => "a move is being aborted; finish that first, with --abort".into(),
         _ if given.as_ref().is_some_and(|new| !Record::are_alike(&recorded, new)) => format!(
             "a different move is under way, to the topology with fingerprint {}; finish it or --abort it first, and see --status",
             recorded.fingerprint()
         ),
         _ => return Ok(given.or(Some(recorded))),
     };
-    Err(Failure::Failed(refusal))
+    Err(Error::Failed(refusal))
 }
 
 /// What was said when the move began still holds. The fates are left for the servers to tell.
-pub fn asked_for(record: &Record, [old, new]: [&Topology; 2], args: &Args) -> Result<Move> {
-    let (mut abandoned, mut already_there) =
-        (args.nodes.abandon.clone(), args.nodes.already_there());
+pub(crate) fn asked_for(
+    record: &Record,
+    [old, new]: [&Topology; 2],
+    intent: &Intent,
+) -> Result<Move> {
+    let (mut abandoned, mut already_there) = (intent.abandon.clone(), intent.already_there);
     if let Some(earlier) = &record.layout.moving {
         if earlier.already_there.zip(already_there).is_some_and(|(then, now)| then != now) {
-            return Err(Failure::Failed("this move began with the other of --copy and --already-there; to change that, --abort it first".into()));
+            return Err(Error::Failed("this move began with the other of --copy and --already-there; to change that, --abort it first".into()));
         }
         abandoned.retain(|name| !earlier.abandoned.contains(name));
         let all = [&abandoned[..], &earlier.abandoned].concat();
@@ -61,7 +82,7 @@ fn check_not_failed_over(name: &str, topologies: [&Topology; 2], abandoned: &[St
         .map(|it| it.nodes().iter().find(|node| node.name() == name).and_then(Node::address))
     {
         [Some(old), Some(new)] if old != new && !abandoned.iter().any(|it| it == new) => {
-            Err(Failure::Failed(format!(
+            Err(Error::Failed(format!(
                 "the keys of node {name:?} are on {new} already, and abandoning it would delete them there; \
                  leave out --abandon or, if that server is dead too, add --abandon {new}"
             )))

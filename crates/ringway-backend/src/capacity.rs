@@ -1,0 +1,144 @@
+//! How much of a server's memory some keys would take.
+
+use std::collections::BTreeMap;
+
+/// Kept free on Redis for its clients' buffers and writes: this, and a hundredth of its limit.
+const LEAST_RESERVE: u64 = 256 << 10;
+const MOST_RESERVE: u64 = 4 << 20;
+/// A key's entry in Redis's table of expiries, which `MEMORY USAGE` leaves out.
+const EXPIRY_BYTES: u64 = 32;
+const SLOT_BYTES: u64 = 8;
+const PAGE_BYTES: u64 = 1 << 20;
+
+/// A server's memory, at one moment.
+#[derive(Clone, Debug)]
+pub struct Capacity {
+    pub free_bytes: u64,
+    /// Whether it makes room by dropping keys, where another would refuse writes.
+    pub evicts: bool,
+    /// Whether it also holds keys that it may drop.
+    pub has_evictable_keys: bool,
+    pub(crate) allocator: Allocator,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Allocator {
+    /// Redis. Its two tables of keys double as they fill, and its replication backlog grows.
+    Heap { limit: u64, keys: u64, expiring_keys: u64, full_at_eighths: u64, unused_backlog: u64 },
+    /// memcached. Each size of chunk has pages of its own, and this many chunks free in them.
+    Slabs { free_chunks: BTreeMap<u64, u64> },
+}
+
+/// Keys that are to be stored.
+#[derive(Clone, Default, Debug)]
+pub struct Load {
+    pub keys: u64,
+    pub expiring_keys: u64,
+    pub bytes: u64,
+    pub largest: u64,
+    /// How many keys have each size, rounded up.
+    sizes: BTreeMap<u64, u64>,
+}
+
+impl Capacity {
+    /// The free bytes that it takes to store `load` with no eviction and no error.
+    pub fn needed_for(&self, load: &Load) -> u64 {
+        match &self.allocator {
+            _ if load.keys == 0 => 0,
+            &Allocator::Heap { limit, keys, expiring_keys, full_at_eighths, unused_backlog } => {
+                // Sizes leave out what the allocator rounds up, and each key is held twice on its way in.
+                let data = load.bytes + load.bytes / 8 + 2 * load.largest;
+                let tables = table_growth(keys, load.keys, full_at_eighths)
+                    + table_growth(expiring_keys, load.expiring_keys, full_at_eighths)
+                    + load.expiring_keys * EXPIRY_BYTES;
+                let reserve = (LEAST_RESERVE + limit / 100).min(MOST_RESERVE);
+                data + tables + unused_backlog.min(2 * load.bytes) + reserve
+            }
+            Allocator::Slabs { free_chunks } => new_pages(free_chunks, load) * PAGE_BYTES,
+        }
+    }
+}
+
+/// A table doubles once it is `eighths` full. The one before is kept until its keys are rehashed.
+fn table_growth(keys: u64, added: u64, eighths: u64) -> u64 {
+    let slots = |keys: u64| (keys * 8).div_ceil(eighths).next_power_of_two();
+    match slots(keys + added) {
+        after if after > 2 * slots(keys) => (after + after / 2) * SLOT_BYTES,
+        after if after > slots(keys) => after * SLOT_BYTES,
+        _ => 0,
+    }
+}
+
+fn new_pages(free_chunks: &BTreeMap<u64, u64>, load: &Load) -> u64 {
+    let Some((&largest, _)) = free_chunks.last_key_value() else { return 0 };
+    let mut chunks = BTreeMap::<u64, u64>::new();
+    for (&size, &count) in &load.sizes {
+        // A large item is a chain of the largest chunks, and one for the rest.
+        *chunks.entry(largest).or_default() += size / largest * count;
+        if let Some((&chunk, _)) = free_chunks.range(size % largest..).next() {
+            *chunks.entry(chunk).or_default() += count;
+        }
+    }
+    let pages = chunks.into_iter().map(|(chunk, count)| {
+        count.saturating_sub(free_chunks[&chunk]).div_ceil((PAGE_BYTES / chunk).max(1))
+    });
+    pages.sum()
+}
+
+impl Load {
+    pub fn add(&mut self, bytes: u64, is_expiring: bool) {
+        self.keys += 1;
+        self.expiring_keys += u64::from(is_expiring);
+        self.bytes += bytes;
+        self.largest = self.largest.max(bytes);
+        // Chunks are multiples of 8 bytes. Large sizes are coarser, which keeps the list short.
+        let step = (bytes.next_power_of_two() / 1024).max(8);
+        *self.sizes.entry(bytes.next_multiple_of(step)).or_default() += 1;
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.keys += other.keys;
+        self.expiring_keys += other.expiring_keys;
+        self.bytes += other.bytes;
+        self.largest = self.largest.max(other.largest);
+        other.sizes.iter().for_each(|(&size, count)| *self.sizes.entry(size).or_default() += count);
+    }
+
+    /// Leaves out keys that are stored already.
+    pub fn subtract(&mut self, stored: &Self) {
+        self.keys = self.keys.saturating_sub(stored.keys);
+        self.expiring_keys = self.expiring_keys.min(self.keys);
+        self.bytes = self.bytes.saturating_sub(stored.bytes);
+        for (size, count) in &mut self.sizes {
+            *count = count.saturating_sub(stored.sizes.get(size).copied().unwrap_or(0));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(count: u64, bytes: u64) -> Load {
+        let mut load = Load::default();
+        (0..count).for_each(|_| load.add(bytes, false));
+        load
+    }
+
+    #[test]
+    fn a_table_counts_only_when_it_may_double() {
+        let growths =
+            [(600_000, 1000, 8), (1_048_000, 1000, 8), (917_000, 1000, 7), (0, 1 << 20, 8)];
+        assert_eq!(growths.map(|(a, b, c)| table_growth(a, b, c) >> 20), [0, 16, 16, 12]);
+    }
+
+    #[test]
+    fn free_chunks_serve_only_their_own_size() {
+        let free_chunks = BTreeMap::from([(96, 5000), (120, 0), (512 << 10, 0)]);
+        let pages = |count, bytes| new_pages(&free_chunks, &load(count, bytes));
+        assert_eq!(
+            [pages(5000, 90), pages(5001, 96), pages(1, 97), pages(2, 600_000)],
+            [0, 1, 1, 2]
+        );
+    }
+}

@@ -1,0 +1,59 @@
+//! What a server says of itself.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::Capacity;
+
+#[derive(Clone, Default, Debug)]
+pub struct Status {
+    /// Changes when the server restarts. Two servers may share it, unless `is_id_unique`.
+    pub id: String,
+    pub is_id_unique: bool,
+    pub release: Release,
+    pub modules: Vec<String>,
+    pub is_clustered: bool,
+    pub is_replica: bool,
+    /// `None` if there is no limit.
+    pub capacity: Option<Capacity>,
+    pub evictions: u64,
+    /// How far its stream of writes has come.
+    pub replication_offset: u64,
+    pub replicas: Vec<Replica>,
+    /// Where it has databases, the number of keys in each that is not empty.
+    pub keys_by_database: BTreeMap<i64, u64>,
+    /// The share of the pool's database that has an expiry.
+    pub expiring_share: f64,
+    /// Of server-side functions.
+    pub libraries: u64,
+}
+
+#[derive(Clone, Default, PartialEq, Debug)]
+pub struct Release {
+    pub product: &'static str,
+    pub version: [u32; 3],
+}
+
+#[derive(Clone, Debug)]
+pub struct Replica {
+    pub address: String,
+    /// How much of the stream it has acknowledged.
+    pub offset: u64,
+}
+
+impl Release {
+    pub(crate) fn new(product: &'static str, version: &str) -> Self {
+        let mut numbers = version.split(|c: char| !c.is_ascii_digit());
+        Self {
+            product,
+            version: [(); 3].map(|()| numbers.next()?.parse().ok()).map(Option::unwrap_or_default),
+        }
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [major, minor, patch] = self.version;
+        write!(f, "{} {major}.{minor}.{patch}", self.product)
+    }
+}

@@ -1,0 +1,319 @@
+//! All that can be foreseen is refused here, before anything is changed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringway_backend::{Key, Protocol, Release, Usage, quoted_key};
+
+use super::read::big_key_refusal;
+use super::survey::{Holdings, NAMED_KEYS};
+use super::{Job, Run, Writers};
+use crate::error::Setting;
+use crate::pool::Host;
+use crate::scan::keep_biggest;
+use crate::spool::Entry;
+use crate::{Error, Result, StoredKey};
+
+/// Servers are watched for writers for at least this long.
+const SHORTEST_WATCH: Duration = Duration::from_millis(250);
+const OLDEST_MEMCACHED: Release = Release { product: "memcached", version: [1, 6, 13] };
+
+/// Which keys may be on their new owners already.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Start {
+    /// None: they may be stale.
+    Fresh,
+    /// Any: they are those of an earlier run, or the user's own doing.
+    Adopting,
+    /// Any, if every server shows that an earlier run was cut short.
+    AdoptingIfMarked,
+}
+
+/// A move that has passed its checks. Only this leads to the [`Survey`] that copying needs.
+pub(crate) struct Checked {
+    pub(crate) job: Arc<Job>,
+    pub(crate) resumes: bool,
+    may_have_arrived: bool,
+    survey: Survey,
+    /// What only the user's word can get past. It waits until the plan has been seen.
+    refusal: Option<Error>,
+}
+
+pub(crate) struct Survey {
+    pub(crate) holdings: Vec<Holdings>,
+    /// Keys that the check had to read, which older servers count as a use, and their usage before.
+    pub(super) probed: HashMap<Key, Usage>,
+}
+
+impl Checked {
+    pub(crate) fn new(job: Arc<Job>, start: Start) -> Result<Self> {
+        let run = Run::connect(&job, "ringway-check")?;
+        let marked = run.earlier_runs()?;
+        let is_proxied = job.writers == Writers::Proxied;
+        let may_have_arrived = match start {
+            Start::AdoptingIfMarked => !marked.contains(&false),
+            _ => start == Start::Adopting,
+        };
+        // Under traffic it is the record that says so, and no marker.
+        let resumes = if is_proxied { may_have_arrived } else { marked.contains(&true) };
+        if let Some(place) = marked.iter().position(|&is_marked| is_marked && !resumes) {
+            return Err(job.marker.unfinished(&job.fleet.hosts[place]));
+        }
+        job.check_abandoned(resumes)?;
+        job.check_releases()?;
+        run.check_room_to_scan()?;
+
+        // An earlier run's own writes may still be landing. The run looks again once it is fenced.
+        let writes = if resumes { None } else { run.count_writes()? };
+        let watched_until = Instant::now() + SHORTEST_WATCH;
+        let holdings = run.survey(may_have_arrived, None)?;
+        if job.new.placement.locate("").is_none() && holdings.iter().any(|held| held.keys > 0) {
+            return Err(Error::invalid(
+                "no live node would be left to hold the keys; add one first, or delete them",
+            ));
+        }
+        if is_proxied && resumes {
+            job.check_sources(&marked, &holdings)?;
+        } else {
+            job.check_strays(&holdings)?;
+            job.check_already_there(&holdings)?;
+        }
+        if writes.is_some() {
+            std::thread::sleep(watched_until.saturating_duration_since(Instant::now()));
+            run.check_writers(writes.as_deref())?;
+        }
+
+        run.check_rights(is_proxied || resumes)?;
+        run.check_room(&holdings)?;
+        run.check_item_limits(&holdings)?;
+        run.check_functions()?;
+        let probed = run.check_formats(&holdings)?;
+        job.warn_of_other_data();
+        if !is_proxied {
+            job.warn_of_earlier_copies(&marked, &holdings);
+        }
+        let big_key =
+            holdings.iter().flat_map(|held| &held.big_keys).find(|it| job.is_too_big(it.bytes));
+        let blocked = run.blocked_clients()?;
+        let refusal = blocked.or(big_key.map(|big| big_key_refusal(&big.key)));
+        Ok(Self { job, resumes, may_have_arrived, survey: Survey { holdings, probed }, refusal })
+    }
+
+    pub(crate) fn approved(&self) -> Result<&Survey> {
+        self.refusal.clone().map_or(Ok(&self.survey), Err)
+    }
+
+    pub(crate) fn holdings(&self) -> &[Holdings] {
+        &self.survey.holdings
+    }
+
+    pub(crate) fn keys(&self) -> u64 {
+        self.holdings().iter().map(|held| held.keys).sum()
+    }
+
+    pub(crate) fn big_keys(&self) -> Vec<StoredKey> {
+        let mut keys = self.holdings().iter().flat_map(|held| held.big_keys.clone()).collect();
+        keep_biggest(&mut keys, NAMED_KEYS);
+        keys
+    }
+
+    /// For when an earlier run may have gone on after the first scan.
+    pub(crate) fn survey_again(&mut self, run: &Run) -> Result {
+        self.survey.holdings = run.survey(self.may_have_arrived, Some(self.keys()))?;
+        self.job.check_strays(self.holdings())
+    }
+}
+
+impl Job {
+    /// Keys cannot go to a dead node. That is borne only to finish a migration during which it died.
+    fn check_abandoned(&self, resumes: bool) -> Result {
+        let dead = self.new.hosts.iter().zip(&self.fleet.of_new).find(|(_, place)| place.is_none());
+        let Some((host, _)) = dead else { return Ok(()) };
+        let error = host.blame(Error::invalid(
+            "is abandoned, but its address is in the new topology; remove it, or give it another",
+        ));
+        match (resumes, self.writers) {
+            (false, _) => Err(error),
+            (true, Writers::Stopped) => Ok(()),
+            (true, Writers::Proxied) => {
+                Err(error
+                    .suggest(". To do so, first abort this move, with the same", Setting::Abandon))
+            }
+        }
+    }
+
+    fn check_releases(&self) -> Result {
+        let is_too_old = |release: &Release| {
+            release.product == OLDEST_MEMCACHED.product
+                && release.version < OLDEST_MEMCACHED.version
+        };
+        let mut servers = self.fleet.hosts.iter().zip(&self.fleet.statuses);
+        servers.find(|(_, status)| is_too_old(&status.release)).map_or(Ok(()), |(host, status)| {
+            let words = format!(
+                "is {}, and a move needs {OLDEST_MEMCACHED} or later; upgrade it",
+                status.release
+            );
+            Err(host.blame(Error::failed(words)))
+        })
+    }
+
+    fn check_strays(&self, holdings: &[Holdings]) -> Result {
+        let strays: u64 = holdings.iter().map(|held| held.strays).sum();
+        let mut hosts = self.fleet.hosts.iter().zip(holdings);
+        let Some((host, key)) =
+            hosts.find_map(|(host, held)| Some((host, held.first_stray.as_ref()?)))
+        else {
+            return Ok(());
+        };
+        let old = &self.options.labels[0];
+        let error = host.blame(Error::failed(format!(
+            "holds {}, which is not its key (strays in all: {strays}). A stray may be a stale or deleted value, and a move could revive it: \
+             delete strays with `ringway audit {old} --delete-strays`, empty any new server, or set `key_prefix` if the keys are another pool's",
+            quoted_key(key)
+        )).of_key(key));
+        Err(match self.writers {
+            Writers::Stopped => error,
+            Writers::Proxied => error.and(
+                "First save OLD with `ringway reshard --status --write OLD`: the proxy's own file may be out of date, and an audit by that would delete live keys",
+            ),
+        })
+    }
+
+    /// Catches the word that keys are on a new server, when it has none and the old one has some.
+    fn check_already_there(&self, holdings: &[Holdings]) -> Result {
+        let has_keys = |host: &Host| {
+            let mut link = host.connect("ringway-check")?;
+            link.run(|connection| connection.start_scan(self.old.prefix()))?;
+            let mut pages = std::iter::from_fn(|| link.next_page().transpose());
+            pages.find(|page| !page.as_ref().is_ok_and(Vec::is_empty)).transpose()
+        };
+        let claimed = self.old.hosts.iter().zip(&self.fleet.of_old);
+        let claimed = claimed.filter(|_| self.options.already_there == Some(true));
+        // An old server that does not answer is the usual case.
+        let mut emptied =
+            claimed.filter(|(_, place)| place.is_some_and(|place| holdings[place].keys == 0));
+        emptied.find(|(host, _)| matches!(has_keys(host), Ok(Some(_)))).map_or(
+            Ok(()),
+            |(host, _)| {
+                let error = Error::failed("holds keys, and its new server holds none")
+                    .suggest("; use", Setting::Copy)
+                    .suggest(", not", Setting::AlreadyThere);
+                Err(host.blame(error))
+            },
+        )
+    }
+
+    /// Resuming under traffic deletes each copy whose source has gone, and it may be the last of its key.
+    fn check_sources(&self, marked: &[bool], holdings: &[Holdings]) -> Result {
+        let copies: u64 = holdings.iter().map(|held| held.arrived_keys).sum();
+        match self.fleet.of_old.iter().flatten().find(|&&place| !marked[place]) {
+            Some(&place) if copies > 0 && !self.options.cache => {
+                Err(self.fleet.hosts[place].blame(Error::failed(format!(
+                    "has lost data since the move began, and some of the {copies} copies on the new owners may be all that is left of its keys; \
+                     save those that you want, and then run `ringway reshard --abort` and start again"
+                ))))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn warn_of_earlier_copies(&self, marked: &[bool], holdings: &[Holdings]) {
+        let (resumes, moves) =
+            (marked.contains(&true), holdings.iter().any(|held| held.moving.len() > 0));
+        for (place, held) in holdings.iter().enumerate() {
+            if resumes && !marked[place] {
+                self.warn(place, "lacks the earlier run's marker; if it has restarted, keys moved to it may be lost");
+            } else if !resumes && moves && held.arrived_keys > 0 {
+                self.warn(place, format!(
+                    "holds {} keys that are on their new owner already; if clients have deleted any since they \
+                     were copied, those come back, so first audit the old topology and empty any new server",
+                    held.arrived_keys
+                ));
+            }
+        }
+    }
+
+    /// A server that keys leave is often switched off afterwards.
+    fn warn_of_other_data(&self) {
+        for (place, status) in
+            self.fleet.statuses.iter().enumerate().filter(|(place, _)| self.is_source(*place))
+        {
+            let own = self.fleet.hosts[place].server.access().db;
+            for (db, keys) in status.keys_by_database.iter().filter(|(db, _)| **db != own) {
+                self.warn(place, format!("holds {keys} keys in database {db}, which is outside the pool; they stay there"));
+            }
+        }
+    }
+}
+
+impl Run {
+    /// An item that its new owner would turn away.
+    fn check_item_limits(&self, holdings: &[Holdings]) -> Result {
+        for (from, held) in holdings.iter().enumerate() {
+            for (&to, (count, largest)) in &held.oversized {
+                for StoredKey { key, bytes, .. } in
+                    largest.iter().filter(|it| !self.job.is_too_big(it.bytes))
+                {
+                    // Redis holds its limit against the payload, which is often far smaller than the key.
+                    let stored_bytes = match self.job.protocol() {
+                        Protocol::Redis => {
+                            let entry =
+                                Entry { key: key.clone(), to, bytes: *bytes, ..Entry::default() };
+                            self.read(from, &mut [entry], false)?
+                                .pop()
+                                .flatten()
+                                .map_or(0, |it| it.stored_bytes)
+                        }
+                        _ => *bytes,
+                    };
+                    if !self
+                        .fits(to, key, stored_bytes)
+                        .map_err(|error| error.then(format!(" (large keys in all: {count})")))?
+                    {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Releases differ in the `DUMP`s that they take, so each such pair tries a real key.
+    fn check_formats(&self, holdings: &[Holdings]) -> Result<HashMap<Key, Usage>> {
+        let probed = self.on_each(|from| {
+            let (source, held) = (&self.servers[from].at_start, &holdings[from]);
+            let mut sample = None;
+            for &to in held.flows.keys().filter(|_| self.job.protocol() == Protocol::Redis) {
+                let destination = &self.servers[to].at_start;
+                for module in source.modules.iter().filter(|it| !destination.modules.contains(it)) {
+                    let source = &self.job.fleet.hosts[from].name;
+                    self.job.warn(to, format!("lacks the module {module:?} that {source:?} has; a key of that module's type would stop the move"));
+                }
+                if source.release == destination.release {
+                    continue;
+                }
+                for entry in &held.samples {
+                    if sample.is_none() {
+                        sample = self.read(from, &mut [entry.clone()], true)?.pop().flatten().map(|it| (&entry.key, it));
+                    }
+                }
+                let Some((_, item)) = &sample else { continue };
+                let is_understood = self.links.to(to).run(|connection| {
+                    connection.collections().map_or(Ok(true), |it| it.understands(&self.job.spare_key(), item))
+                })?;
+                if !is_understood {
+                    return Err(self.blame(to, Error::failed(format!(
+                        "is {}, and cannot take a DUMP from {:?}, which is {source}; give it {source}, or a later {}",
+                        destination.release,
+                        self.job.fleet.hosts[from].name,
+                        source.release.product,
+                        source = source.release,
+                    ))));
+                }
+            }
+            Ok(sample.and_then(|(key, item)| Some((key.clone(), item.usage?))))
+        })?;
+        Ok(probed.into_iter().flatten().collect())
+    }
+}

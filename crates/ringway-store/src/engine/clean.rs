@@ -1,0 +1,252 @@
+//! Deletes what is on the wrong side: the sources after the switch, or the copies of a move undone.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use ringway_backend::{Key, quoted_key};
+
+use super::{Run, Writers};
+use crate::error::Setting;
+use crate::pool::slices;
+use crate::progress::{Counter, KEYS_A_BATCH};
+use crate::spool::{Entry, keys_of};
+use crate::{Error, Result, Step};
+
+const BATCHES_A_CHECK: usize = 8;
+const MOST_SUSPECTS: usize = 500_000;
+const DELETE_TRIES: usize = 5;
+
+impl Run {
+    /// Deletes the sources of all that was copied, and returns how many. A move that only copies
+    /// makes the same checks, and counts what it would have deleted.
+    pub(crate) fn clean(&self, is_wait_bounded: bool) -> Result<u64> {
+        self.await_replicas(is_wait_bounded)?;
+        self.check_seals()?;
+        let total = self.servers.iter().map(|server| server.copied.len()).sum();
+        let (counter, has_failed) =
+            (Counter::new(&self.job.options, Step::Cleaning, Some(total)), AtomicBool::new(false));
+        let deleted = self.on_each(|place| {
+            let deleted = self.clean_host(place, &counter, &has_failed);
+            self.stop_listening(place);
+            deleted.inspect_err(|_| has_failed.store(true, Relaxed))
+        });
+        Ok(deleted?.iter().sum())
+    }
+
+    fn clean_host(&self, place: usize, counter: &Counter, has_failed: &AtomicBool) -> Result<u64> {
+        let (mut suspects, mut deleted) = (HashSet::new(), 0);
+        self.note_suspects(place, &[], &mut suspects)?;
+        for (number, batch) in (1..).zip(self.copied(place).batches(KEYS_A_BATCH)) {
+            let mut batch = batch?;
+            if has_failed.load(Relaxed) {
+                return Ok(deleted);
+            }
+            self.job.check_interrupted()?;
+            counter.advance(batch.len());
+            deleted += match self.job.writers {
+                // Nothing reports a writer, so every key is suspect, and every copy is looked for.
+                Writers::Stopped => {
+                    batch.retain(|entry| entry.seen.is_some());
+                    self.delete_unchanged(place, batch)?
+                }
+                Writers::Proxied => {
+                    if number % BATCHES_A_CHECK == 0 {
+                        self.check_seals()?;
+                    }
+                    batch.retain(|entry| !suspects.contains(&entry.key));
+                    let deleted = self.links.to(place).delete(&keys_of(&batch))?;
+                    self.note_suspects(place, &batch, &mut suspects).map(|()| deleted)?
+                }
+            };
+        }
+        Ok(deleted + self.delete_suspects(place, suspects)?)
+    }
+
+    /// Adds the moving keys that the server reports as written.
+    fn note_suspects(
+        &self,
+        place: usize,
+        just_deleted: &[Entry],
+        suspects: &mut HashSet<Key>,
+    ) -> Result {
+        let written = self.written_keys(place)?;
+        if written.as_ref().is_none_or(|keys| just_deleted.iter().any(|it| keys.contains(&it.key)))
+        {
+            self.job.warn(place, "reported changes just as its moved keys were deleted; if those were writes past the proxy, they are lost");
+        }
+        suspects.extend(written.into_iter().flatten());
+        match suspects.iter().next() {
+            Some(key) if suspects.len() > MOST_SUSPECTS => Err(self.late_write(place, key)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Expiry and other databases are reported too, so only a changed value proves a writer.
+    fn delete_suspects(&self, place: usize, suspects: HashSet<Key>) -> Result<u64> {
+        if suspects.is_empty() {
+            return Ok(0);
+        }
+        let mut seen: HashMap<_, _> = suspects.into_iter().map(|key| (key, None)).collect();
+        for batch in self.copied(place).batches(KEYS_A_BATCH) {
+            for entry in batch? {
+                seen.get_mut(&entry.key).into_iter().for_each(|last| last.clone_from(&entry.seen));
+            }
+        }
+        let entries = seen.into_iter().map(|(key, seen)| Entry { key, seen, ..Entry::default() });
+        let mut deleted = 0;
+        for batch in entries.collect::<Vec<_>>().chunks_mut(KEYS_A_BATCH) {
+            self.check_seals()?;
+            self.weigh(place, batch)?;
+            if let Some(big) = batch.iter().find(|entry| self.job.is_too_big(entry.bytes)) {
+                return Err(self.late_write(place, &big.key));
+            }
+            deleted += self.delete_unchanged(place, batch.to_vec())?;
+        }
+        Ok(deleted)
+    }
+
+    /// A key whose revision changed just before its deletion is left, and so is tried again.
+    fn delete_unchanged(&self, place: usize, mut batch: Vec<Entry>) -> Result<u64> {
+        let mut count = 0;
+        for _ in 0..DELETE_TRIES {
+            let revisions = self.unchanged(place, &batch)?;
+            if self.job.writers == Writers::Stopped {
+                self.check_copies(place, &batch)?;
+            }
+            // After the reading, so that a run that takes over later also changes the revisions.
+            self.job.check_still_ours(&mut self.links.to(place))?;
+            if self.job.options.copy_only {
+                return Ok(revisions.len() as u64);
+            }
+            let deleted = self.links.to(place).run(|connection| connection.discard(&revisions))?;
+            count += deleted;
+            if deleted == revisions.len() as u64 {
+                break;
+            }
+            let mut is_left = self.contains(place, &keys_of(&batch))?.into_iter();
+            batch.retain(|_| is_left.next() == Some(true));
+        }
+        Ok(count)
+    }
+
+    fn check_copies(&self, from: usize, batch: &[Entry]) -> Result {
+        self.lacking_copies(from, batch)?.first().map_or(Ok(()), |Entry { key, to, .. }| {
+            let words = format!("has lost its copy of {}, so the source is kept", quoted_key(key));
+            Err(self.blame(*to, Error::failed(words).of_key(key)))
+        })
+    }
+
+    /// Returns the keys that are still there, with their revisions. Fails if one is not as it was
+    /// when it was copied, unless time alone has changed it.
+    fn unchanged<'a>(&self, place: usize, batch: &'a [Entry]) -> Result<Vec<(&'a [u8], u64)>> {
+        let (mut afresh, mut before, mut revisions) = (batch.to_vec(), batch.iter(), Vec::new());
+        let mut rest = &mut afresh[..];
+        while let Some(portion) = self.next_portion(place, &mut rest)? {
+            let items = self.read(place, portion, false)?;
+            for ((now, item), entry) in portion.iter().zip(items).zip(&mut before) {
+                let Some((now, item)) = now.seen.as_ref().zip(item) else {
+                    self.check_gone_by_itself(place, entry)?;
+                    continue;
+                };
+                let Some(seen) = entry
+                    .seen
+                    .as_ref()
+                    .filter(|it| it.has_deadline(now.deadline, self.job.deadline_slack()))
+                else {
+                    return Err(self.late_write(place, &entry.key));
+                };
+                // A reader can make Redis reorder a hash table, which changes its payload. Until the
+                // writers start, the copy shows what the content was.
+                let has_witness = self.job.writers == Writers::Stopped && seen.fields.is_empty();
+                let witness = if has_witness { entry.to } else { place };
+                if seen.payload != now.payload
+                    && !self.has_same_content([place, witness], &entry.key, seen)?
+                {
+                    return Err(self.late_write(place, &entry.key));
+                }
+                revisions.push((entry.key.as_slice(), item.revision));
+            }
+        }
+        Ok(revisions)
+    }
+
+    /// For a key that its source no longer has. If a writer deleted it, its copy would revive it.
+    fn check_gone_by_itself(&self, place: usize, entry: &Entry) -> Result {
+        let is_due = entry.seen.as_ref().is_none_or(|seen| seen.is_due(self.job.horizon(place)));
+        // A key that a scan met twice, or that was copied twice, is gone the second time.
+        let may_be_twice = entry.was_there || self.job.writers == Writers::Proxied;
+        if is_due
+            || may_be_twice
+            || self.job.options.cache
+            || self.contains(entry.to, &[&entry.key])? == [false]
+        {
+            return Ok(());
+        }
+        Err(self.blame(
+            place,
+            Error::failed(format!(
+                "no longer has {}, which was copied, so writers are still active or it evicts; \
+             if that key was deleted, delete it on {:?} too",
+                quoted_key(&entry.key),
+                self.job.fleet.hosts[entry.to].name
+            ))
+            .of_key(&entry.key),
+        ))
+    }
+
+    pub(super) fn late_write(&self, place: usize, key: &[u8]) -> Error {
+        let error = Error::failed(format!("took a write to {}", quoted_key(key))).of_key(key);
+        self.blame(place, match self.job.writers {
+            Writers::Stopped => error.suggest(
+                " that left it out of place, so writers are still active; stop them, and run again with",
+                Setting::KeepSource,
+            ),
+            Writers::Proxied => error.then(
+                ", which it no longer owns, so someone still writes there past the proxy; \
+                 stop that writer and save what it wrote, since the next run deletes it",
+            ),
+        })
+    }
+
+    /// For a run that did not copy: lists whatever is not on its new owner, to be cleaned.
+    pub(crate) fn find_leftovers(&self) -> Result {
+        let found = self.on_each(|place| {
+            self.listen(place)?;
+            self.start_scan(place)?;
+            while let Some(page) = self.next_page(place)? {
+                let leftover = |(key, owners): (Key, super::Owners)| {
+                    Some(Entry { key, to: owners.destination_from(place)?, ..Entry::default() })
+                };
+                let mut entries: Vec<_> = page.into_iter().filter_map(leftover).collect();
+                // Without a feed, nothing will be compared.
+                if self.is_listening(place) {
+                    self.take_fingerprints(place, &mut entries)?;
+                }
+                for entry in &entries {
+                    self.job.note_flow(place, entry.to);
+                    self.expect_seal(entry.to);
+                    self.copied(place).push(entry)?;
+                }
+            }
+            Ok(())
+        });
+        found.map(drop)
+    }
+
+    /// Deletes each key that is on its new owner and not its old one, and returns how many.
+    pub(crate) fn delete_copies(&self) -> Result<u64> {
+        let counter = Counter::new(&self.job.options, Step::Cleaning, None);
+        let deleted = self.on_each(|place| {
+            let mut deleted = 0;
+            self.start_scan(place)?;
+            while let Some(page) = self.next_page(place)? {
+                let copies = page.into_iter().filter(|(_, owners)| owners.arrives(place));
+                let copies: Vec<_> = copies.map(|(key, _)| key).collect();
+                counter.advance(copies.len());
+                deleted += self.links.to(place).delete(&slices(&copies))?;
+            }
+            Ok(deleted)
+        });
+        Ok(deleted?.iter().sum())
+    }
+}

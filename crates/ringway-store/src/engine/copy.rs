@@ -1,0 +1,228 @@
+//! Copies keys from a source to all their destinations at once.
+
+use ringway_backend::{Item, Load, Protocol, Stored, quoted_key};
+
+use super::check::Survey;
+use super::{Fingerprint, Run, Writers};
+use crate::error::Setting;
+use crate::spool::{Entry, keys_of};
+use crate::{Error, ErrorKind, OnConflict, Result, StoredKey, parallel};
+
+/// A batch of memcached items no larger is small enough to hold, and so is not weighed again.
+const SMALL_ITEM_BYTES: u64 = 2 << 10;
+
+type Copy<'a> = (&'a Entry, &'a Item);
+
+impl Run {
+    /// Returns the batch's heaviest key.
+    pub(crate) fn copy(
+        &self,
+        survey: &Survey,
+        from: usize,
+        mut batch: Vec<Entry>,
+    ) -> Result<Option<StoredKey>> {
+        // A scan can meet a key twice.
+        batch.sort_unstable_by(|a, b| (a.to, &a.key).cmp(&(b.to, &b.key)));
+        batch.dedup_by(|a, b| a.key == b.key);
+        let mut batch = &mut batch[..];
+        // Under traffic, any key may have grown big since the survey.
+        let may_be_large = self.job.protocol() == Protocol::Redis
+            || survey.holdings[from].largest() > SMALL_ITEM_BYTES;
+        if self.job.writers == Writers::Proxied && may_be_large {
+            self.weigh(from, batch)?;
+        }
+        let mut heaviest = None::<StoredKey>;
+        while let Some(portion) = self.next_portion(from, &mut batch)? {
+            let mut items = self.read(from, portion, true)?;
+            for (entry, item) in portion.iter().zip(&mut items) {
+                let Some(item) = item else { continue };
+                item.usage = survey.probed.get(&entry.key).copied().or(item.usage);
+                if heaviest.as_ref().is_none_or(|it| it.bytes < item.stored_bytes) {
+                    let node = self.job.fleet.hosts[from].name.clone();
+                    heaviest =
+                        Some(StoredKey { key: entry.key.clone(), node, bytes: item.stored_bytes });
+                }
+            }
+            self.job.check_still_ours(&mut self.links.to(from))?;
+            let written = self.write(from, portion, &items);
+            // Also after a failure, since some of them may have landed.
+            portion.iter().try_for_each(|entry| self.copied(from).push(entry))?;
+            written?;
+        }
+        Ok(heaviest)
+    }
+
+    /// For keys whose old owner is abandoned, since any earlier copy may be stale.
+    pub(crate) fn delete_copies_of(&self, mut batch: Vec<Entry>) -> Result {
+        batch.sort_by_key(|entry| entry.to);
+        let mut groups = batch.chunk_by(|a, b| a.to == b.to);
+        groups.try_for_each(|group| self.links.to(group[0].to).delete(&keys_of(group)).map(drop))
+    }
+
+    /// Whether a destination takes an item of this size. Only a cache can do without it.
+    pub(super) fn fits(&self, to: usize, key: &[u8], stored_bytes: u64) -> Result<bool> {
+        let Some(limit) = self.servers[to].item_limit.filter(|&limit| stored_bytes > limit) else {
+            return Ok(true);
+        };
+        if self.job.options.cache {
+            self.job.warn(
+                to,
+                format!("takes no item of over {limit} bytes, so larger ones are dropped"),
+            );
+            return Ok(false);
+        }
+        let setting =
+            if self.job.protocol() == Protocol::Redis { "proto-max-bulk-len" } else { "-I" };
+        let words = format!(
+            "takes no item of over {limit} bytes, and {} has {stored_bytes}; raise its {setting}",
+            quoted_key(key)
+        );
+        Err(self.blame(
+            to,
+            Error::failed(words).of_key(key).suggest(", or drop such items with", Setting::Cache),
+        ))
+    }
+
+    fn write(&self, from: usize, entries: &mut [Entry], mut items: &[Option<Item>]) -> Result {
+        let groups = entries.chunk_by(|a, b| a.to == b.to);
+        let groups: Vec<_> =
+            groups.map(|it| (it, items.split_off(..it.len()).unwrap_or_default())).collect();
+        let taken =
+            parallel::try_map(&groups, |_, (entries, items)| self.write_to(from, entries, items))?;
+        entries
+            .iter_mut()
+            .zip(taken.concat())
+            .for_each(|(entry, is_taken)| entry.was_there = is_taken);
+        Ok(())
+    }
+
+    /// The entries have one destination. Returns, for each, whether that held the key already.
+    fn write_to(
+        &self,
+        from: usize,
+        entries: &[Entry],
+        items: &[Option<Item>],
+    ) -> Result<Vec<bool>> {
+        let (to, mut copies, mut places, mut absent) =
+            (entries[0].to, Vec::new(), Vec::new(), Vec::new());
+        for (place, (entry, item)) in entries.iter().zip(items).enumerate() {
+            match item {
+                Some(item) if self.fits(to, &entry.key, item.stored_bytes)? => {
+                    copies.push((entry, item));
+                    places.push(place);
+                }
+                _ => absent.push(entry.key.as_slice()),
+            }
+        }
+        self.job.note_flow(from, to);
+        let mut were_there = vec![false; entries.len()];
+        // Until the switch, the old owner is the only truth.
+        if self.job.writers == Writers::Proxied {
+            self.links.to(to).delete(&absent)?;
+            return self.store(to, &copies, true).map(|_| were_there);
+        }
+        let mut taken = self.store(to, &copies, false)?.into_iter().zip(places);
+        copies.retain(|_| {
+            taken.next().is_some_and(|(is_taken, place)| {
+                were_there[place] = is_taken;
+                is_taken
+            })
+        });
+        match self.job.options.on_conflict {
+            OnConflict::KeepDestination => return Ok(were_there),
+            OnConflict::Stop => self.check_no_conflict(from, &copies)?,
+            OnConflict::KeepSource => {}
+        }
+        // An equal value is replaced too. That gives it the source's expiry, and on memcached a new
+        // revision, which a delete from an earlier run in the other direction will not match.
+        self.store(to, &copies, true).map(|_| were_there)
+    }
+
+    /// Returns, for each copy, whether a key that was there kept it out.
+    fn store(&self, to: usize, copies: &[Copy<'_>], replace: bool) -> Result<Vec<bool>> {
+        if copies.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (mut link, mut load) = (self.links.to(to), Load::default());
+        copies.iter().for_each(|(entry, item)| {
+            load.add(entry.bytes.max(item.stored_bytes), item.deadline.is_some())
+        });
+        self.claim_room(to, &mut link, &load)?;
+        self.note_write(to);
+        let items: Vec<_> =
+            copies.iter().map(|(entry, item)| (entry.key.as_slice(), *item)).collect();
+        let outcomes = link.run(|connection| connection.import(&items, replace))?;
+        let judge = |(outcome, (key, _)): (Stored, &(&[u8], _))| {
+            let cause = match outcome {
+                Stored::Yes => return Ok(false),
+                Stored::Lost if self.job.options.cache => return Ok(false),
+                Stored::Taken if !replace => return Ok(true),
+                Stored::Taken => "someone else writes it there; stop that writer".to_owned(),
+                Stored::Lost => {
+                    "it vanished at once; check the server's memory, and that no client takes it"
+                        .to_owned()
+                }
+                Stored::Refused(reason) => format!("it {reason}"),
+            };
+            let words = format!("did not keep its copy of {}: {cause}", quoted_key(key));
+            Err(self.blame(to, Error::failed(words).of_key(key)))
+        };
+        outcomes.into_iter().zip(&items).map(judge).collect()
+    }
+
+    /// The copies are those whose keys their destination holds already.
+    fn check_no_conflict(&self, from: usize, copies: &[Copy<'_>]) -> Result {
+        let Some(to) = copies.first().map(|(entry, _)| entry.to) else { return Ok(()) };
+        let mut theirs: Vec<_> =
+            copies.iter().map(|(entry, _)| Entry { seen: None, ..Entry::clone(entry) }).collect();
+        self.take_fingerprints(to, &mut theirs)?;
+        let ours: std::collections::HashMap<_, _> =
+            copies.iter().map(|(it, _)| (&it.key, &it.seen)).collect();
+        for there in theirs.iter().filter(|it| it.seen.is_some() || self.job.is_too_big(it.bytes)) {
+            let (key, Some(here)) = (&there.key, ours[&there.key]) else { continue };
+            let is_identical = there.seen.as_ref().is_some_and(|it| it.payload == here.payload);
+            if !is_identical && !self.has_same_content([from, to], key, here)? {
+                let words = format!(
+                    "already holds a different value for {} than {:?}",
+                    quoted_key(key),
+                    self.job.fleet.hosts[from].name
+                );
+                let error = Error::new(ErrorKind::Conflict, words)
+                    .of_key(key)
+                    .suggest("; say which wins, with", Setting::KeepSource)
+                    .suggest(" or", Setting::KeepDestination);
+                return Err(self.blame(to, error));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a key on `there` has the content that it has on `here`, however each would serialize
+    /// it. `seen` was taken on `here`. If the two are one, that is what the key is compared with.
+    pub(super) fn has_same_content(
+        &self,
+        [here, there]: [usize; 2],
+        key: &[u8],
+        seen: &Fingerprint,
+    ) -> Result<bool> {
+        if !seen.fields.is_empty() {
+            let fields = self
+                .links
+                .to(there)
+                .run(|it| it.collections().map_or(Ok(Vec::new()), |it| it.fields(&[key])))?;
+            return Ok(seen.has_fields(
+                self.job.horizon(here),
+                &fields.concat(),
+                self.job.horizon(there),
+            ));
+        }
+        let digest = |place| {
+            self.links.to(place).run(|it| it.collections().map_or(Ok(None), |it| it.digest(key)))
+        };
+        if here == there {
+            return Ok(false);
+        }
+        let own = digest(here)?;
+        Ok(own.is_some() && own == digest(there)?)
+    }
+}

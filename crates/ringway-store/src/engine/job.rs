@@ -1,0 +1,202 @@
+//! What every step of a move works from.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use ringway::Plan;
+use ringway_backend::{Key, Protocol, lock};
+
+use super::Fleet;
+use crate::error::Setting;
+use crate::marker::Marker;
+use crate::pool::{Pool, owners};
+use crate::{Error, ErrorKind, Options, Result};
+
+pub(crate) struct Job {
+    pub(crate) old: Pool,
+    pub(crate) new: Pool,
+    pub(crate) fleet: Fleet,
+    pub(crate) options: Options,
+    pub(crate) writers: Writers,
+    /// Whether a key on neither of its owners goes to its new one. Otherwise it stops the move.
+    pub(crate) moves_strays: bool,
+    pub(crate) marker: Marker,
+    pub(crate) marker_key: Key,
+    pub(crate) is_interrupted: Arc<AtomicBool>,
+    /// For each host, whether keys may leave it, and whether any may arrive.
+    roles: Vec<[AtomicBool; 2]>,
+    warnings: Mutex<Vec<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Writers {
+    Stopped,
+    /// They write through proxies, to the old owners until the switch and then to the new.
+    Proxied,
+}
+
+/// The places among the hosts of a key's two owners. An abandoned owner has none.
+#[derive(Clone, Copy)]
+pub(crate) struct Owners {
+    pub(crate) old: Option<usize>,
+    pub(crate) new: Option<usize>,
+}
+
+impl Job {
+    pub(crate) fn new(
+        [old, new]: [Pool; 2],
+        fleet: Fleet,
+        writers: Writers,
+        options: &Options,
+    ) -> Result<Self> {
+        for (host, status) in fleet.hosts.iter().zip(&fleet.statuses) {
+            if status.is_clustered {
+                return Err(host.blame(Error::failed("is in cluster mode, where the cluster moves keys itself; use redis-cli --cluster")));
+            }
+            if status.is_replica {
+                return Err(host.blame(Error::failed(
+                    "is a read-only replica; give the address of its master",
+                )));
+            }
+        }
+        let mut job = Self {
+            marker: Marker::new([&old, &new], options),
+            marker_key: Marker::key(&new),
+            roles: fleet.hosts.iter().map(|_| Default::default()).collect(),
+            old,
+            new,
+            fleet,
+            options: options.clone(),
+            writers,
+            moves_strays: false,
+            is_interrupted: Arc::default(),
+            warnings: Mutex::default(),
+        };
+        if writers == Writers::Proxied {
+            job.marker.make_live();
+            job.note_possible_flows();
+        }
+        Ok(job)
+    }
+
+    pub(crate) fn between(
+        [old, new]: [Pool; 2],
+        writers: Writers,
+        options: &Options,
+    ) -> Result<Self> {
+        if let Some(key) = ["protocol", "key_prefix"]
+            .iter()
+            .find(|key| old.topology().option(key) != new.topology().option(key))
+        {
+            return Err(Error::invalid(format!(
+                "the two topologies differ in `{key}`; make them agree"
+            )));
+        }
+        let fleet = Fleet::of_two(&old, &new, options).map_err(|error| {
+            let is_old = old.hosts.iter().any(|host| Some(&*host.name) == error.node());
+            if error.kind() != ErrorKind::Unreachable || !is_old {
+                return error;
+            }
+            error
+                .suggest(". If it is gone for good, give up its keys with", Setting::Abandon)
+                .then("; for the new server of an old node, give its address in place of its name")
+        })?;
+        Self::new([old, new], fleet, writers, options)
+    }
+
+    /// Under traffic, a key that no scan has seen can appear wherever the placements allow.
+    fn note_possible_flows(&self) {
+        let [old, new] = [(&self.old, &self.fleet.of_old), (&self.new, &self.fleet.of_new)].map(
+            |(pool, places)| {
+                let places = pool.hosts.iter().zip(places);
+                places
+                    .filter_map(|(host, place)| Some((&*host.name, (*place)?)))
+                    .collect::<HashMap<_, _>>()
+            },
+        );
+        let plan = Plan::between(&self.old.placement, &self.new.placement);
+        let flows = plan.flows().iter().map(|flow| (flow.from(), flow.to()));
+        for (from, to) in flows.chain(old.keys().map(|&name| (name, name))) {
+            if let Some((&from, &to)) =
+                old.get(from).zip(new.get(to)).filter(|(from, to)| from != to)
+            {
+                self.note_flow(from, to);
+            }
+        }
+    }
+
+    pub(crate) fn note_flow(&self, from: usize, to: usize) {
+        self.roles[from][0].store(true, Relaxed);
+        self.roles[to][1].store(true, Relaxed);
+    }
+
+    pub(crate) fn is_source(&self, place: usize) -> bool {
+        self.roles[place][0].load(Relaxed)
+    }
+
+    pub(crate) fn is_destination(&self, place: usize) -> bool {
+        self.roles[place][1].load(Relaxed)
+    }
+
+    pub(crate) fn protocol(&self) -> Protocol {
+        self.fleet.hosts.first().map_or(Protocol::Memory, |host| host.server.access().protocol)
+    }
+
+    pub(crate) fn with_owners(&self, keys: Vec<Key>) -> impl Iterator<Item = (Key, Owners)> {
+        let nodes =
+            owners(&self.old.placement, &keys).into_iter().zip(owners(&self.new.placement, &keys));
+        keys.into_iter().zip(nodes.map(|(old, new)| Owners {
+            old: old.and_then(|node| self.fleet.of_old[node]),
+            new: new.and_then(|node| self.fleet.of_new[node]),
+        }))
+    }
+
+    /// A deadline before this, on that host's clock, may have come already for the key's copy.
+    pub(crate) fn horizon(&self, place: usize) -> i64 {
+        self.fleet.hosts[place].server.now() + self.deadline_slack()
+    }
+
+    /// How far two readings of one deadline may differ, in milliseconds.
+    pub(crate) fn deadline_slack(&self) -> i64 {
+        if self.protocol() == Protocol::Memcached { 3000 } else { 100 }
+    }
+
+    /// A key that no pool may use.
+    pub(crate) fn spare_key(&self) -> Key {
+        self.new.reserved_key("probe")
+    }
+
+    /// Notes, once, what went amiss at a host without stopping the move.
+    pub(crate) fn warn(&self, place: usize, words: impl std::fmt::Display) {
+        let warning = format!("node {:?} {words}", self.fleet.hosts[place].name);
+        let mut warnings = lock(&self.warnings);
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        lock(&self.warnings).clone()
+    }
+
+    pub(crate) fn check_interrupted(&self) -> Result {
+        if self.is_interrupted.load(Relaxed) { Err(Error::failed("interrupted")) } else { Ok(()) }
+    }
+}
+
+impl Owners {
+    pub(crate) fn leaves(self, place: usize) -> bool {
+        self.old == Some(place) && self.new != self.old
+    }
+
+    pub(crate) fn arrives(self, place: usize) -> bool {
+        self.new == Some(place) && self.new != self.old
+    }
+
+    /// The new owner of a key that is found elsewhere. One whose new owner is abandoned stays where
+    /// it is, since it has no other copy.
+    pub(crate) fn destination_from(self, place: usize) -> Option<usize> {
+        self.new.filter(|&new| new != place)
+    }
+}

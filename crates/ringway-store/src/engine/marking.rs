@@ -1,0 +1,117 @@
+//! Keeps the move's marker on its servers. One that loses its data loses its marker.
+//!
+//! Under traffic a copy cannot be looked for after the switch, since clients may have deleted it.
+//! So the markers are sealed just before, and a seal then stands for all of its server's copies.
+
+use std::time::Duration;
+
+use ringway_backend::lock;
+
+use super::{Job, Run, Writers};
+use crate::error::Setting;
+use crate::link::Link;
+use crate::marker::Marker;
+use crate::{Error, Result};
+
+impl Job {
+    /// Under traffic, a run that takes over changes the record and kills this one's connections.
+    /// A marker that is absent may only have been evicted.
+    pub(crate) fn check_still_ours(&self, link: &mut Link) -> Result {
+        if self.writers == Writers::Stopped
+            && Marker::read(link, &self.marker_key)?
+                .is_some_and(|found| found.run != self.marker.run)
+        {
+            return Err(Error::failed("another run has taken this move over"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn unmark(&self, link: &mut Link) -> Result {
+        self.check_still_ours(link)?;
+        link.delete(&[&self.marker_key]).map(drop)
+    }
+}
+
+impl Run {
+    /// Returns which servers hold the marker of an earlier run of this move, or of its reverse.
+    pub(crate) fn earlier_runs(&self) -> Result<Vec<bool>> {
+        self.links.on_each(|_, link| match Marker::read(link, &self.job.marker_key)? {
+            Some(found) if !self.job.marker.continues(&found) => Err(found.unfinished(&link.host)),
+            found => Ok(found.is_some()),
+        })
+    }
+
+    /// With `is_marked`, fails on a server that has lost the marker.
+    pub(crate) fn mark(&self, is_marked: bool) -> Result {
+        let marked = self.links.on_each(|place, link| {
+            if is_marked {
+                self.check_marked(link)?;
+            }
+            *lock(&self.servers[place].is_sealed) = false;
+            self.write_marker(place, link, &self.job.marker)
+        });
+        marked.map(drop)
+    }
+
+    /// Goes on past a server that fails, so that the others are free for the next move.
+    pub(crate) fn unmark(&self) -> Result {
+        self.links.on_each(|_, link| self.job.unmark(link)).map(drop)
+    }
+
+    /// Fails if a server has restarted, evicted or been emptied. Otherwise it seals every marker.
+    pub(crate) fn seal(&self) -> Result {
+        let sealed = self.links.on_each(|place, link| {
+            *lock(&self.servers[place].is_sealed) = self.job.fleet.of_new.contains(&Some(place));
+            let status = self.status(place, link, Duration::ZERO)?;
+            self.check_evictions(place, &status)?;
+            self.check_marked(link)?;
+            self.write_marker(place, link, &self.job.marker.sealed(&status.id, status.evictions))
+        });
+        sealed.map(drop)
+    }
+
+    /// For when the copying goes on after all.
+    pub(crate) fn unseal(&self) -> Result {
+        if self.servers.iter().any(|server| *lock(&server.is_sealed)) {
+            self.mark(true)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// For a run that did not make the seal.
+    pub(super) fn expect_seal(&self, place: usize) {
+        *lock(&self.servers[place].is_sealed) = true;
+    }
+
+    /// Fails if a new owner may have lost copies since the switch.
+    pub(super) fn check_seals(&self) -> Result {
+        let checked = self.links.on_each(|place, link| {
+            if self.job.options.cache || !*lock(&self.servers[place].is_sealed) {
+                return Ok(());
+            }
+            let status = self.status(place, link, Duration::ZERO)?;
+            let marker = Marker::read(link, &self.job.marker_key)?;
+            if marker.is_some_and(|it| it.is_intact(&status.id, status.evictions)) {
+                return Ok(());
+            }
+            let error = Error::failed(
+                "has lost or evicted data since the commit, and the old owners still hold some of its keys, perhaps stale",
+            );
+            Err(link.host.blame(error.suggest("; save those if you want them, and give them up with", Setting::Cache)))
+        });
+        checked.map(drop)
+    }
+
+    fn write_marker(&self, place: usize, link: &mut Link, marker: &Marker) -> Result {
+        self.note_write(place);
+        marker.write(link, &self.job.marker_key)
+    }
+
+    fn check_marked(&self, link: &mut Link) -> Result {
+        if !self.job.options.cache && Marker::read(link, &self.job.marker_key)?.is_none() {
+            return Err(link.host.blame(Error::failed("was emptied during the move")));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! The steps of every move, each safety rule once.
+//!
+//! ```text
+//! survey ─▶ check ─▶ copy ─▶ confirm ─▶ (switch) ─▶ clean ─▶ verify
+//! ```
+//!
+//! A [`Migration`](crate::Migration) runs them in order, with writers stopped. Under traffic, the
+//! resharding protocol says when each runs, and on which keys.
+
+mod check;
+mod clean;
+mod confirm;
+mod copy;
+pub(crate) mod failover;
+mod feed;
+mod fingerprint;
+mod fleet;
+mod functions;
+mod job;
+mod marking;
+mod read;
+mod replicas;
+mod rights;
+mod room;
+mod survey;
+mod verify;
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+pub(crate) use check::{Checked, Start};
+pub(crate) use fingerprint::Fingerprint;
+pub(crate) use fleet::{Fleet, check_distinct};
+pub(crate) use job::{Job, Owners, Writers};
+use ringway_backend::{Key, Load, Status, lock};
+pub use verify::Outcome;
+
+use crate::link::{Link, Links};
+use crate::spool::Spool;
+use crate::{Error, Result, parallel};
+
+/// How long a server's status is trusted while keys are moving.
+const STATUS_LIFE: Duration = Duration::from_millis(50);
+
+/// One run of a move: its connections, and what it has done through them.
+pub(crate) struct Run {
+    pub(crate) job: Arc<Job>,
+    links: Links,
+    /// One for each host.
+    servers: Vec<ServerState>,
+}
+
+struct ServerState {
+    at_start: Arc<Status>,
+    item_limit: Option<u64>,
+    latest: Mutex<Reading>,
+    /// Every key that was read here to be copied. Of several entries for one key, the last counts.
+    copied: Spool,
+    feed: Mutex<Option<Arc<feed::Listener>>>,
+    replication: Mutex<replicas::Awaited>,
+    /// Whether its sealed marker must last until the sources are deleted.
+    is_sealed: Mutex<bool>,
+}
+
+struct Reading {
+    status: Arc<Status>,
+    at: Instant,
+    /// What this run has stored there since.
+    stored: Load,
+}
+
+impl Run {
+    /// `name` is what the servers call the connections.
+    pub(crate) fn connect(job: &Arc<Job>, name: &str) -> Result<Self> {
+        let links = Links::connect(&job.fleet.hosts, name)?;
+        let servers = links.on_each(|place, link| {
+            let status = Arc::new(link.run(|connection| connection.status())?);
+            if status.id != job.fleet.statuses[place].id {
+                return Err(link.host.blame(Error::failed("has restarted since it was checked")));
+            }
+            Ok(ServerState {
+                item_limit: link.run(|connection| connection.item_limit())?,
+                latest: Mutex::new(Reading::of(&status)),
+                at_start: status,
+                copied: Spool::default(),
+                feed: Mutex::default(),
+                replication: Mutex::default(),
+                is_sealed: Mutex::default(),
+            })
+        })?;
+        Ok(Self { job: Arc::clone(job), links, servers })
+    }
+
+    /// Ends, on every server that can, the connections whose names match.
+    pub(crate) fn kill(&self, matches: &(dyn Fn(&str) -> bool + Sync)) -> Result {
+        self.links.on_each(|_, link| link.kill(matches)).map(drop)
+    }
+
+    /// Returns whether nothing that was sent can land any more, or the next run can see to that.
+    pub(crate) fn close(self) -> bool {
+        let closed = self.links.on_each(|_, link| {
+            link.run(|it| if it.clients().is_some() { Ok(()) } else { it.await_close() })
+        });
+        closed.is_ok()
+    }
+
+    /// `link` is the one to `place`.
+    fn status(&self, place: usize, link: &mut Link, life: Duration) -> Result<Arc<Status>> {
+        let mut latest = lock(&self.servers[place].latest);
+        if latest.at.elapsed() >= life {
+            *latest = Reading::of(&Arc::new(link.run(|connection| connection.status())?));
+        }
+        Ok(Arc::clone(&latest.status))
+    }
+
+    /// Works on all the hosts at once, with no link held.
+    pub(crate) fn on_each<T: Send>(
+        &self,
+        work: impl Fn(usize) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        parallel::try_map(&self.servers, |place, _| work(place))
+    }
+
+    pub(crate) fn start_scan(&self, place: usize) -> Result {
+        self.links.to(place).run(|connection| connection.start_scan(self.job.new.prefix()))
+    }
+
+    /// The next keys of a host's scan, with their owners.
+    pub(crate) fn next_page(&self, place: usize) -> Result<Option<Vec<(Key, Owners)>>> {
+        self.job.check_interrupted()?;
+        let page = self.links.to(place).next_page()?;
+        Ok(page.map(|keys| self.job.with_owners(keys).collect()))
+    }
+
+    pub(crate) fn contains(&self, place: usize, keys: &[&[u8]]) -> Result<Vec<bool>> {
+        self.links.to(place).run(|connection| connection.contains(keys))
+    }
+
+    pub(crate) fn copied(&self, place: usize) -> &Spool {
+        &self.servers[place].copied
+    }
+
+    /// Adds to an error of the host at `place`.
+    fn blame(&self, place: usize, error: Error) -> Error {
+        self.job.fleet.hosts[place].blame(error)
+    }
+}
+
+impl Reading {
+    fn of(status: &Arc<Status>) -> Self {
+        Self { status: Arc::clone(status), at: Instant::now(), stored: Load::default() }
+    }
+}

@@ -1,0 +1,116 @@
+//! A copy counts only once the new owner's replicas have it, or a failover would lose it.
+
+use std::time::{Duration, Instant};
+
+use ringway_backend::{Status, lock};
+
+use super::{Run, STATUS_LIFE};
+use crate::link::Link;
+use crate::{Error, Result};
+
+/// How long one call waits.
+const WAIT_TIME: Duration = Duration::from_millis(100);
+/// Replicas that are merely far away are not worth a word.
+const QUIET_TIME: Duration = Duration::from_millis(500);
+
+/// What a destination's replicas have yet to acknowledge.
+#[derive(Default)]
+pub(super) struct Awaited {
+    /// The offset that covers all of this run's writes, once it has been read.
+    offset: Option<u64>,
+    /// Since when a replica has been gone.
+    missing_since: Option<Instant>,
+}
+
+impl Run {
+    /// Waits for as long as they stay connected or, if `is_bounded`, for the time-out.
+    pub(crate) fn await_replicas(&self, is_bounded: bool) -> Result {
+        let (start, options) = (Instant::now(), &self.job.options);
+        while let Some(laggard) = self.lagging_replica(false)? {
+            self.job.check_interrupted()?;
+            if is_bounded && start.elapsed() > options.timeout {
+                return Err(laggard.then("; mend or remove that replica"));
+            }
+            if start.elapsed() > QUIET_TIME {
+                (options.waiting)(Some(&laggard.to_string()));
+            }
+        }
+        (options.waiting)(None);
+        Ok(())
+    }
+
+    /// Waits a moment, and then names a replica that lacks some copy. Where `WAIT` is denied, replicas
+    /// report only once a second; `is_hurried` leaves those for a later call.
+    pub(crate) fn lagging_replica(&self, is_hurried: bool) -> Result<Option<Error>> {
+        let destinations: Vec<_> =
+            (0..self.servers.len()).filter(|&it| self.job.is_destination(it)).collect();
+        let laggards = crate::parallel::try_map(&destinations, |_, &place| {
+            let laggard = self.lagging_replica_of(place, &mut self.links.to(place), is_hurried)?;
+            Ok(laggard.map(|words| self.blame(place, Error::failed(words))))
+        })?;
+        Ok(laggards.into_iter().flatten().next())
+    }
+
+    pub(super) fn note_write(&self, place: usize) {
+        lock(&self.servers[place].replication).offset = None;
+    }
+
+    fn lagging_replica_of(
+        &self,
+        place: usize,
+        link: &mut Link,
+        is_hurried: bool,
+    ) -> Result<Option<String>> {
+        let known = [&self.job.fleet.statuses[place], &self.servers[place].at_start];
+        let (known, start) =
+            (known.map(|it| it.replicas.len()).into_iter().max().unwrap_or(0), Instant::now());
+        if known == 0 && self.status(place, link, STATUS_LIFE)?.replicas.is_empty() {
+            return Ok(None);
+        }
+        let status = self.status(place, link, Duration::ZERO)?;
+        let mut awaited = lock(&self.servers[place].replication);
+        let offset = *awaited.offset.get_or_insert(status.replication_offset);
+        let Some(laggard) = self.laggard(place, &status, known, offset, &mut awaited)? else {
+            return Ok(None);
+        };
+
+        let (count, time) =
+            (known.max(status.replicas.len()), WAIT_TIME.min(self.job.options.timeout / 2));
+        match link
+            .run_if_allowed(|it| it.replication().map_or(Ok(true), |it| it.wait(count, time)))?
+        {
+            Some(true) => return Ok(None),
+            None if is_hurried => {
+                self.job.warn(place, "does not allow WAIT, so its replicas may lack the last copies at the switch; no source is deleted until they have them");
+                return Ok(None);
+            }
+            _ => std::thread::sleep(time.saturating_sub(start.elapsed())),
+        }
+        Ok(Some(laggard))
+    }
+
+    /// Goes by offsets, since a replica that shows as online may be getting nothing.
+    fn laggard(
+        &self,
+        place: usize,
+        status: &Status,
+        known: usize,
+        offset: u64,
+        awaited: &mut Awaited,
+    ) -> Result<Option<String>> {
+        if status.replicas.len() >= known {
+            awaited.missing_since = None;
+            let behind = status.replicas.iter().find(|replica| replica.offset < offset);
+            return Ok(behind.map(|it| {
+                format!("has a replica at {} that lacks some of the copies", it.address)
+            }));
+        }
+        if awaited.missing_since.get_or_insert_with(Instant::now).elapsed()
+            > self.job.options.timeout
+        {
+            let words = "has lost a replica, which may lack the copies; bring it back, or run again to do without it";
+            return Err(self.blame(place, Error::failed(words)));
+        }
+        Ok(Some("has a replica that is disconnected".to_owned()))
+    }
+}

@@ -1,0 +1,145 @@
+//! Scans every server, and lists what must move.
+
+use std::collections::BTreeMap;
+
+use ringway_backend::{BIG_KEY_BYTES, Key, Load};
+
+use super::{Owners, Run};
+use crate::progress::{Counter, KEYS_A_BATCH};
+use crate::scan::keep_biggest;
+use crate::spool::{Entry, Spool, keys_of};
+use crate::{Result, Step, StoredKey};
+
+pub(super) const NAMED_KEYS: usize = 20;
+const SAMPLES: usize = 3;
+
+/// What one server holds.
+#[derive(Default)]
+pub(crate) struct Holdings {
+    pub(crate) keys: u64,
+    pub(crate) moving: Spool,
+    /// By the destination's place.
+    pub(crate) flows: BTreeMap<usize, Load>,
+    pub(super) big_keys: Vec<StoredKey>,
+    /// By the destination's place: how many keys seem too large for it, and the largest of them.
+    pub(super) oversized: BTreeMap<usize, (u64, Vec<StoredKey>)>,
+    /// Moving keys to try the destinations with: the last few, in case some expire.
+    pub(super) samples: Vec<Entry>,
+    /// The keys that are here under the new topology and were not under the old.
+    pub(crate) arrived_keys: u64,
+    /// The same, on a server with a limit.
+    pub(super) arrived: Load,
+    pub(super) strays: u64,
+    pub(super) first_stray: Option<Key>,
+}
+
+enum Verdict {
+    Stays,
+    Arrived,
+    Moves(usize),
+    Stray,
+}
+
+impl Run {
+    /// `may_have_arrived` lets a key be on its new owner already.
+    pub(super) fn survey(
+        &self,
+        may_have_arrived: bool,
+        expected_keys: Option<u64>,
+    ) -> Result<Vec<Holdings>> {
+        let counter = Counter::new(&self.job.options, Step::Scanning, expected_keys);
+        self.on_each(|place| self.survey_host(place, may_have_arrived, &counter))
+    }
+
+    fn survey_host(
+        &self,
+        here: usize,
+        may_have_arrived: bool,
+        counter: &Counter,
+    ) -> Result<Holdings> {
+        self.start_scan(here)?;
+        let has_limit = self.servers[here].at_start.capacity.is_some();
+        let (mut holdings, mut unsized_keys) = (Holdings::default(), Vec::new());
+        while let Some(page) = self.next_page(here)? {
+            counter.advance(page.len());
+            holdings.keys += page.len() as u64;
+            for (key, owners) in page {
+                match self.verdict(here, owners, may_have_arrived) {
+                    Verdict::Stays => {}
+                    Verdict::Moves(to) => unsized_keys.push(Entry { key, to, ..Entry::default() }),
+                    Verdict::Arrived => {
+                        holdings.arrived_keys += 1;
+                        unsized_keys.extend(has_limit.then(|| Entry {
+                            key,
+                            to: here,
+                            ..Entry::default()
+                        }));
+                    }
+                    Verdict::Stray => {
+                        holdings.strays += 1;
+                        holdings.first_stray.get_or_insert(key);
+                    }
+                }
+            }
+            if unsized_keys.len() >= KEYS_A_BATCH / 2 {
+                self.add_sized(here, std::mem::take(&mut unsized_keys), &mut holdings)?;
+            }
+        }
+        self.add_sized(here, unsized_keys, &mut holdings)?;
+        for (&to, flow) in &mut holdings.flows {
+            let share = self.servers[here].at_start.expiring_share;
+            flow.expiring_keys = (flow.keys as f64 * share).ceil() as u64;
+            self.job.note_flow(here, to);
+        }
+        Ok(holdings)
+    }
+
+    fn verdict(&self, here: usize, owners: Owners, may_have_arrived: bool) -> Verdict {
+        let is_old_owner = owners.old == Some(here);
+        match owners.destination_from(here) {
+            Some(to) if is_old_owner || self.job.moves_strays => Verdict::Moves(to),
+            // If its new owner is abandoned, it waits where it is for the next move.
+            None if is_old_owner => Verdict::Stays,
+            None if owners.arrives(here) && may_have_arrived => Verdict::Arrived,
+            _ => Verdict::Stray,
+        }
+    }
+
+    fn add_sized(&self, here: usize, entries: Vec<Entry>, holdings: &mut Holdings) -> Result {
+        let sizes = self.links.to(here).run(|connection| connection.sizes(&keys_of(&entries)))?;
+        for (entry, bytes) in entries.into_iter().zip(sizes) {
+            let Some(bytes) = bytes else { continue };
+            if entry.to == here {
+                holdings.arrived.add(bytes, false);
+                continue;
+            }
+            let entry = Entry { bytes, ..entry };
+            let name = |keys: &mut Vec<StoredKey>| {
+                let node = self.job.fleet.hosts[here].name.clone();
+                keys.push(StoredKey { key: entry.key.clone(), node, bytes });
+                keep_biggest(keys, NAMED_KEYS);
+            };
+            holdings.moving.push(&entry)?;
+            holdings.flows.entry(entry.to).or_default().add(bytes, false);
+            if self.servers[entry.to].item_limit.is_some_and(|limit| bytes > limit) {
+                let (count, largest) = holdings.oversized.entry(entry.to).or_default();
+                *count += 1;
+                name(largest);
+            }
+            if bytes > BIG_KEY_BYTES {
+                name(&mut holdings.big_keys);
+            } else {
+                holdings.samples.truncate(SAMPLES - 1);
+                holdings.samples.insert(0, entry);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Holdings {
+    /// The size of the largest moving key.
+    pub(super) fn largest(&self) -> u64 {
+        self.flows.values().map(|flow| flow.largest).max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,289 @@
+//! The steps of a move under traffic. The resharding protocol says when each runs, and on which keys.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+
+use ringway::Topology;
+use ringway_backend::{Access, Key, Protocol, lock};
+
+use crate::engine::failover::{self, OldAddress};
+use crate::engine::{Checked, Job, Outcome, Run, Start, Writers};
+use crate::pool::{Pool, slices};
+use crate::progress::KEYS_A_BATCH;
+use crate::scan::keep_biggest;
+use crate::spool::{Entry, Position};
+use crate::{Error, Migration, Options, Result, StoredKey, parallel};
+
+/// A step of the scan ends at either, on each host, so that journals are collected in between.
+const PAGES_A_STEP: usize = 64;
+const KEYS_A_STEP: usize = 4 * KEYS_A_BATCH;
+const BATCHES_A_CONFIRMATION: usize = 16;
+const HEAVIEST_KEYS: usize = 5;
+
+/// A move whose servers have been told apart. Nothing is changed until it connects, and nothing is
+/// copied unless it has passed its check.
+#[expect(missing_debug_implementations, reason = "it is internal")]
+pub struct LiveMove {
+    job: Arc<Job>,
+    /// What is at each old node's address, where its keys are said to be elsewhere already.
+    old_addresses: Vec<OldAddress>,
+    plan: Option<Migration>,
+    run: Option<Run>,
+    /// For each host, how far its copies of this pass are confirmed. Empty before the first pass.
+    confirmed: Vec<Mutex<Position>>,
+}
+
+impl LiveMove {
+    /// `new` gives the credentials for the nodes of both.
+    pub fn new(
+        old: &Topology,
+        new: &Topology,
+        options: &Options,
+        is_interrupted: Arc<AtomicBool>,
+    ) -> Result<Self> {
+        let access = Access::read(new, options.timeout).map_err(Error::from_backend)?;
+        let pools = [Pool::new(old, &access, &[])?, Pool::new(new, &access, &[])?];
+        let mut job = Job::between(pools, Writers::Proxied, options)?;
+        job.is_interrupted = is_interrupted;
+        let old_addresses = failover::probe(&job)?;
+        Ok(Self { job: Arc::new(job), old_addresses, plan: None, run: None, confirmed: Vec::new() })
+    }
+
+    /// Scans the servers, and checks that the keys can be copied.
+    pub fn check(&mut self, resumes: bool) -> Result {
+        failover::check(&self.job, &self.old_addresses)?;
+        let start = if resumes { Start::Adopting } else { Start::Fresh };
+        self.plan = Some(Migration { checked: Checked::new(Arc::clone(&self.job), start)? });
+        Ok(())
+    }
+
+    /// What the check found.
+    pub fn plan(&self) -> Option<&Migration> {
+        self.plan.as_ref()
+    }
+
+    /// For each old node, `None` if its address is given up, or else which new node has its server, if any.
+    pub fn successors(&self) -> Vec<Option<Option<usize>>> {
+        let fleet = &self.job.fleet;
+        let successor = |place| fleet.of_new.iter().position(|&new| new == Some(place));
+        let nodes = fleet.of_old.iter().zip(&self.old_addresses);
+        nodes
+            .map(|(place, address)| place.filter(|_| *address == OldAddress::Same).map(successor))
+            .collect()
+    }
+
+    /// Whether a connection can be ended from outside.
+    pub fn can_kill(&self) -> bool {
+        self.job.protocol() == Protocol::Redis
+    }
+
+    /// Returns what went amiss without stopping the move.
+    pub fn warnings(&self) -> Vec<String> {
+        self.job.warnings()
+    }
+
+    /// Opens the only connections through which this run will change anything.
+    pub fn connect(&mut self, name: &str) -> Result {
+        self.run = Some(Run::connect(&self.job, name)?);
+        Ok(())
+    }
+
+    /// Ends, on every server, the connections whose names match.
+    pub fn kill(&self, matches: &(dyn Fn(&str) -> bool + Sync)) -> Result {
+        self.run()?.kill(matches)
+    }
+
+    /// Returns whether nothing that was sent can land any more, or the next run can see to that.
+    pub fn close(&mut self) -> bool {
+        self.run.take().is_none_or(Run::close)
+    }
+
+    /// Marks the servers, and starts to listen to them and to scan them.
+    pub fn start_pass(&mut self) -> Result {
+        self.checked()?.approved()?;
+        let run = self.run()?;
+        // Starting again would delete the copies of all that an emptied source had.
+        run.mark(!self.confirmed.is_empty())?;
+        if self.job.protocol() == Protocol::Memcached {
+            self.sync_clocks_meanwhile();
+        }
+        let ends = run.on_each(|place| {
+            run.listen(place)?;
+            run.start_scan(place).map(|()| Mutex::new(run.copied(place).end()))
+        })?;
+        run.copy_functions()?;
+        self.confirmed = ends;
+        Ok(())
+    }
+
+    /// It takes up to a second, which the copying need not wait for. If it fails, that will.
+    fn sync_clocks_meanwhile(&self) {
+        let hosts = self.job.fleet.hosts.clone();
+        let sync = move || {
+            parallel::map(&hosts, |_, host| {
+                host.connect("ringway-clock")?.run(|it| it.sync_clock())
+            })
+        };
+        std::thread::Builder::new().spawn(sync).ok();
+    }
+
+    /// Returns the next moving keys of the scan, or `None` at its end. If asked, those include the
+    /// keys that are on their new owner alone.
+    pub fn scan(&self, with_copies: bool) -> Result<Option<Vec<Key>>> {
+        let run = self.run()?;
+        let found = run.on_each(|place| self.scan_host(run, place, with_copies))?;
+        if found.iter().all(Option::is_none) {
+            return Ok(None);
+        }
+        // A batch from each in turn, so that any run of them keeps all the sources busy.
+        let mut lists: Vec<_> = found.into_iter().flatten().map(Vec::into_iter).collect();
+        let mut keys = Vec::new();
+        while !lists.is_empty() {
+            lists.iter_mut().for_each(|list| keys.extend(list.take(KEYS_A_BATCH / 8)));
+            lists.retain(|list| list.len() > 0);
+        }
+        Ok(Some(keys))
+    }
+
+    fn scan_host(&self, run: &Run, place: usize, with_copies: bool) -> Result<Option<Vec<Key>>> {
+        let (mut keys, mut copies, mut pages) = (Vec::new(), BTreeMap::<_, Vec<_>>::new(), 0);
+        while pages < PAGES_A_STEP
+            && keys.len() < KEYS_A_STEP
+            && let Some(page) = run.next_page(place)?
+        {
+            pages += 1;
+            for (key, owners) in page {
+                match owners.old {
+                    _ if owners.leaves(place) => keys.push(key),
+                    _ if !owners.arrives(place) || !with_copies => {}
+                    Some(source) => copies.entry(source).or_default().push(key),
+                    None => keys.push(key),
+                }
+            }
+        }
+        // A key that its source has is met by that one's scan, or else is in a journal.
+        for (source, copies) in copies {
+            for batch in copies.chunks(KEYS_A_BATCH) {
+                let orphans = batch.iter().zip(run.contains(source, &slices(batch))?);
+                keys.extend(
+                    orphans.filter(|(_, has_source)| !has_source).map(|(key, _)| key.clone()),
+                );
+            }
+        }
+        Ok((pages > 0).then_some(keys))
+    }
+
+    /// The moving keys that the sources have reported as written, or `None` if some were missed.
+    pub fn written_keys(&self) -> Result<Option<Vec<Key>>> {
+        let run = self.run()?;
+        let sources: Vec<_> =
+            (0..self.job.fleet.hosts.len()).filter(|&it| run.is_listening(it)).collect();
+        let written = parallel::try_map(&sources, |_, &place| run.written_keys(place))?;
+        Ok(written
+            .into_iter()
+            .collect::<Option<Vec<_>>>()
+            .map(|it| it.into_iter().flatten().collect()))
+    }
+
+    /// Copies each key, or deletes its copy if its old owner lacks it. Returns the heaviest.
+    pub fn copy(&self, keys: &[Key]) -> Result<Vec<StoredKey>> {
+        let (survey, run) = (self.checked()?.approved()?, self.run()?);
+        run.unseal()?;
+        let mut by_source = BTreeMap::<_, Vec<_>>::new();
+        for (key, owners) in self.job.with_owners(keys.to_vec()) {
+            if let Some(to) = owners.new.filter(|_| owners.new != owners.old) {
+                by_source.entry(owners.old).or_default().push(Entry {
+                    key,
+                    to,
+                    ..Entry::default()
+                });
+            }
+        }
+        let sources: Vec<_> = by_source.into_iter().collect();
+        let heaviest = parallel::try_map(&sources, |_, (from, entries)| {
+            let mut heaviest = Vec::new();
+            for batch in entries.chunks(KEYS_A_BATCH).map(<[_]>::to_vec) {
+                match *from {
+                    Some(from) => heaviest.extend(run.copy(survey, from, batch)?),
+                    None => run.delete_copies_of(batch)?,
+                }
+            }
+            Ok(heaviest)
+        });
+        let mut heaviest = heaviest?.concat();
+        keep_biggest(&mut heaviest, HEAVIEST_KEYS);
+        Ok(heaviest)
+    }
+
+    /// Gives the scripts to every new owner and, if asked, the functions to every new server.
+    pub fn load(&self, scripts: &[Vec<u8>], with_functions: bool) -> Result {
+        if with_functions {
+            self.run()?.copy_functions()?;
+        }
+        self.run()?.load_scripts(scripts)
+    }
+
+    /// Looks for the next copies of this pass. Returns the keys of those that are not there, and
+    /// whether any copies remain to be looked for.
+    pub fn confirm(&self) -> Result<(Vec<Key>, bool)> {
+        let run = self.run()?;
+        let found = parallel::try_map(&self.confirmed, |place, position| {
+            let mut lacking = Vec::new();
+            for _ in 0..BATCHES_A_CONFIRMATION {
+                let batch = run.copied(place).read(&mut lock(position), KEYS_A_BATCH)?;
+                if batch.is_empty() {
+                    return Ok((lacking, false));
+                }
+                lacking
+                    .extend(run.lacking_copies(place, &batch)?.into_iter().map(|entry| entry.key));
+            }
+            Ok((lacking, true))
+        })?;
+        let has_more = found.iter().any(|(_, has_more)| *has_more);
+        Ok((found.into_iter().flat_map(|(lacking, _)| lacking).collect(), has_more))
+    }
+
+    /// Does beforehand whatever would lengthen a hold.
+    pub fn prepare_hold(&self) -> Result {
+        self.run()?.blocked_clients()?.map_or(Ok(()), Err)?;
+        self.run()?.sync_clocks()
+    }
+
+    /// Waits a moment, and then gives words for a replica that lacks some copy.
+    pub fn lagging_replica(&self, is_holding: bool) -> Result<Option<String>> {
+        Ok(self.run()?.lagging_replica(is_holding)?.map(|laggard| laggard.to_string()))
+    }
+
+    /// Fails if a server has restarted, evicted or been emptied. Otherwise it seals every marker.
+    pub fn seal(&self) -> Result {
+        self.run()?.seal()
+    }
+
+    /// Deletes the sources, verifies, and unmarks the servers.
+    pub fn clean(&self, has_copied: bool) -> Result<Outcome> {
+        let run = self.run()?;
+        if !has_copied {
+            run.find_leftovers()?;
+        }
+        let moved = run.clean(false)?;
+        run.finish(moved, &run.verify(self.plan.as_ref().map(Migration::keys))?)
+    }
+
+    /// Deletes the copies, and unmarks the servers. Returns how many.
+    pub fn abort(&self) -> Result<u64> {
+        let deleted = self.run()?.delete_copies()?;
+        self.run()?.unmark().map(|()| deleted)
+    }
+
+    fn checked(&self) -> Result<&Checked> {
+        self.plan
+            .as_ref()
+            .map(|plan| &plan.checked)
+            .ok_or_else(|| Error::failed("the move has not been checked"))
+    }
+
+    fn run(&self) -> Result<&Run> {
+        self.run.as_ref().ok_or_else(|| Error::failed("the move is not connected to its servers"))
+    }
+}
