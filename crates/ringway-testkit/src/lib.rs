@@ -1,6 +1,7 @@
 //! Starts real servers on loopback, for tests and benchmarks. Each ends when it is dropped.
 
 mod cluster;
+mod delay;
 mod etcd;
 mod http;
 mod memcached;
@@ -11,6 +12,7 @@ mod site;
 mod traffic;
 
 pub use cluster::Cluster;
+pub use delay::DelayRelay;
 pub use etcd::Etcd;
 pub use http::http_get;
 pub use memcached::Memcached;
@@ -29,14 +31,17 @@ pub fn pool(protocol: &str, addresses: impl IntoIterator<Item = String>) -> Topo
 
 /// Starts four servers of one protocol, and returns their addresses with them.
 pub fn four_servers(protocol: &str) -> (Vec<String>, Vec<Process>) {
-    let start = |_| {
-        if protocol == "redis" {
-            let server = Redis::start();
-            return (server.address(), server.process);
-        }
-        // A ceiling, which it takes only as it needs.
-        let server = Memcached::with(&["-m", "2048"]);
-        (server.address(), server.process)
-    };
-    (0..4).map(start).unzip()
+    let start = |_| start_server(protocol, &[]);
+    (0..4).map(start).map(|(port, process)| (format!("127.0.0.1:{port}"), process)).unzip()
+}
+
+/// Returns the server's port with it.
+fn start_server(protocol: &str, arguments: &[&str]) -> (u16, Process) {
+    if protocol == "redis" {
+        let server = Redis::with(arguments);
+        return (server.port, server.process);
+    }
+    // A ceiling, which it takes only as it needs. A later `-m` replaces it.
+    let server = Memcached::with(&[&["-m", "2048"], arguments].concat());
+    (server.port, server.process)
 }

@@ -19,23 +19,16 @@ const STORED_KEYS: usize = 1500;
 pub struct Rig {
     site: Site,
     pub relay: Relay,
-    /// Each server's own port.
-    pub ports: Vec<u16>,
 }
 
 impl Rig {
     pub fn without_proxy(protocol: &'static str) -> Self {
         let mut site = Site::new(BINARY, protocol);
-        let ports = site
-            .addresses
-            .iter()
-            .map(|it| it.rsplit(':').next().unwrap().parse().unwrap())
-            .collect();
         let relay = Relay::to(site.addresses[0].clone());
         site.addresses[0] = relay.address();
         let store = Store::open(&site.topology("abc")).unwrap();
         store.set_many(stored_keys().map(|key| (key.clone(), key)), None).unwrap();
-        Self { site, relay, ports }
+        Self { site, relay }
     }
 
     pub fn lone(protocol: &'static str) -> Self {
@@ -189,7 +182,7 @@ impl Rig {
     }
 
     pub fn restart_server(&mut self, at: usize) {
-        self.site.servers[at].restart(self.ports[at]);
+        self.site.servers[at].restart(self.site.ports[at]);
     }
 }
 
