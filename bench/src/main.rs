@@ -1,7 +1,9 @@
 //! Prints the tables of `docs/performance.md`. Run it through `scripts/bench`.
 
+mod attempt;
 mod command;
 mod compatible;
+mod distant;
 mod load;
 mod measure;
 mod migrate;
@@ -10,8 +12,10 @@ mod python;
 mod reshard;
 mod ring;
 mod schemes;
+mod source_memory;
 mod store;
 mod workload;
+mod writer;
 
 const SECTIONS: &[(&str, fn())] = &[
     ("ring-locate", ring::locate),
@@ -29,6 +33,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("proxy", proxy::requests),
     ("reshard-speed", reshard::speed),
     ("reshard-scale", reshard::scale),
+    ("reshard-distant", distant::moves),
+    ("reshard-memory", source_memory::extra),
     ("reshard-idle", reshard::idle),
     ("reshard-proxies", reshard::proxies),
     ("reshard-simulated", reshard::simulated),
