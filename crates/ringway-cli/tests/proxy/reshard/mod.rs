@@ -6,5 +6,6 @@ mod faults;
 mod lost_servers;
 mod many_proxies;
 mod moves;
+mod oracle;
 mod records;
 mod support;
