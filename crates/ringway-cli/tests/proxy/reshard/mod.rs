@@ -9,3 +9,4 @@ mod moves;
 mod oracle;
 mod records;
 mod support;
+mod upgrade;
