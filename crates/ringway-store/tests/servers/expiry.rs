@@ -162,3 +162,20 @@ fn a_memcached_copy_expires_no_later_than_its_source_and_within_a_second_or_so()
     assert!(!has(&to));
     assert_eq!(to.stat("total_items"), 2, "the marker and the copy");
 }
+
+#[test]
+fn what_expires_between_the_copy_and_the_cleaning_is_not_taken_for_a_write() {
+    let ([from, to], [old, new]) = redis_pair(0);
+    for command in ["HSET some f 1 g 2", "HSET all f 1 g 2", "SET brief v PX 1500"] {
+        from.ask::<()>(command);
+    }
+    let has_fields = has_field_expiry(&from);
+    if has_fields {
+        from.ask::<()>("HPEXPIRE some 1500 FIELDS 1 f");
+        from.ask::<()>("HPEXPIRE all 1500 FIELDS 2 f g");
+    }
+    let linger = once_at(Step::Cleaning, 0, || std::thread::sleep(Duration::from_millis(1900)));
+    migrate(&old, &new, &linger).unwrap();
+    let fields = ["some", "all"].map(|key| to.ask::<Vec<String>>(&format!("HKEYS {key}")).len());
+    assert_eq!((fields, from.ask::<u64>("DBSIZE")), (if has_fields { [1, 0] } else { [2, 2] }, 0));
+}

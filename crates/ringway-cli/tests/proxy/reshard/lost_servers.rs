@@ -47,7 +47,14 @@ fn abandoning_a_new_owner_after_the_commit_keeps_its_keys_and_leaves_a_way_on() 
     rig.servers[3].kill();
     let keys = |rig: &Rig| rig.server('a').ask("DBSIZE")[1..].parse::<u32>().unwrap();
     let before = keys(&rig);
-    assert!(rig.run("abcd.toml --abandon d")["abandoned_share"].as_f64() > Some(0.2));
+    // This run is cut short too, and the next one must remember what it was told.
+    rig.relay.hold(b"ringway-reshard-");
+    let mut copier = rig.spawn("abcd.toml --abandon d");
+    eventually(|| rig.status()["copier"].to_string().contains(&format!("process {} ", copier.id())));
+    copier.kill();
+    let summary = succeeded(rig.reshard("abcd.toml").output());
+    assert_has(&summary, &["Left on the old owners", " on a"]);
+    assert!(!summary.contains("no stray"), "{summary}");
     assert_eq!(keys(&rig), before - 1, "only the marker goes");
 
     assert_has(rig.refused("abc.toml --abandon d"), &["stray", "--status --write OLD"]);

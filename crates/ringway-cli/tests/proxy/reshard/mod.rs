@@ -3,10 +3,12 @@
 mod cases;
 mod command;
 mod faults;
+mod guest;
 mod lost_servers;
 mod many_proxies;
 mod moves;
 mod oracle;
+mod real_servers;
 mod records;
 mod support;
 mod upgrade;

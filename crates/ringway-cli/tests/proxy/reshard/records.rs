@@ -180,7 +180,7 @@ fn a_move_of_a_thousand_nodes_and_a_thousand_proxies_fits_in_etcd() {
     };
     let mut after: Record = record.next();
     after.layout = Layout { topology, moving: Some(moving) }.into();
-    assert_eq!(open().swap(&record, &after, None), Ok(true));
+    assert!(open().swap(&record, &after, None).unwrap());
     let roll = open().read().unwrap();
     assert_eq!((roll.record, roll.members.len()), (after, 1000));
 }
