@@ -1,5 +1,6 @@
 use std::process::{Command, Stdio};
 
+use crate::process::claim;
 use crate::{Redis, eventually, free_port, tool};
 
 /// A Redis Cluster of masters.
@@ -21,14 +22,15 @@ impl Cluster {
     }
 
     pub fn lone_node() -> Redis {
-        Redis::with(&["--cluster-enabled", "yes", "--cluster-port", &free_port().to_string()])
+        // Before 7.0, the bus is always 10,000 above the clients' port.
+        let port = std::iter::repeat_with(|| free_port() - 10_000).find(|&port| claim(port));
+        Redis::run(tool("redis-server"), port.unwrap(), &["--cluster-enabled", "yes"])
     }
 
     /// Adds a master that has no slots.
     pub fn grow(&mut self) {
         let node = Self::lone_node();
-        let bus_port = &node.ask::<Vec<String>>("CONFIG GET cluster-port")[1];
-        self.nodes[0].ask::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {bus_port}", node.port));
+        self.nodes[0].ask::<()>(&format!("CLUSTER MEET 127.0.0.1 {}", node.port));
         self.nodes.push(node);
         self.settle();
     }

@@ -1,6 +1,8 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
+use std::process::Command;
 
+use crate::process::{tool_of_version, version_after};
 use crate::{Process, free_port, tool};
 
 pub struct Memcached {
@@ -15,9 +17,17 @@ impl Memcached {
 
     /// `arguments` are as for `memcached`.
     pub fn with(arguments: &[&str]) -> Self {
+        Self::run(tool("memcached"), arguments)
+    }
+
+    /// `version` is `debian-unstable`, which only `scripts/test-versions` unpacks.
+    pub fn of_version(version: &str, arguments: &[&str]) -> Self {
+        Self::run(tool_of_version(version, "memcached"), arguments)
+    }
+
+    fn run(mut command: Command, arguments: &[&str]) -> Self {
         let port = free_port();
         let process = Process::start(port, |_| {
-            let mut command = tool("memcached");
             // The user matters only to root, which must name one.
             command
                 .args(["-l", "127.0.0.1", "-p", &port.to_string(), "-U", "0", "-u", "nobody"])
@@ -37,6 +47,10 @@ impl Memcached {
         stream.write_all(format!("{lines}\nmn\n").replace('\n', "\r\n").as_bytes()).unwrap();
         let replies = BufReader::new(stream).lines().map(Result::unwrap);
         replies.take_while(|line| line != "MN").map(|line| line + "\n").collect()
+    }
+
+    pub fn version(&self) -> (u32, u32, u32) {
+        version_after("VERSION ", &self.ask("version"))
     }
 
     pub fn stat(&self, name: &str) -> u64 {

@@ -8,26 +8,47 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-/// Finds a program: in the folder `RINGWAY_TOOLS`, where `scripts/test` puts it, or on the path.
+/// Finds a program: in the folders of `RINGWAY_TOOLS`, where `scripts/test` puts it, or on the path.
 pub fn tool(name: &str) -> Command {
-    let installed = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools");
-    let folders =
-        ["usr/bin", "usr/sbin", "venv/bin", "/usr/sbin"].map(|folder| installed.join(folder));
-    let folders = std::env::var_os("RINGWAY_TOOLS").map(PathBuf::from).into_iter().chain(folders);
-    Command::new(
-        folders.map(|folder| folder.join(name)).find(|path| path.exists()).unwrap_or(name.into()),
-    )
+    let chosen = std::env::var_os("RINGWAY_TOOLS").filter(|folders| !folders.is_empty());
+    // Or a misspelt folder would test the usual versions, and pass.
+    let chosen = chosen.iter().flat_map(std::env::split_paths).inspect(|folder| {
+        assert!(folder.is_dir(), "RINGWAY_TOOLS names {folder:?}, which is no folder");
+    });
+    let usual = ["usr/bin", "usr/sbin", "venv/bin", "/usr/sbin"].map(installed);
+    let mut paths = chosen.chain(usual).map(|folder| folder.join(name));
+    Command::new(paths.find(|path| path.exists()).unwrap_or(name.into()))
+}
+
+/// Finds a program of one version that `scripts/test-versions` unpacks, whatever `RINGWAY_TOOLS` says.
+pub(crate) fn tool_of_version(version: &str, name: &str) -> Command {
+    let path = installed("versions").join(version).join("bin").join(name);
+    assert!(path.exists(), "there is no {name} of {version}; scripts/test-versions unpacks it");
+    Command::new(path)
+}
+
+fn installed(folder: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools").join(folder)
+}
+
+/// The three numbers that follow `label` in a server's account of itself.
+pub(crate) fn version_after(label: &str, text: &str) -> (u32, u32, u32) {
+    let (_, rest) = text.split_once(label).unwrap_or_else(|| panic!("no {label:?} in: {text}"));
+    let mut numbers = rest.split(|it: char| !it.is_ascii_digit());
+    [(); 3].map(|()| numbers.next().unwrap().parse().unwrap()).into()
 }
 
 /// A port that is free, and that this process has not handed out before.
 ///
 /// It lies below those that the system gives to outgoing connections, so none takes it meanwhile.
 pub fn free_port() -> u16 {
+    std::iter::repeat_with(|| fastrand::u16(20_000..32_000)).find(|&port| claim(port)).unwrap()
+}
+
+/// Returns whether the port is free, and was not handed out before.
+pub(crate) fn claim(port: u16) -> bool {
     static HANDED_OUT: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
-    let is_free = |port: &u16| {
-        HANDED_OUT.lock().unwrap().insert(*port) && TcpListener::bind(("127.0.0.1", *port)).is_ok()
-    };
-    std::iter::repeat_with(|| fastrand::u16(20_000..32_000)).find(is_free).unwrap()
+    HANDED_OUT.lock().unwrap().insert(port) && TcpListener::bind(("127.0.0.1", port)).is_ok()
 }
 
 /// Waits up to a minute for `condition` to hold.
