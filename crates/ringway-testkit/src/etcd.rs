@@ -34,6 +34,25 @@ impl Etcd {
         etcd
     }
 
+    /// One member that reads a `--config-file`, which ends with these lines of YAML.
+    pub fn from_file(settings: &str) -> Self {
+        let port = free_port();
+        let [own, peer] = [port, free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        let file = format!(
+            "name: only\ndata-dir: data\nlisten-client-urls: {own}\nadvertise-client-urls: {own}\n\
+             listen-peer-urls: {peer}\ninitial-advertise-peer-urls: {peer}\n\
+             initial-cluster: only={peer}\n{settings}\n"
+        );
+        let member = Process::start(port, |folder| {
+            std::fs::write(folder.join("etcd.yml"), file).unwrap();
+            let mut command = tool("etcd");
+            command.args(["--config-file", "etcd.yml"]);
+            command
+        });
+        eventually(|| http::http_get(port, "/health", "").0 == 200);
+        Self { members: vec![member], ports: vec![port] }
+    }
+
     /// As `--etcd` takes them.
     pub fn urls(&self) -> String {
         self.ports
@@ -45,8 +64,14 @@ impl Etcd {
 
     /// Calls one member's JSON gateway. The answer is empty if there is none.
     pub fn post(&self, member: usize, route: &str, body: &str) -> String {
+        self.post_with(member, route, "", body)
+    }
+
+    /// Each of `headers` ends with its line end.
+    pub fn post_with(&self, member: usize, route: &str, headers: &str, body: &str) -> String {
+        let length = body.len();
         let request =
-            format!("POST /v3/{route} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+            format!("POST /v3/{route} HTTP/1.0\r\n{headers}Content-Length: {length}\r\n\r\n{body}");
         http::exchange(self.ports[member], &request).map(|(_, body)| body).unwrap_or_default()
     }
 

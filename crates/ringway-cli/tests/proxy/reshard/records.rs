@@ -1,6 +1,7 @@
 //! The state file and etcd, as places to keep a record.
 
 use std::fs;
+use std::time::Duration;
 
 use ringway::{Node, Topology};
 use ringway_testkit::free_port;
@@ -100,6 +101,97 @@ fn a_proxy_whose_watch_was_compacted_catches_up() {
     assert_eq!(rig.assert_settled("abc", Traffic::start("redis", &[port], PATIENT)), NO_ERRORS);
 }
 
+fn add_root(etcd: &Etcd) {
+    as_root(etcd, "auth/user/add", json!({ "name": "root", "password": "s3cret" }));
+    as_root(etcd, "auth/role/add", json!({ "name": "root" }));
+    as_root(etcd, "auth/user/grant", json!({ "user": "root", "role": "root" }));
+}
+
+/// It has no token to show while passwords are off.
+#[track_caller]
+fn as_root(etcd: &Etcd, route: &str, body: Value) -> Value {
+    let login = etcd.post(0, "auth/authenticate", r#"{"name":"root","password":"s3cret"}"#);
+    let login: Value = serde_json::from_str(&login).unwrap();
+    let header = login["token"].as_str().map(|token| format!("Authorization: {token}\r\n"));
+    let answer = etcd.post_with(0, route, &header.unwrap_or_default(), &body.to_string());
+    assert_has(&answer, &["header"]);
+    serde_json::from_str(&answer).unwrap()
+}
+
+/// Runs a proxy with a password, on an etcd that gives out `tokens`. Its lease must outlast each of
+/// the `changes`, and its watch must work after them.
+fn assert_stays_logged_in(tokens: &str, changes: &[(&str, Value)]) {
+    const LEASE: u64 = 4;
+    let site = Site::new(BINARY, "redis");
+    fs::write(site.path("key"), "what etcd signs its tokens with").unwrap();
+    fs::write(site.path("password"), "s3cret").unwrap();
+    let tokens = tokens.replace("KEY", site.path("key").to_str().unwrap());
+    let etcd = Etcd::with(1, "", &["--auth-token", &tokens, "--bcrypt-cost", "4"]);
+    add_root(&etcd);
+    as_root(&etcd, "auth/enable", json!({}));
+
+    // The watch is held back, so that it comes with the first token.
+    let relay = Relay::to(format!("127.0.0.1:{}", etcd.ports[0]));
+    relay.hold(b"create_request");
+    let access = format!(
+        "--etcd {} --pool carts --etcd-user root --etcd-password-file password",
+        relay.address()
+    );
+    let arguments = format!("--listen 0 --admin {} --lease {LEASE} {access}", free_port());
+    let password = site.path("password");
+    let proxy = Process::spawn(|folder| {
+        fs::copy(password, folder.join("password")).unwrap();
+        site.ringway(&format!("proxy abc.toml {arguments}"))
+    });
+    eventually(|| relay.is_holding());
+
+    let leases = || as_root(&etcd, "lease/leases", json!({}))["leases"].clone();
+    let first = leases();
+    assert!(first[0]["ID"].is_string(), "{first}");
+    for (route, body) in changes {
+        as_root(&etcd, route, body.clone());
+        std::thread::sleep(Duration::from_secs(LEASE + 1));
+        assert_eq!(leases(), first, "after {route}: {}", proxy.log());
+    }
+    assert!(!proxy.log().contains("etcd refused"), "{}", proxy.log());
+    relay.resume();
+    eventually(|| http_get(etcd.ports[0], "/metrics", "").1.contains("mvcc_watcher_total 1\n"));
+    succeeded(site.ringway(&format!("reshard abcd.toml --yes {access}")).output());
+}
+
+#[test]
+fn a_proxy_keeps_its_lease_when_its_token_expires_or_roles_change() {
+    let changes = [("auth/role/add", json!({ "name": "other" }))];
+    assert_stays_logged_in("jwt,priv-key=KEY,sign-method=HS256,ttl=3s", &changes);
+}
+
+#[test]
+fn a_proxy_keeps_its_lease_when_its_token_is_revoked_or_passwords_go_off_and_on() {
+    let changes = [
+        // Setting a password revokes the user's tokens, even if it is the same one.
+        ("auth/user/changepw", json!({ "name": "root", "password": "s3cret" })),
+        ("auth/disable", json!({})),
+        ("auth/enable", json!({})),
+    ];
+    assert_stays_logged_in("simple", &changes);
+}
+
+#[test]
+fn an_etcd_whose_gateway_is_off_is_named_with_the_cure() {
+    let mut rig = Rig::without_proxy("redis");
+    let off = Etcd::from_file("enable-grpc-gateway: false");
+    let refusal =
+        failed(rig.ringway(&format!("reshard --status --pool carts --etcd {}", off.urls())), 1);
+    assert_has(refusal, &[&off.urls(), "JSON gateway is off", "`enable-grpc-gateway: true`"]);
+
+    // That is the cure, and one endpoint that has it is enough.
+    let mut both = Etcd::from_file("enable-grpc-gateway: true");
+    both.ports.insert(0, off.ports[0]);
+    rig.etcd = Some(both);
+    rig.add_proxy("abc.toml");
+    assert_eq!(rig.status()["phase"], "idle");
+}
+
 #[test]
 fn etcd_takes_tls_and_a_password_and_stores_no_secret() {
     let site = Site::new(BINARY, "redis");
@@ -107,14 +199,8 @@ fn etcd_takes_tls_and_a_password_and_stores_no_secret() {
     let secure = format!("https://127.0.0.1:{}", free_port());
     let mut etcd =
         Etcd::with(1, &format!(",{secure}"), &["--cert-file", &certificate, "--key-file", &key]);
-    for (route, body) in [
-        ("auth/user/add", json!({ "name": "root", "password": "s3cret" })),
-        ("auth/role/add", json!({ "name": "root" })),
-        ("auth/user/grant", json!({ "user": "root", "role": "root" })),
-        ("auth/enable", json!({})),
-    ] {
-        assert_has(etcd.post(0, route, &body.to_string()), &["header"]);
-    }
+    add_root(&etcd);
+    as_root(&etcd, "auth/enable", json!({}));
     // The first endpoint is down.
     let access = format!(
         "--etcd https://127.0.0.1:{},{secure} --etcd-ca-file {certificate} --pool carts",

@@ -20,6 +20,10 @@ const MAX_ANSWER_BYTES: u64 = 64 << 20;
 /// gRPC's codes for what may pass: cancelled, deadline exceeded, and unavailable.
 const PASSING: [u64; 3] = [1, 4, 14];
 const UNAUTHENTICATED: u64 = 16;
+/// A new token is stale at once if users or roles change meanwhile.
+const TOKENS_PER_CALL: usize = 3;
+const GATEWAY_IS_OFF: &str = "its JSON gateway is off, or this is not its client port; \
+    restart it with `enable-grpc-gateway: true` in its --config-file, or with --enable-grpc-gateway";
 
 /// It holds secrets, and so has no `Debug`.
 #[derive(Clone)]
@@ -36,7 +40,14 @@ pub(super) struct Gateway {
     /// The one that answered last.
     preferred: AtomicUsize,
     user_and_password: Option<(String, String)>,
-    token: Mutex<Option<String>>,
+    /// `None` until it has logged in, and once that login is stale.
+    login: Mutex<Option<Login>>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct Login {
+    /// `None` without a user, or while etcd has passwords off.
+    token: Option<String>,
 }
 
 impl Gateway {
@@ -67,7 +78,7 @@ impl Gateway {
             endpoints,
             preferred: AtomicUsize::new(0),
             user_and_password: access.user_and_password.clone(),
-            token: Mutex::default(),
+            login: Mutex::default(),
         })
     }
 
@@ -90,29 +101,37 @@ impl Gateway {
     /// After a failure, the next call goes to the next endpoint.
     pub(super) fn call_once(&self, route: &str, body: &Value) -> Result<Value> {
         self.on_endpoint(|endpoint| {
-            let answer = self.post(endpoint, route, body, CALL_TIME).and_then(read)?;
-            // A token lasts minutes, and not past a restart.
-            let is_stale = answer["code"] == UNAUTHENTICATED
-                || answer["message"].to_string().contains("auth store");
-            if is_stale && lock(&self.token).take().is_some() {
-                return self
-                    .post(endpoint, route, body, CALL_TIME)
-                    .and_then(read)
-                    .and_then(checked);
+            let mut cause = String::new();
+            for _ in 0..TOKENS_PER_CALL {
+                let login = self.log_in(endpoint)?;
+                let answer = read(self.post(endpoint, route, body, &login, CALL_TIME)?)?;
+                match Refusal::within(&answer) {
+                    Some(refusal) if refusal.wants_login() && self.user_and_password.is_some() => {
+                        // Another thread may have logged in again already.
+                        lock(&self.login).take_if(|kept| *kept == login);
+                        cause = format!("it refuses even a new token: {}", refusal.message);
+                    }
+                    _ => return checked(answer),
+                }
             }
-            checked(answer)
+            Err(Error::Unreachable(cause))
         })
     }
 
     /// Gives `each` every message of a stream, until it returns `false` or the stream ends.
+    ///
+    /// A stale token just ends it. Any call renews the token, so make one before trying again.
     pub(super) fn stream(
         &self,
         route: &str,
         body: &Value,
         mut each: impl FnMut(&Value) -> bool,
     ) -> Result {
-        let answer = self.on_endpoint(|endpoint| self.post(endpoint, route, body, WATCH_TIME))?;
-        let lines = BufReader::new(answer.into_reader()).lines().map_while(Result::ok);
+        let answer = self.on_endpoint(|endpoint| {
+            self.post(endpoint, route, body, &self.log_in(endpoint)?, WATCH_TIME)
+        })?;
+        let reader = answer.into_with_config().limit(MAX_ANSWER_BYTES).reader();
+        let lines = BufReader::new(reader).lines().map_while(Result::ok);
         lines
             .map_while(|line| serde_json::from_str::<Value>(&line).ok())
             .all(|message| each(&message["result"]));
@@ -135,30 +154,59 @@ impl Gateway {
         })
     }
 
+    fn log_in(&self, endpoint: &str) -> Result<Login> {
+        let kept = lock(&self.login).clone();
+        let (None, Some((name, password))) = (&kept, &self.user_and_password) else {
+            return Ok(kept.unwrap_or_default());
+        };
+        let (body, nobody) = (json!({ "name": name, "password": password }), Login::default());
+        let answer = read(self.post(endpoint, "auth/authenticate", &body, &nobody, CALL_TIME)?)?;
+        // As etcd's own client does, so that passwords can be turned on and off under a running pool.
+        let login = match Refusal::within(&answer) {
+            Some(refusal) if refusal.message.contains("authentication is not enabled") => nobody,
+            _ => Login { token: checked(answer)?["token"].as_str().map(str::to_owned) },
+        };
+        Ok(lock(&self.login).insert(login).clone())
+    }
+
     fn post(
         &self,
         endpoint: &str,
         route: &str,
         body: &Value,
+        login: &Login,
         time: Duration,
     ) -> Result<ureq::Body> {
-        let send = |route: &str, body: &Value, token: Option<&str>| {
-            let mut request = self.agent.post(format!("{endpoint}/v3/{route}"));
-            if let Some(token) = token {
-                request = request.header("Authorization", token);
-            }
-            let request = request.config().timeout_global(Some(time)).build();
-            request.send(body.to_string()).map(|response| response.into_body()).map_err(unreachable)
-        };
-        let mut token = lock(&self.token).clone();
-        if let (None, Some((name, password))) = (&token, &self.user_and_password) {
-            let login = json!({ "name": name, "password": password });
-            let answer =
-                send("auth/authenticate", &login, None).and_then(read).and_then(checked)?;
-            token = answer["token"].as_str().map(str::to_owned);
-            lock(&self.token).clone_from(&token);
+        let mut request = self.agent.post(format!("{endpoint}/v3/{route}"));
+        if let Some(token) = &login.token {
+            request = request.header("Authorization", token);
         }
-        send(route, body, token.as_deref())
+        let request = request.config().timeout_global(Some(time)).build();
+        Ok(request.send(body.to_string()).map_err(unreachable)?.into_body())
+    }
+}
+
+struct Refusal<'a> {
+    code: u64,
+    message: &'a str,
+}
+
+impl<'a> Refusal<'a> {
+    fn within(answer: &'a Value) -> Option<Self> {
+        // A stream wraps its error, and a keep-alive is a stream.
+        let error = if answer["error"].is_object() { &answer["error"] } else { answer };
+        let code = error["code"].as_u64().or(error["grpc_code"].as_u64())?;
+        Some(Self { code, message: error["message"].as_str()? })
+    }
+
+    /// The token has expired, was revoked, is older than a change of users or roles, or is missing.
+    /// Only the first two have a code of their own.
+    fn wants_login(&self) -> bool {
+        self.code == UNAUTHENTICATED || self.message.contains("auth store") || self.wants_user()
+    }
+
+    fn wants_user(&self) -> bool {
+        self.message.contains("user name is empty")
     }
 }
 
@@ -166,27 +214,34 @@ fn read(mut body: ureq::Body) -> Result<Value> {
     let bytes = body.with_config().limit(MAX_ANSWER_BYTES).read_to_vec().map_err(unreachable)?;
     let first =
         serde_json::Deserializer::from_slice(&bytes).into_iter().next().and_then(Result::ok);
-    first.filter(Value::is_object).ok_or_else(|| {
+    // Anything else would read as an empty record, or as a lease that has run out.
+    let is_etcds = |answer: &Value| {
+        answer["header"].is_object()
+            || answer["result"].is_object()
+            || Refusal::within(answer).is_some()
+    };
+    first.filter(is_etcds).ok_or_else(|| {
         let words = String::from_utf8_lossy(&bytes[..bytes.len().min(200)])
             .trim()
             .replace(char::is_control, " ");
-        Error::Unreachable(format!("its answer is not etcd's JSON: {words}"))
+        Error::Unreachable(match words.as_str() {
+            "404 page not found" => GATEWAY_IS_OFF.into(),
+            _ => format!("its answer is not etcd's JSON: {words}"),
+        })
     })
 }
 
 fn checked(answer: Value) -> Result<Value> {
-    // A stream wraps its error.
-    let error = if answer["error"].is_object() { &answer["error"] } else { &answer };
-    match (error["code"].as_u64().or(error["grpc_code"].as_u64()), error["message"].as_str()) {
-        (Some(code), Some(message)) if PASSING.contains(&code) || message.contains("timed out") => {
-            Err(Error::Unreachable(message.to_owned()))
-        }
-        (Some(_), Some(message)) if message.contains("user name is empty") => {
-            Err(Error::failed("etcd needs a user; add --etcd-user and --etcd-password-file"))
-        }
-        (Some(_), Some(message)) => Err(Error::Failed(format!("etcd refused: {message}"))),
-        _ => Ok(answer),
-    }
+    let Some(refusal @ Refusal { code, message }) = Refusal::within(&answer) else {
+        return Ok(answer);
+    };
+    Err(if PASSING.contains(&code) || message.contains("timed out") {
+        Error::Unreachable(message.to_owned())
+    } else if refusal.wants_user() {
+        Error::failed("etcd needs a user; add --etcd-user and --etcd-password-file")
+    } else {
+        Error::Failed(format!("etcd refused: {message}"))
+    })
 }
 
 fn unreachable(error: ureq::Error) -> Error {
