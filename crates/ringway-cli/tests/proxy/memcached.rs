@@ -81,6 +81,11 @@ fn a_malformed_request_never_upsets_the_shared_connection() {
         "set k\0 0 0 9\nflush_all",
         "ms k 9 Fx\nflush_all",
         &format!("ms k 9{}\nflush_all", " k".repeat(30)),
+        "set k 0 0 +9\nflush_all",
+        "ms k +9\nflush_all",
+        " set k 0 0 9\nflush_all",
+        " get k",
+        "get",
         "set k 0 0 -1",
         &format!("get k {long}"),
         "touch k noreply",
@@ -94,6 +99,11 @@ fn a_malformed_request_never_upsets_the_shared_connection() {
         assert!(reply.contains("ERROR") && !reply.contains('|'), "{reply}");
     }
     assert_eq!(client.lines("delete k noreply noreply\ndelete noreply"), "NOT_FOUND");
+    let set = "set noreply 0 0 1\nx";
+    assert_eq!(
+        client.lines(&format!("{set}\ndelete noreply\n{set}\ndelete noreply noreply\nget noreply")),
+        "STORED|DELETED|STORED|END"
+    );
     assert_eq!(other.lines("get k"), "VALUE k 0 1|v|END");
     assert_eq!(proxy.metric("ringway_failed_requests_total{pool=\"default\"}"), 0);
 }

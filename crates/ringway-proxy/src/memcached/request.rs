@@ -33,6 +33,8 @@ pub(super) struct Line<'a> {
 pub(super) enum Request<'a> {
     Retrieve(Retrieval),
     Keyed(Keyed<'a>),
+    /// Of the key `noreply`. Newer servers take it for the option if it ends the line, and stay silent.
+    DeleteNoreply,
     FlushAll,
     Stats,
     Version,
@@ -74,6 +76,10 @@ impl<'a> Line<'a> {
                 read.request = Err("CLIENT_ERROR line too long\r\n");
             }
         }
+        // Newer servers know no command after a space.
+        if line.starts_with(b" ") {
+            read.request = Err(ERROR);
+        }
         if memchr::memchr(0, line).is_some() {
             read.request = Err(BAD_FORMAT);
         }
@@ -99,7 +105,8 @@ impl<'a> Line<'a> {
                 self.value_length = value_length(length);
                 require(tokens.len() == usize::from(has_token), ERROR)?;
                 let is_flags = is_count(flags) && number::<u32>(flags).is_some();
-                require(is_flags && is_expiry(expiry) && self.value_length.is_some(), BAD_FORMAT)?;
+                require(is_flags && is_expiry(expiry), BAD_FORMAT)?;
+                require(self.value_length.is_some() && is_count(length), BAD_FORMAT)?;
                 require(tokens.iter().all(|token| is_count(token)), BAD_FORMAT)?;
                 Ok(Request::Keyed(Keyed { tokens: tokens.to_vec(), ..Keyed::write(key)? }))
             }
@@ -113,6 +120,7 @@ impl<'a> Line<'a> {
                 Keyed::write(key).map(Request::Keyed)
             }
             b"delete" => match without_noreply(1) {
+                [b"noreply"] => Ok(Request::DeleteNoreply),
                 [key] | [key, b"0"] => Keyed::write(key).map(Request::Keyed),
                 [_, _] => {
                     Err("CLIENT_ERROR bad command line format.  Usage: delete <key> [noreply]\r\n")
@@ -122,7 +130,7 @@ impl<'a> Line<'a> {
             b"ms" => {
                 let [key, length, flags @ ..] = arguments else { return Err(BAD_FORMAT) };
                 self.value_length = value_length(length);
-                require(self.value_length.is_some(), BAD_FORMAT)?;
+                require(self.value_length.is_some() && is_count(length), BAD_FORMAT)?;
                 meta(name, key, flags)
             }
             b"mg" | b"md" | b"ma" | b"me" => {

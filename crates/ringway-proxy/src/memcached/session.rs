@@ -13,7 +13,7 @@ use crate::protocol::{
     self, Dialect, Expect, Limits, MAX_WRONG_PASSWORDS, Part, Step, UNSETTLED, line,
 };
 use crate::rope::Rope;
-use crate::route::{Refusal, Route};
+use crate::route::{Effect, Refusal, Route};
 
 const MAX_GET_BYTES: usize = 32 << 20;
 /// Of any other line, which gets an error if it is over memcached's own limit.
@@ -133,6 +133,12 @@ fn decide(
             });
             salt.write(&copy, &copy, tokens, &mut request);
             let merge = protocol::Merge::Memcached(Merge::Salted(salt));
+            Step::Scatter(vec![Part { node, request, expect }], merge)
+        }
+        Request::DeleteNoreply => {
+            let node = route.owner(b"noreply", Effect::Write)?;
+            let request = Bytes::from_static(b"delete noreply 0\r\n").into();
+            let merge = protocol::Merge::Memcached(Merge::Same);
             Step::Scatter(vec![Part { node, request, expect }], merge)
         }
         Request::FlushAll => {
