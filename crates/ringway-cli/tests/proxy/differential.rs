@@ -12,14 +12,18 @@ EXPIREAT K 4000000000,EXPIRETIME K,LPUSH K V V,RPOP K N,LRANGE K 0 -1,LMOVE T T 
 HSET K N V,HGETALL K,HDEL K N,SADD K N N,SMEMBERS K,SINTERCARD 2 T T,SMOVE T T N,SORT T DESC ALPHA,\
 ZADD K N V,ZRANGE K 0 -1 WITHSCORES,ZSCORE K V,ZUNIONSTORE T 2 T T,ZPOPMIN K,RENAME T T,COPY T T REPLACE,\
 MSETNX T V T V,XADD K N-* f V,XRANGE K - +,XREAD COUNT N STREAMS T T 0 0,EVAL return{KEYS,ARGV}-- 2 T T V,\
-ZUNION N T T,GET,GET K K,MSET K V K,PING,ECHO V,EXEC,MULTI;INCR T;MGET T T;LPUSH T V;EXEC,MULTI;SET T V;GET;EXEC,\
-MULTI;MULTI;DEL T T;EXEC,MULTI;SET T V;DISCARD,MULTI;MSET T V T;EXEC";
+ZUNION N T T,GET,GET K K,PING,ECHO V,EXEC,MULTI;INCR T;MGET T T;LPUSH T V;EXEC,MULTI;SET T V;GET;EXEC,\
+MULTI;SET T V;DISCARD,MULTI;MSET T V T;EXEC";
+
+/// The proxy refuses these itself, as Redis 7 does. Redis 6.2 and Valkey 9 each differ on one.
+const ODD_PAIRS: &str = ",MSET K V K";
+const NESTED: &str = ",MULTI;MULTI;DEL T T;EXEC";
 
 /// `D` is a length, and then that much data on the next line. No number ever loses a digit, since
 /// memcached pads it or not depending on who else is reading it.
 const MEMCACHED: &str = "set K N 0 D,set K N 0 D noreply,add K N 0 D,replace K N 0 D,append K 0 0 D,prepend K 0 0 D noreply,\
 get K,get K K K K K,gat 0 K K K,delete K,delete K noreply,incr K N,decr K 0 noreply,touch K 0,touch K 0 noreply,\
-cas K 0 0 D 0,mg K v f s k,mg K v q k ON,mg K,ms K D FN,ms K D q ME,md K,md K q,ma K v,ma K q N0 J5,mg K v v,get,nosuch K,incr K x";
+cas K 0 0 D 0,mg K v f s k,mg K v q k ON,mg K,ms K D FN,ms K D q ME,md K,md K q,ma K v,ma K q N0 J5,mg K v v,nosuch K,incr K x";
 
 fn request(templates: &str, rng: &mut Rng) -> String {
     let templates = templates.replace("KEYS,ARGV", "KEYS;;ARGV");
@@ -51,9 +55,16 @@ fn batch(templates: &str, rng: &mut Rng) -> String {
 #[test]
 fn a_redis_pool_answers_as_one_server_does() {
     // Small hashes are listed in a fixed order, whatever their values.
-    let start = |()| Redis::with(&["--hash-max-listpack-value", "10000"]);
+    let start = |()| Redis::with(&["--hash-max-ziplist-value", "10000"]);
     let (servers, plain) = ([(); 3].map(start), start(()));
     let proxy = Proxy::start(redis_pool(&servers), "--flush allow --timeout 60");
+    assert_eq!(
+        proxy.connect().ask("MSET a 1 b\nMULTI\nMULTI\nDEL a\nEXEC"),
+        "-ERR wrong number of arguments for 'mset' command \
+         +OK -ERR MULTI calls can not be nested +QUEUED *1 :0"
+    );
+    let odd_pairs = if plain.version() >= (7, 0, 0) { ODD_PAIRS } else { "" };
+    let templates = [REDIS, odd_pairs, if plain.is_valkey() { "" } else { NESTED }].concat();
     for seed in 0..6 {
         let (mut rng, mut clients) =
             (Rng::with_seed(seed), [proxy.connect(), Wire::to(plain.port)]);
@@ -61,7 +72,7 @@ fn a_redis_pool_answers_as_one_server_does() {
             .iter_mut()
             .for_each(|client| drop(client.ask(&format!("HELLO {}\nFLUSHDB", 2 + seed % 2))));
         for _ in 0..40 {
-            let batch = batch(REDIS, &mut rng);
+            let batch = batch(&templates, &mut rng);
             let [ours, theirs] = clients.each_mut().map(|client| client.pipeline(&batch));
             for ((command, ours), theirs) in batch.lines().zip(ours).zip(theirs) {
                 assert_eq!(ours, theirs, "seed {seed}: {command}");

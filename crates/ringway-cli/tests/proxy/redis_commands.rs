@@ -206,12 +206,17 @@ fn scripts_and_functions_are_loaded_on_every_node() {
     let mut client = proxy.connect();
     let sha = client.ask("SCRIPT LOAD return(KEYS[1])")[4..].to_owned();
     client.send("FUNCTION LOAD \"#!lua name=lib\\nredis.register_function('f', function(k) return k[1] end)\"\n");
-    assert_eq!(client.reply(), "$3 lib");
+    // Without functions, the nodes' own refusal comes through.
+    let has_functions = servers[0].has("FUNCTION");
+    let assert_is = |reply: String, expected: &str| match has_functions {
+        true => assert_eq!(reply, expected),
+        false => assert_has(reply, &["-ERR unknown command `F"]),
+    };
+    assert_is(client.reply(), "$3 lib");
     for key in (0..3).map(|node| proxy.key_of(node)) {
-        assert_eq!(
-            client.pipeline(&format!("EVALSHA {sha} 1 {key}\nFCALL f 1 {key}")),
-            vec![format!("${} {key}", key.len()); 2]
-        );
+        let expected = format!("${} {key}", key.len());
+        assert_eq!(client.ask(&format!("EVALSHA {sha} 1 {key}")), expected);
+        assert_is(client.ask(&format!("FCALL f 1 {key}")), &expected);
     }
     assert_eq!(client.ask(&format!("SCRIPT EXISTS {sha} 00")), "*2 :1 :0");
     servers[1].ask::<()>("SCRIPT FLUSH");

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
@@ -50,6 +51,16 @@ fn start(mut command: Command, yaml: &str) -> Running {
 }
 
 impl Running {
+    /// twemproxy opens its pools' ports after that of its stats, and would count a probe as a client.
+    fn connect(&self) -> Wire {
+        let mut stream = None;
+        eventually(|| {
+            stream = TcpStream::connect(("127.0.0.1", self.port)).ok();
+            stream.is_some()
+        });
+        Wire::over(stream.unwrap())
+    }
+
     fn stats(&self) -> Value {
         serde_json::from_str(&Wire::to(self.stats).rest()).unwrap()
     }
@@ -81,7 +92,7 @@ fn it_finds_every_key_that_twemproxy_stored() {
         let servers = [(); 4].map(|()| Redis::with(&["--requirepass", password]));
         let yaml = redis_yaml(&servers, settings);
         let proxies = [tool("nutcracker"), ringway()].map(|command| start(command, &yaml));
-        let [mut theirs, mut ours] = proxies.each_ref().map(|proxy| Wire::to(proxy.port));
+        let [mut theirs, mut ours] = proxies.each_ref().map(Running::connect);
         if !password.is_empty() {
             assert_has(ours.ask("GET k\nAUTH s3cret"), &["-NOAUTH", "+OK"]);
             theirs.ask("AUTH s3cret");
@@ -97,7 +108,7 @@ fn it_warns_that_twemproxy_ignores_the_database_behind_a_password() {
     let yaml = redis_yaml(&servers, "redis_auth: s3cret; redis_db: 1");
     let proxies = [tool("nutcracker"), ringway()].map(|command| start(command, &yaml));
     for (proxy, db) in proxies.iter().zip(0..) {
-        Wire::to(proxy.port).ask(&format!("AUTH s3cret\nSET k{db} v"));
+        proxy.connect().ask(&format!("AUTH s3cret\nSET k{db} v"));
         let keys = Wire::to(servers[0].port).ask(&format!("AUTH s3cret\nSELECT {db}\nKEYS *"));
         assert_eq!(keys, format!("+OK +OK *1 $2 k{db}"));
     }
@@ -114,7 +125,7 @@ fn ejection_sends_keys_where_twemproxy_does() {
         );
         let proxies = [tool("nutcracker"), ringway()]
             .map(|command| start(command, &redis_yaml(&servers, &settings)));
-        let [mut theirs, mut ours] = proxies.each_ref().map(|proxy| Wire::to(proxy.port));
+        let [mut theirs, mut ours] = proxies.each_ref().map(Running::connect);
         for client in [&mut theirs, &mut ours] {
             commands("GET", "").lines().for_each(|command| drop(client.ask(command)));
         }
@@ -146,7 +157,7 @@ fn every_pool_is_served_and_the_stats_have_exactly_twemproxys_fields() {
     );
     let [theirs, ours] = [tool("nutcracker"), ringway()].map(|command| {
         let proxy = start(command, &yaml);
-        assert_eq!(Wire::to(proxy.port).ask("SET k v\nGET k"), "+OK $1 v");
+        assert_eq!(proxy.connect().ask("SET k v\nGET k"), "+OK $1 v");
         let (socket, mut reply) = (proxy.process.path("q.sock"), [0; 5]);
         assert_eq!(fs::metadata(&socket).unwrap().permissions().mode() & 0o777, 0o660);
         let mut client = UnixStream::connect(socket).unwrap();
@@ -176,10 +187,10 @@ fn the_other_pool_settings_are_honoured() {
     let (yaml, proxy) =
         (redis_yaml(&servers, settings), start(command, &redis_yaml(&servers, settings)));
     eventually(|| servers[0].ask::<String>("CLIENT LIST").matches("ringway-proxy").count() == 3);
-    let mut client = Wire::to(proxy.port);
+    let mut client = proxy.connect();
     client.ask(&"INCR n\n".repeat(100));
     assert!(servers.iter().all(|server| server.ask::<u32>("GET n") > 10));
-    assert_has(Wire::to(proxy.port).rest(), &["max number of clients"]);
+    assert_has(proxy.connect().rest(), &["max number of clients"]);
     let _beside = start(ringway(), &yaml.replace("PORT", &proxy.port.to_string()));
     servers.iter().for_each(|server| server.process.signal("STOP"));
     assert_has(client.ask("GET n"), &["timed out"]);
@@ -198,7 +209,7 @@ fn a_reload_can_add_a_pool_but_not_remove_one() {
     fs::write(&path, added).unwrap();
     proxy.process.signal("HUP");
     proxy.process.await_log("pool \"p\" is gone");
-    assert_eq!(Wire::to(proxy.port).ask("INCR n"), ":1");
+    assert_eq!(proxy.connect().ask("INCR n"), ":1");
 }
 
 #[test]
