@@ -54,7 +54,7 @@ pub(super) const TABLE: &[Spec] = &[
     split("mset", -3, Write, Split::Pairs), write("msetex", -4, Counted(1, 2)),
     write("msetnx", -3, From(1, 2)), write("psetex", 4, KEY), write("set", -3, KEY),
     write("setex", 4, KEY), write("setnx", 3, KEY), write("setrange", 4, KEY), read("strlen", 2, KEY),
-    read("substr", 4, KEY),
+    read("substr", 4, KEY), write("delifeq", 3, KEY), write("increx", -2, KEY),
     // Bits and HyperLogLogs
     read("bitcount", -2, KEY), write("bitfield", -2, KEY), read("bitfield_ro", -2, KEY),
     write("bitop", -4, From(2, 1)), read("bitpos", -3, KEY), read("getbit", 3, KEY),
@@ -102,11 +102,22 @@ pub(super) const TABLE: &[Spec] = &[
     write("xclaim", -6, KEY), write("xdel", -3, KEY), write("xdelex", -5, KEY), read("xlen", 2, KEY),
     read("xpending", -3, KEY), read("xrange", -4, KEY), read("xread", -4, Streams),
     write("xreadgroup", -7, Streams), read("xrevrange", -4, KEY), write("xsetid", -3, KEY),
-    write("xtrim", -4, KEY),
+    write("xtrim", -4, KEY), write("xcfgset", -2, KEY), write("xidmprecord", 5, KEY), write("xnack", -7, KEY),
     family("xgroup"), write("xgroup|create", -5, At(2)), write("xgroup|createconsumer", 5, At(2)),
     write("xgroup|delconsumer", 5, At(2)), write("xgroup|destroy", 4, At(2)), write("xgroup|setid", -5, At(2)),
     family("xinfo"), read("xinfo|consumers", 4, At(2)), read("xinfo|groups", 3, At(2)),
     read("xinfo|stream", -3, At(2)),
+    // Arrays
+    read("arcount", 2, KEY), write("ardel", -3, KEY), write("ardelrange", -4, KEY), read("arget", 3, KEY),
+    read("argetrange", 4, KEY), read("argrep", -6, KEY), read("arinfo", -2, KEY), write("arinsert", -3, KEY),
+    read("arlastitems", -3, KEY), read("arlen", 2, KEY), read("armget", -3, KEY), write("armset", -4, KEY),
+    read("arnext", 2, KEY), read("arop", -5, KEY), write("arring", -4, KEY), read("arscan", -4, KEY),
+    write("arseek", 3, KEY), write("arset", -4, KEY),
+    // Vector sets
+    write("vadd", -5, KEY), read("vcard", 2, KEY), read("vdim", 2, KEY), read("vemb", -3, KEY),
+    read("vgetattr", 3, KEY), read("vinfo", 2, KEY), read("vismember", 3, KEY), read("vlinks", -3, KEY),
+    read("vrandmember", -2, KEY), read("vrange", -4, KEY), write("vrem", 3, KEY), write("vsetattr", 4, KEY),
+    read("vsim", -4, KEY),
     // Scripts and functions
     write("eval", -3, Counted(2, 1)), read("eval_ro", -3, Counted(2, 1)), write("evalsha", -3, Counted(2, 1)),
     read("evalsha_ro", -3, Counted(2, 1)), write("fcall", -3, Counted(2, 1)), read("fcall_ro", -3, Counted(2, 1)),
@@ -142,9 +153,10 @@ pub(super) const REFUSED: &[(&str, &str)] = &[
     ("a pool has one database; use its keys in place", "migrate move swapdb"),
     ("no one node can answer it; use SCAN", "randomkey"),
     ("it is about one server; connect to a node",
-     "acl asking bgrewriteaof bgsave cluster config debug failover lastsave latency module monitor \
-      pfdebug pfselftest psync readonly readwrite replconf replicaof restore-asking role save \
-      shutdown slaveof slowlog sync"),
+     "acl asking bgrewriteaof bgsave cluster clusterscan commandlog config debug failover hotkeys \
+      lastsave latency module monitor pfdebug pfselftest psync readonly readwrite replconf replicaof \
+      restore-asking role save shutdown slaveof slowlog sync trimslots"),
+    ("Redis 7.0 replaced it; use LCS there, or connect to a node", "stralgo"),
 ];
 
 const LONGEST_NAME: usize = 24;

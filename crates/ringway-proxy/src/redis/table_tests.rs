@@ -12,9 +12,30 @@ use super::table::{Kind, REFUSED, Spec, TABLE};
 use crate::protocol::Limits;
 use crate::route::Effect;
 
-/// Newer than Redis 7.0, and checked only against a server that has them.
-const NEWER: &str = "client|setinfo delex digest msetex hexpire hexpireat hexpiretime hgetdel hgetex hpersist \
-    hpexpire hpexpireat hpexpiretime hpttl hsetex httl xackdel xdelex";
+type Version = (u32, u32, u32);
+
+/// Commands that a server may lack, and the Redis from which none does.
+#[rustfmt::skip]
+const NEWER: &[(Version, &str)] = &[
+    ((7, 0, 0), "eval_ro evalsha_ro expiretime fcall fcall_ro function lcs lmpop pexpiretime quit \
+                 sintercard sort_ro zintercard zmpop"),
+    ((7, 2, 0), "client|setinfo"),
+    ((8, 8, 0), "delex digest hexpire hexpireat hexpiretime hgetdel hgetex hpersist hpexpire hpexpireat \
+                 hpexpiretime hpttl hsetex httl msetex xackdel xdelex"),
+    ((8, 8, 0), "arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget \
+                 armset arnext arop arring arscan arseek arset increx vadd vcard vdim vemb vgetattr vinfo \
+                 vismember vlinks vrandmember vrange vrem vsetattr vsim xcfgset xidmprecord xnack"),
+    // Only Valkey has it.
+    ((u32::MAX, 0, 0), "delifeq"),
+];
+
+/// Commands of three words, and the Redis that gave them optional ones.
+const WIDENED: &[(Version, &str)] =
+    &[((7, 0, 0), "expire expireat pexpire pexpireat xsetid"), ((7, 2, 0), "zrank zrevrank")];
+
+fn is_before(changes: &[(Version, &str)], name: &str, version: Version) -> bool {
+    changes.iter().any(|(since, names)| version < *since && names.split(' ').any(|it| it == name))
+}
 
 /// For each command whose keys are not at fixed places. Some keys look like options.
 const SAMPLES: &str = "\
@@ -53,12 +74,17 @@ fn describe(entries: Vec<Vec<Value>>, into: &mut BTreeMap<String, Described>) {
         redis::from_redis_value_ref(&entry[at]).unwrap()
     }
     for entry in entries {
-        let has_keys = !field::<Vec<Value>>(&entry, 8).is_empty();
-        into.insert(
-            field(&entry, 0),
-            Described { arity: field(&entry, 1), flags: field(&entry, 2), has_keys },
-        );
-        describe(field(&entry, 9), into);
+        let flags: Vec<String> = field(&entry, 2);
+        // Before 7.0 an entry has no key specifications, and no subcommands.
+        let has_keys = match entry.get(8) {
+            Some(_) => !field::<Vec<Value>>(&entry, 8).is_empty(),
+            None => field::<i64>(&entry, 3) > 0 || flags.iter().any(|flag| flag == "movablekeys"),
+        };
+        let name = field::<String>(&entry, 0).to_lowercase();
+        into.insert(name, Described { arity: field(&entry, 1), flags, has_keys });
+        if entry.len() > 9 {
+            describe(field(&entry, 9), into);
+        }
     }
 }
 
@@ -68,42 +94,49 @@ fn commands_of(server: &Redis) -> BTreeMap<String, Described> {
     commands
 }
 
-fn known(
-    commands: &BTreeMap<String, Described>,
-) -> impl Iterator<Item = (&'static Spec, &Described)> {
-    TABLE.iter().filter_map(|spec| {
-        let described = commands.get(spec.name);
-        assert!(
-            described.is_some() || NEWER.split(' ').any(|name| name == spec.name),
-            "{}",
-            spec.name
-        );
+/// The entries that the server has too. It may lack only those that are newer than it.
+fn known(server: &Redis) -> impl Iterator<Item = (&'static Spec, Described)> {
+    let (mut commands, version) = (commands_of(server), server.version());
+    TABLE.iter().filter_map(move |spec| {
+        let described = commands.remove(spec.name);
+        let may_lack = is_before(NEWER, spec.name, version)
+            || (version < (7, 0, 0) && spec.name.contains('|'));
+        assert!(described.is_some() || may_lack, "{}", spec.name);
         Some((spec, described?))
+    })
+}
+
+/// The entries that the server's account of `spec` covers: before 7.0, its subcommands too.
+fn covered(spec: &Spec, version: Version) -> impl Iterator<Item = &'static Spec> {
+    TABLE.iter().filter(move |it| {
+        it.name == spec.name
+            || (version < (7, 0, 0) && it.name.split('|').next() == Some(spec.name))
     })
 }
 
 #[test]
 fn arities_and_write_flags_are_the_servers() {
-    let commands = commands_of(&Redis::start());
-    for (spec, described) in known(&commands) {
-        // Redis 7.2 gave these an optional word.
-        let arity =
-            if spec.name.ends_with("rank") && described.arity == 3 { -3 } else { described.arity };
-        assert_eq!(i64::from(spec.arity), arity, "{}", spec.name);
+    let server = Redis::start();
+    let version = server.version();
+    for (spec, described) in known(&server) {
+        let arity = if is_before(WIDENED, spec.name, version) { -spec.arity } else { spec.arity };
+        assert_eq!(i64::from(arity), described.arity, "{}", spec.name);
         // Only a script itself says whether it writes.
         let may_write = described.flags.iter().any(|flag| flag == "write")
             || ["eval", "evalsha", "fcall"].contains(&spec.name);
-        assert_eq!(spec.effect == Effect::Write, may_write, "{}", spec.name);
+        let writes = covered(spec, version).any(|it| it.effect == Effect::Write);
+        assert_eq!(writes, may_write, "{}", spec.name);
     }
 }
 
 #[test]
 fn keys_are_where_the_server_finds_them() {
     let server = Redis::start();
-    let commands = commands_of(&server);
-    for (spec, described) in known(&commands) {
-        let keys = spec.keys().unwrap_or(Keys::None);
-        assert_eq!(keys != Keys::None, described.has_keys, "{}", spec.name);
+    let (version, keys_of) = (server.version(), |spec: &Spec| spec.keys().unwrap_or(Keys::None));
+    for (spec, described) in known(&server) {
+        let has_keys = covered(spec, version).any(|it| keys_of(it) != Keys::None);
+        assert_eq!(has_keys, described.has_keys, "{}", spec.name);
+        let keys = keys_of(spec);
         if keys == Keys::None {
             continue;
         }
@@ -123,19 +156,24 @@ fn keys_are_where_the_server_finds_them() {
             Ok(())
         };
         keys.each(parser.command(&frame), visit).unwrap();
-        let expected: Vec<String> = {
+        let mut expected: Vec<String> = {
             let asked =
                 redis::cmd("COMMAND").arg("GETKEYS").arg(&words).query(&mut server.connect());
             asked.unwrap_or_else(|error| panic!("{words:?}: {error}"))
         };
+        // Redis 6.2 names a destination last.
+        found.sort();
+        expected.sort();
         assert_eq!(found, expected, "{}", spec.name);
     }
 }
 
 #[test]
-fn every_command_of_redis_7_is_served_or_refused_with_a_reason() {
+fn every_command_of_the_server_is_served_or_refused_with_a_reason() {
     let server = Redis::start();
-    let listed: BTreeSet<_> = TABLE.iter().map(|spec| spec.name).chain(refused()).collect();
+    // Redis 6.2 lists the words by which it knows HTTP. The proxy hangs up on them too.
+    let served = TABLE.iter().map(|spec| spec.name);
+    let listed: BTreeSet<_> = served.chain(refused()).chain(["host:", "post"]).collect();
     let commands = commands_of(&server);
     let wanted =
         commands.iter().filter(|(name, described)| !name.contains('|') || described.has_keys);
