@@ -90,6 +90,24 @@ impl Rope {
         Poll::Ready(Ok(()))
     }
 
+    /// The same, with the last byte in a write, and so a TLS record, of its own. memcached waits on
+    /// its socket even while it holds the unread rest of a record.
+    pub(crate) fn poll_send_with_last_byte_apart(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &mut (impl AsyncWrite + Unpin),
+    ) -> Poll<io::Result<()>> {
+        while self.len() > 1 {
+            let first = self.slices().next().unwrap_or_default();
+            let most = &first[..first.len().min(self.len() - 1)];
+            match ready!(Pin::new(&mut *stream).poll_write(cx, most))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => self.advance(written),
+            }
+        }
+        self.poll_send(cx, stream)
+    }
+
     /// Frees the buffers of a rope that is sent, unless they are small.
     pub(crate) fn shrink(&mut self) {
         if self.is_sent() && self.tail.capacity() + self.chunks.capacity() * 32 > SMALL {

@@ -295,10 +295,13 @@ impl Link {
         if let State::Open(connection) = &mut self.state
             && !(reads_first && connection.has_news())
         {
-            match self
-                .outbox
-                .poll_send(&mut Context::from_waker(&self.waker), &mut connection.stream)
+            let (cx, stream) = (&mut Context::from_waker(&self.waker), &mut connection.stream);
+            let sending = match self.dialect == Dialect::Memcached && self.view.connector.is_some()
             {
+                true => self.outbox.poll_send_with_last_byte_apart(cx, stream),
+                false => self.outbox.poll_send(cx, stream),
+            };
+            match sending {
                 Poll::Ready(Err(error)) => self.fail(&error.into(), clients, now),
                 // A frozen node's system still takes bytes, so only a long request's count.
                 _ if self.sent() > sent_before

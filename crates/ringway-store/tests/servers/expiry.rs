@@ -28,10 +28,6 @@ fn assert_within_50_ms(before: [i128; 2], after: [i128; 2]) {
     );
 }
 
-fn has_field_expiry(server: &Redis) -> bool {
-    server.ask::<Vec<redis::Value>>("COMMAND INFO HPEXPIRE")[0] != redis::Value::Nil
-}
-
 fn with_clock_off_by(seconds: i64) -> Redis {
     let port = free_port();
     let process = Process::start(port, |folder| {
@@ -120,7 +116,7 @@ fn deadlines_are_carried_over_to_a_clock_that_is_ahead_or_behind() {
         ] {
             from.ask::<()>(command);
         }
-        if has_field_expiry(&from) {
+        if from.has("HPEXPIRE") {
             from.ask::<()>("HEXPIRE h 300 FIELDS 2 f g");
             queries.push("HPTTL h FIELDS 1 f");
         }
@@ -169,7 +165,7 @@ fn what_expires_between_the_copy_and_the_cleaning_is_not_taken_for_a_write() {
     for command in ["HSET some f 1 g 2", "HSET all f 1 g 2", "SET brief v PX 1500"] {
         from.ask::<()>(command);
     }
-    let has_fields = has_field_expiry(&from);
+    let has_fields = from.has("HPEXPIRE");
     if has_fields {
         from.ask::<()>("HPEXPIRE some 1500 FIELDS 1 f");
         from.ask::<()>("HPEXPIRE all 1500 FIELDS 2 f g");

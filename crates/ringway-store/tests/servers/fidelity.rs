@@ -9,11 +9,7 @@ use ringway_testkit::{Memcached, Redis, pool};
 
 use crate::support::*;
 
-fn with_debug() -> Redis {
-    Redis::with(&["--enable-debug-command", "yes"])
-}
-
-fn store_every_type(server: &Redis) {
+pub fn store_every_type(server: &Redis) {
     let many: String = (0..1500).map(|number| format!(" {number} m{number}")).collect();
     for command in [
         "SET string text",
@@ -42,31 +38,31 @@ fn store_every_type(server: &Redis) {
 
 #[test]
 fn every_redis_type_binary_keys_and_functions_arrive() {
-    let (from, to) = (with_debug(), with_debug());
+    let (from, to) = (Redis::with_debug(), Redis::with_debug());
     store_every_type(&from);
-    redis::cmd("FUNCTION")
+    let is_loaded = redis::cmd("FUNCTION")
         .arg(&["LOAD", "#!lua name=lib\nredis.register_function('seven', function() return 7 end)"])
         .exec(&mut from.connect())
-        .unwrap();
+        .is_ok();
     let digest: String = from.ask("DEBUG DIGEST");
     let [old, new] = from_one_to_another("redis", from.address(), to.address());
     assert_eq!(migrate(&old, &new, &Options::default()).unwrap(), 12);
     assert_eq!((to.ask::<String>("DEBUG DIGEST"), from.ask::<u64>("DBSIZE")), (digest, 0));
     assert_eq!(to.ask::<Vec<Value>>("XPENDING stream group")[0], Value::Int(1));
-    assert_eq!(to.ask::<u64>("FCALL seven 0"), 7);
+    assert_eq!(to.has("FCALL").then(|| to.ask::<u64>("FCALL seven 0")), is_loaded.then_some(7));
 }
 
 #[test]
 fn an_equal_value_is_no_conflict_however_it_is_serialized_and_a_different_one_is() {
     let from = Redis::start();
     let to = Redis::with(&[
-        "--hash-max-listpack-entries",
+        "--hash-max-ziplist-entries",
         "0",
-        "--zset-max-listpack-entries",
+        "--zset-max-ziplist-entries",
         "0",
         "--set-max-intset-entries",
         "0",
-        "--list-max-listpack-size",
+        "--list-max-ziplist-size",
         "2",
     ]);
     [&from, &to].into_iter().for_each(store_every_type);

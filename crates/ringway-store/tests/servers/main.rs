@@ -13,3 +13,4 @@ mod rights;
 mod room;
 mod support;
 mod values;
+mod versions;

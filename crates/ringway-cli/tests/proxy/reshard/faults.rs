@@ -94,7 +94,7 @@ fn an_eviction_blocks_the_commit() {
     let rig = Rig::lone("redis");
     let (traffic, mut copier) = (rig.traffic(PATIENT), rig.stopped_at("catching up", b"PING"));
     rig.server('d').ask(
-        "CONFIG SET maxmemory-policy allkeys-random maxmemory 1\nSET k v\nCONFIG SET maxmemory 0",
+        "CONFIG SET maxmemory-policy allkeys-random\nCONFIG SET maxmemory 1\nSET k v\nCONFIG SET maxmemory 0",
     );
     rig.relay.resume();
     assert_fails(&mut copier, &["evicted keys", "The old owners still serve"]);

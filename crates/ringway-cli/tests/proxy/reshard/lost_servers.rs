@@ -50,7 +50,9 @@ fn abandoning_a_new_owner_after_the_commit_keeps_its_keys_and_leaves_a_way_on() 
     // This run is cut short too, and the next one must remember what it was told.
     rig.relay.hold(b"ringway-reshard-");
     let mut copier = rig.spawn("abcd.toml --abandon d");
-    eventually(|| rig.status()["copier"].to_string().contains(&format!("process {} ", copier.id())));
+    eventually(|| {
+        rig.status()["copier"].to_string().contains(&format!("process {} ", copier.id()))
+    });
     copier.kill();
     let summary = succeeded(rig.reshard("abcd.toml").output());
     assert_has(&summary, &["Left on the old owners", " on a"]);
@@ -128,7 +130,7 @@ fn the_sources_are_kept_if_a_destination_evicts_after_the_commit() {
     let rig = Rig::lone("redis");
     rig.stopped_in("cleaning").kill();
     let key = rig.moving_key();
-    rig.server('d').ask(&format!("SET {key} v EX 999\nCONFIG SET maxmemory-policy volatile-random maxmemory 1\nSET k v\nCONFIG SET maxmemory 0"));
+    rig.server('d').ask(&format!("SET {key} v EX 999\nCONFIG SET maxmemory-policy volatile-random\nCONFIG SET maxmemory 1\nSET k v\nCONFIG SET maxmemory 0"));
     assert_has(rig.refused("abcd.toml"), &["\"d\"", "evicted data since the commit", "--cache"]);
 }
 

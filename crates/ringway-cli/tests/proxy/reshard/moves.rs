@@ -103,11 +103,16 @@ fn held_commands_of_every_shape_go_to_the_new_owners() {
         "#!lua name=l\nredis.register_function('f',function(k) return redis.call('incr',k[1]) end)";
     client
         .send(format!("*3\r\n$8\r\nFUNCTION\r\n$4\r\nLOAD\r\n${}\r\n{library}\r\n", library.len()));
-    assert_eq!(client.reply(), "$1 l");
+    // Before Redis 7 there are no functions.
+    let call = match &*client.reply() {
+        "$1 l" => "FCALL f".to_owned(),
+        refusal if refusal.contains("unknown command") => format!("EVALSHA {script}"),
+        refusal => panic!("{refusal}"),
+    };
     let mut copier = rig.stopped_in("holding");
 
     let commands = format!(
-        "MSET {moving} 1 {staying} 1\nMULTI\nINCR {moving}\nINCR {{{moving}}}2\nEXEC\nEVALSHA {script} 1 {moving}\nFCALL f 1 {moving}\nMGET {staying} {moving}"
+        "MSET {moving} 1 {staying} 1\nMULTI\nINCR {moving}\nINCR {{{moving}}}2\nEXEC\nEVALSHA {script} 1 {moving}\n{call} 1 {moving}\nMGET {staying} {moving}"
     );
     client.send(commands.lines().map(encoded).collect::<String>());
     assert_eq!(rig.connect().ask(&format!("GET {staying}")), "$-1");

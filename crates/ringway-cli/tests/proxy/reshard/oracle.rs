@@ -36,7 +36,8 @@ impl Twins {
         let (mut site, plain) = (Site::new(BINARY, "redis"), Redis::start());
         site.add_proxy("abc.toml --timeout 60");
         let mut clients = [site.proxies[0].port, plain.port].map(connect);
-        let workload = Workload::new(seed, &mut clients);
+        let mut workload = Workload::new(seed, &mut clients);
+        workload.deadlines.slack = if plain.has("PEXPIRETIME") { 0 } else { 50 };
         Self { site, plain, clients, workload }
     }
 

@@ -23,6 +23,8 @@ const STEP: i64 = 3600;
 
 #[derive(Default)]
 pub struct Deadlines {
+    /// In milliseconds, for a server that tells only the time that is left.
+    pub slack: i64,
     lifetimes: usize,
     /// For each lifetime, from the first send of its command to the last reply.
     sent: Vec<RangeInclusive<i64>>,
@@ -51,9 +53,11 @@ impl Deadlines {
         let fits_a_lifetime = || {
             let steps = (theirs - self.sent.first()?.start()) / (STEP * 1000);
             let sent = self.sent.get(usize::try_from(steps - 1).ok()?)?;
+            let sent = sent.start() - self.slack..=sent.end() + self.slack;
             Some([ours, theirs].iter().all(|it| sent.contains(&(it - steps * STEP * 1000))))
         };
-        ours == theirs || fits_a_lifetime() == Some(true)
+        (ours.abs_diff(theirs) <= self.slack as u64 && ours.signum() == theirs.signum())
+            || fits_a_lifetime() == Some(true)
     }
 }
 
