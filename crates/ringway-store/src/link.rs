@@ -62,6 +62,14 @@ impl Link {
         }
     }
 
+    /// The least of a few reads of a small key.
+    pub(crate) fn round_trip(&mut self, key: &[u8]) -> Result<Duration> {
+        (0..3).try_fold(Duration::MAX, |least, _| {
+            let start = Instant::now();
+            self.get(key).map(|_| least.min(start.elapsed()))
+        })
+    }
+
     /// Returns how many were there.
     pub(crate) fn delete(&mut self, keys: &[&[u8]]) -> Result<u64> {
         let keys: Vec<_> = keys.iter().map(|&key| (key, 0)).collect();

@@ -164,7 +164,7 @@ impl LiveMove {
         }
         // A key that its source has is met by that one's scan, or else is in a journal.
         for (source, copies) in copies {
-            for batch in copies.chunks(KEYS_A_BATCH) {
+            for batch in copies.chunks(run.batch_size) {
                 let orphans = batch.iter().zip(run.contains(source, &slices(batch))?);
                 keys.extend(
                     orphans.filter(|(_, has_source)| !has_source).map(|(key, _)| key.clone()),
@@ -203,7 +203,7 @@ impl LiveMove {
         let sources: Vec<_> = by_source.into_iter().collect();
         let heaviest = parallel::try_map(&sources, |_, (from, entries)| {
             let mut heaviest = Vec::new();
-            for batch in entries.chunks(KEYS_A_BATCH).map(<[_]>::to_vec) {
+            for batch in entries.chunks(run.batch_size).map(<[_]>::to_vec) {
                 match *from {
                     Some(from) => heaviest.extend(run.copy(survey, from, batch)?),
                     None => run.delete_copies_of(batch)?,
@@ -231,7 +231,7 @@ impl LiveMove {
         let found = parallel::try_map(&self.confirmed, |place, position| {
             let mut lacking = Vec::new();
             for _ in 0..BATCHES_A_CONFIRMATION {
-                let batch = run.copied(place).read(&mut lock(position), KEYS_A_BATCH)?;
+                let batch = run.copied(place).read(&mut lock(position), run.batch_size)?;
                 if batch.is_empty() {
                     return Ok((lacking, false));
                 }

@@ -8,11 +8,11 @@ use ringway_backend::{Key, quoted_key};
 use super::{Run, Writers};
 use crate::error::Setting;
 use crate::pool::slices;
-use crate::progress::{Counter, KEYS_A_BATCH};
+use crate::progress::Counter;
 use crate::spool::{Entry, keys_of};
 use crate::{Error, Result, Step};
 
-const BATCHES_A_CHECK: usize = 8;
+const BATCHES_A_CHECK: usize = 16;
 const MOST_SUSPECTS: usize = 500_000;
 const DELETE_TRIES: usize = 5;
 
@@ -36,7 +36,7 @@ impl Run {
     fn clean_host(&self, place: usize, counter: &Counter, has_failed: &AtomicBool) -> Result<u64> {
         let (mut suspects, mut deleted) = (HashSet::new(), 0);
         self.note_suspects(place, &[], &mut suspects)?;
-        for (number, batch) in (1..).zip(self.copied(place).batches(KEYS_A_BATCH)) {
+        for (number, batch) in (1..).zip(self.copied(place).batches(self.batch_size)) {
             let mut batch = batch?;
             if has_failed.load(Relaxed) {
                 return Ok(deleted);
@@ -87,14 +87,14 @@ impl Run {
             return Ok(0);
         }
         let mut seen: HashMap<_, _> = suspects.into_iter().map(|key| (key, None)).collect();
-        for batch in self.copied(place).batches(KEYS_A_BATCH) {
+        for batch in self.copied(place).batches(self.batch_size) {
             for entry in batch? {
                 seen.get_mut(&entry.key).into_iter().for_each(|last| last.clone_from(&entry.seen));
             }
         }
         let entries = seen.into_iter().map(|(key, seen)| Entry { key, seen, ..Entry::default() });
         let mut deleted = 0;
-        for batch in entries.collect::<Vec<_>>().chunks_mut(KEYS_A_BATCH) {
+        for batch in entries.collect::<Vec<_>>().chunks_mut(self.batch_size) {
             self.check_seals()?;
             self.weigh(place, batch)?;
             if let Some(big) = batch.iter().find(|entry| self.job.is_too_big(entry.bytes)) {

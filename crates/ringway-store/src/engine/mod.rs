@@ -36,15 +36,21 @@ use ringway_backend::{Key, Load, Status, lock};
 pub use verify::Outcome;
 
 use crate::link::{Link, Links};
+use crate::progress::KEYS_A_BATCH;
 use crate::spool::Spool;
 use crate::{Error, Result, parallel};
 
 /// How long a server's status is trusted while keys are moving.
 const STATUS_LIFE: Duration = Duration::from_millis(50);
 
+/// Under traffic, a batch has this many keys, and one more for every 2 µs of round trip.
+const LEAST_KEYS_A_BATCH: usize = 320;
+
 /// One run of a move: its connections, and what it has done through them.
 pub(crate) struct Run {
     pub(crate) job: Arc<Job>,
+    /// A long batch delays the servers' other clients, and a short one waits on the network.
+    pub(crate) batch_size: usize,
     links: Links,
     /// One for each host.
     servers: Vec<ServerState>,
@@ -88,7 +94,16 @@ impl Run {
                 is_sealed: Mutex::default(),
             })
         })?;
-        Ok(Self { job: Arc::clone(job), links, servers })
+        let batch_size = match job.writers {
+            Writers::Stopped => KEYS_A_BATCH,
+            Writers::Proxied => {
+                let distance =
+                    links.on_each(|_, link| link.round_trip(&job.marker_key))?.into_iter().max();
+                KEYS_A_BATCH
+                    .min(LEAST_KEYS_A_BATCH + distance.unwrap_or_default().as_micros() as usize / 2)
+            }
+        };
+        Ok(Self { job: Arc::clone(job), batch_size, links, servers })
     }
 
     /// Ends, on every server that can, the connections whose names match.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ringway_backend::{BIG_KEY_BYTES, Key, Load};
 
 use super::{Owners, Run};
-use crate::progress::{Counter, KEYS_A_BATCH};
+use crate::progress::Counter;
 use crate::scan::keep_biggest;
 use crate::spool::{Entry, Spool, keys_of};
 use crate::{Result, Step, StoredKey};
@@ -81,7 +81,7 @@ impl Run {
                     }
                 }
             }
-            if unsized_keys.len() >= KEYS_A_BATCH / 2 {
+            if unsized_keys.len() >= self.batch_size / 2 {
                 self.add_sized(here, std::mem::take(&mut unsized_keys), &mut holdings)?;
             }
         }
