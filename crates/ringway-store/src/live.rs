@@ -15,9 +15,8 @@ use crate::scan::keep_biggest;
 use crate::spool::{Entry, Position};
 use crate::{Error, Migration, Options, Result, StoredKey, parallel};
 
-/// A step of the scan ends at either, on each host, so that journals are collected in between.
-const PAGES_A_STEP: usize = 64;
-const KEYS_A_STEP: usize = 4 * KEYS_A_BATCH;
+/// On each host. Journals are collected between the steps of a scan.
+const PAGES_A_STEP: usize = 32;
 const BATCHES_A_CONFIRMATION: usize = 16;
 const HEAVIEST_KEYS: usize = 5;
 
@@ -149,7 +148,6 @@ impl LiveMove {
     fn scan_host(&self, run: &Run, place: usize, with_copies: bool) -> Result<Option<Vec<Key>>> {
         let (mut keys, mut copies, mut pages) = (Vec::new(), BTreeMap::<_, Vec<_>>::new(), 0);
         while pages < PAGES_A_STEP
-            && keys.len() < KEYS_A_STEP
             && let Some(page) = run.next_page(place)?
         {
             pages += 1;
@@ -200,18 +198,21 @@ impl LiveMove {
                 });
             }
         }
+        for entries in by_source.values_mut() {
+            // One copy of a key is in flight at a time, and a batch goes to few destinations.
+            entries.sort_unstable_by(|a, b| (a.to, &a.key).cmp(&(b.to, &b.key)));
+            entries.dedup_by(|a, b| a.key == b.key);
+        }
         let sources: Vec<_> = by_source.into_iter().collect();
-        let heaviest = parallel::try_map(&sources, |_, (from, entries)| {
-            let mut heaviest = Vec::new();
-            for batch in entries.chunks(run.batch_size).map(<[_]>::to_vec) {
-                match *from {
-                    Some(from) => heaviest.extend(run.copy(survey, from, batch)?),
-                    None => run.delete_copies_of(batch)?,
-                }
-            }
-            Ok(heaviest)
-        });
-        let mut heaviest = heaviest?.concat();
+        let (heaviest, has_failed) = (Mutex::new(Vec::new()), AtomicBool::new(false));
+        parallel::try_map(&sources, |_, (from, entries)| {
+            let batches = entries.chunks(run.batch_size).map(|batch| Ok(batch.to_vec()));
+            run.each_batch(batches, &has_failed, |batch| match *from {
+                Some(from) => run.copy(survey, from, batch).map(|it| lock(&heaviest).extend(it)),
+                None => run.delete_copies_of(&batch),
+            })
+        })?;
+        let mut heaviest = std::mem::take(&mut *lock(&heaviest));
         keep_biggest(&mut heaviest, HEAVIEST_KEYS);
         Ok(heaviest)
     }

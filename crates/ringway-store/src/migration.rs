@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 
 use ringway::Topology;
 
@@ -207,12 +207,11 @@ impl Migration {
         let counter = Counter::new(&run.job.options, Step::Copying, Some(self.moving_keys()));
         run.on_each(|place| {
             let batches = survey.holdings[place].moving.batches(counter.batch_size());
-            let copied = batches.take_while(|_| !has_failed.load(Relaxed)).try_for_each(|batch| {
-                let keys = batch.as_ref().map_or(0, Vec::len);
+            run.each_batch(batches, &has_failed, |batch| {
+                let keys = batch.len();
                 counter.pace(keys);
-                run.copy(survey, place, batch?).map(|_| counter.advance(keys))
-            });
-            copied.inspect_err(|_| has_failed.store(true, Relaxed))
+                run.copy(survey, place, batch).map(|_| counter.advance(keys))
+            })
         })?;
         run.await_replicas(is_wait_bounded)?;
         run.check_no_evictions()?;

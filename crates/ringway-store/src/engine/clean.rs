@@ -1,7 +1,7 @@
 //! Deletes what is on the wrong side: the sources after the switch, or the copies of a move undone.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use ringway_backend::{Key, quoted_key};
 
@@ -26,14 +26,41 @@ impl Run {
         let (counter, has_failed) =
             (Counter::new(&self.job.options, Step::Cleaning, Some(total)), AtomicBool::new(false));
         let deleted = self.on_each(|place| {
-            let deleted = self.clean_host(place, &counter, &has_failed);
+            let deleted = match self.job.writers {
+                Writers::Stopped => self.clean_idle_host(place, &counter, &has_failed),
+                Writers::Proxied => self.clean_served_host(place, &counter, &has_failed),
+            };
             self.stop_listening(place);
             deleted.inspect_err(|_| has_failed.store(true, Relaxed))
         });
         Ok(deleted?.iter().sum())
     }
 
-    fn clean_host(&self, place: usize, counter: &Counter, has_failed: &AtomicBool) -> Result<u64> {
+    /// Nothing reports a writer, so every key is suspect.
+    fn clean_idle_host(
+        &self,
+        place: usize,
+        counter: &Counter,
+        has_failed: &AtomicBool,
+    ) -> Result<u64> {
+        let deleted = AtomicU64::new(0);
+        self.each_batch(self.copied(place).batches(self.batch_size), has_failed, |mut batch| {
+            let keys = batch.len();
+            batch.retain(|entry| entry.seen.is_some());
+            deleted.fetch_add(self.delete_unchanged(place, batch)?, Relaxed);
+            counter.advance(keys);
+            Ok(())
+        })?;
+        Ok(deleted.into_inner())
+    }
+
+    /// Only the keys that the server reports as written are suspect.
+    fn clean_served_host(
+        &self,
+        place: usize,
+        counter: &Counter,
+        has_failed: &AtomicBool,
+    ) -> Result<u64> {
         let (mut suspects, mut deleted) = (HashSet::new(), 0);
         self.note_suspects(place, &[], &mut suspects)?;
         for (number, batch) in (1..).zip(self.copied(place).batches(self.batch_size)) {
@@ -42,22 +69,13 @@ impl Run {
                 return Ok(deleted);
             }
             self.job.check_interrupted()?;
+            if number % BATCHES_A_CHECK == 0 {
+                self.check_seals()?;
+            }
             counter.advance(batch.len());
-            deleted += match self.job.writers {
-                // Nothing reports a writer, so every key is suspect, and every copy is looked for.
-                Writers::Stopped => {
-                    batch.retain(|entry| entry.seen.is_some());
-                    self.delete_unchanged(place, batch)?
-                }
-                Writers::Proxied => {
-                    if number % BATCHES_A_CHECK == 0 {
-                        self.check_seals()?;
-                    }
-                    batch.retain(|entry| !suspects.contains(&entry.key));
-                    let deleted = self.links.to(place).delete(&keys_of(&batch))?;
-                    self.note_suspects(place, &batch, &mut suspects).map(|()| deleted)?
-                }
-            };
+            batch.retain(|entry| !suspects.contains(&entry.key));
+            deleted += self.links.to(place).delete(&keys_of(&batch))?;
+            self.note_suspects(place, &batch, &mut suspects)?;
         }
         Ok(deleted + self.delete_suspects(place, suspects)?)
     }

@@ -53,8 +53,7 @@ impl Run {
     }
 
     /// For keys whose old owner is abandoned, since any earlier copy may be stale.
-    pub(crate) fn delete_copies_of(&self, mut batch: Vec<Entry>) -> Result {
-        batch.sort_by_key(|entry| entry.to);
+    pub(crate) fn delete_copies_of(&self, batch: &[Entry]) -> Result {
         let mut groups = batch.chunk_by(|a, b| a.to == b.to);
         groups.try_for_each(|group| self.links.to(group[0].to).delete(&keys_of(group)).map(drop))
     }

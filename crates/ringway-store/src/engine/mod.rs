@@ -25,6 +25,7 @@ mod room;
 mod survey;
 mod verify;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -37,7 +38,7 @@ pub use verify::Outcome;
 
 use crate::link::{Link, Links};
 use crate::progress::KEYS_A_BATCH;
-use crate::spool::Spool;
+use crate::spool::{Entry, Spool};
 use crate::{Error, Result, parallel};
 
 /// How long a server's status is trusted while keys are moving.
@@ -46,11 +47,17 @@ const STATUS_LIFE: Duration = Duration::from_millis(50);
 /// Under traffic, a batch has this many keys, and one more for every 2 µs of round trip.
 const LEAST_KEYS_A_BATCH: usize = 320;
 
+/// From this far on, a few batches are in flight even if there is only one source.
+const FAR: Duration = Duration::from_micros(300);
+const LEAST_BATCHES_IN_FLIGHT: usize = 4;
+
 /// One run of a move: its connections, and what it has done through them.
 pub(crate) struct Run {
     pub(crate) job: Arc<Job>,
     /// A long batch delays the servers' other clients, and a short one waits on the network.
     pub(crate) batch_size: usize,
+    /// To the farthest server.
+    round_trip: Duration,
     links: Links,
     /// One for each host.
     servers: Vec<ServerState>,
@@ -94,16 +101,15 @@ impl Run {
                 is_sealed: Mutex::default(),
             })
         })?;
+        let distances = links.on_each(|_, link| link.round_trip(&job.marker_key))?;
+        let round_trip = distances.into_iter().max().unwrap_or_default();
         let batch_size = match job.writers {
             Writers::Stopped => KEYS_A_BATCH,
             Writers::Proxied => {
-                let distance =
-                    links.on_each(|_, link| link.round_trip(&job.marker_key))?.into_iter().max();
-                KEYS_A_BATCH
-                    .min(LEAST_KEYS_A_BATCH + distance.unwrap_or_default().as_micros() as usize / 2)
+                KEYS_A_BATCH.min(LEAST_KEYS_A_BATCH + round_trip.as_micros() as usize / 2)
             }
         };
-        Ok(Self { job: Arc::clone(job), batch_size, links, servers })
+        Ok(Self { job: Arc::clone(job), batch_size, round_trip, links, servers })
     }
 
     /// Ends, on every server that can, the connections whose names match.
@@ -134,6 +140,26 @@ impl Run {
         work: impl Fn(usize) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         parallel::try_map(&self.servers, |place, _| work(place))
+    }
+
+    /// Works through one source's batches. Those that overlap do so only in their waits, since each
+    /// server has one connection. All stop once `has_failed`, which any error sets.
+    pub(crate) fn each_batch(
+        &self,
+        batches: impl Iterator<Item = Result<Vec<Entry>>> + Send,
+        has_failed: &AtomicBool,
+        work: impl Fn(Vec<Entry>) -> Result + Sync,
+    ) -> Result {
+        let sources = (0..self.servers.len()).filter(|&place| self.job.is_source(place)).count();
+        let at_once =
+            if self.round_trip < FAR { 1 } else { LEAST_BATCHES_IN_FLIGHT / sources.max(1) };
+        let batches = Mutex::new(batches);
+        let next = || if has_failed.load(Relaxed) { None } else { lock(&batches).next() };
+        let worked = parallel::try_map(&vec![(); at_once.max(1)], |_, ()| {
+            let worked = std::iter::from_fn(next).try_for_each(|batch| work(batch?));
+            worked.inspect_err(|_| has_failed.store(true, Relaxed))
+        });
+        worked.map(drop)
     }
 
     pub(crate) fn start_scan(&self, place: usize) -> Result {
