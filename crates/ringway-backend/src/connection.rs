@@ -26,6 +26,16 @@ pub enum Outcome {
     TryAgain,
 }
 
+/// What an import does about a key that is there.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Existing {
+    Keep,
+    /// In one step, which for a big key blocks the server.
+    Replace,
+    /// Deletes it first, so it is absent for a moment.
+    Unlink,
+}
+
 /// What became of one item of an import.
 #[derive(Clone, PartialEq, Debug)]
 pub enum Stored {
@@ -121,7 +131,7 @@ pub trait Copying {
     fn export(&mut self, keys: &[&[u8]], with_usage: bool) -> Result<Vec<Option<Item>>>;
 
     /// Stores items, with deadlines carried over to this server's clock.
-    fn import(&mut self, items: &[(&[u8], &Item)], replace: bool) -> Result<Vec<Stored>>;
+    fn import(&mut self, items: &[(&[u8], &Item)], existing: Existing) -> Result<Vec<Stored>>;
 
     /// Deletes keys, each only if it still has the revision given, unless that is 0.
     /// Returns how many it deleted.

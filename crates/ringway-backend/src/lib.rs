@@ -25,8 +25,9 @@ pub mod tls;
 pub use access::{Access, Endpoint, PASSWORD_ENV, Protocol, Tls};
 pub use capacity::{Capacity, Load};
 pub use connection::{
-    Client, Clients, Collections, Connection, Copying, Feed, Fencing, Inspecting, Key, Library,
-    Need, Op, Outcome, Replication, Scanning, Scripting, SlotRange, Stored, Tracking, Values,
+    Client, Clients, Collections, Connection, Copying, Existing, Feed, Fencing, Inspecting, Key,
+    Library, Need, Op, Outcome, Replication, Scanning, Scripting, SlotRange, Stored, Tracking,
+    Values,
 };
 pub use error::{Error, Result};
 pub use item::{Field, Item, Usage};

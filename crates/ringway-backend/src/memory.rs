@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use crate::clock::Offset;
 use crate::server::lock;
 use crate::{
-    Clients, Collections, Connection, Copying, Fencing, Inspecting, Item, Key, Need, Op, Outcome,
-    Replication, Result, Scanning, Scripting, SlotRange, Status, Stored, Tracking, Values,
+    Clients, Collections, Connection, Copying, Existing, Fencing, Inspecting, Item, Key, Need, Op,
+    Outcome, Replication, Result, Scanning, Scripting, SlotRange, Status, Stored, Tracking, Values,
 };
 
 const KEYS_A_PAGE: usize = 1000;
@@ -151,10 +151,10 @@ impl Copying for MemoryConnection {
         Ok(keys.iter().map(|key| items.get(key).cloned()).collect())
     }
 
-    fn import(&mut self, arrivals: &[(&[u8], &Item)], replace: bool) -> Result<Vec<Stored>> {
+    fn import(&mut self, arrivals: &[(&[u8], &Item)], existing: Existing) -> Result<Vec<Stored>> {
         let mut items = lock(&self.items);
         let import = |&(key, item): &(&[u8], &Item)| {
-            if !replace && items.get(key).is_some() {
+            if existing == Existing::Keep && items.get(key).is_some() {
                 return Stored::Taken;
             }
             items.insert(key, item.clone());

@@ -17,10 +17,11 @@ pub struct Status {
     /// `None` if there is no limit.
     pub capacity: Option<Capacity>,
     pub evictions: u64,
+    pub clients: u64,
     /// How far its stream of writes has come.
     pub replication_offset: u64,
     pub replicas: Vec<Replica>,
-    /// Where it has databases, the number of keys in each that is not empty.
+    /// The number of keys in each database. memcached has only the first.
     pub keys_by_database: BTreeMap<i64, u64>,
     /// The share of the pool's database that has an expiry.
     pub expiring_share: f64,

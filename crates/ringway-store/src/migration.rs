@@ -230,8 +230,7 @@ impl Migration {
                 (0..job.fleet.hosts.len()).flat_map(|from| run.copied(from).batches(KEYS_A_BATCH))
             {
                 let batch = batch?;
-                let ours =
-                    batch.iter().filter(|it| it.to == place && it.seen.is_some() && !it.was_there);
+                let ours = batch.iter().filter(|it| it.to == place && !it.was_there);
                 link.delete(&ours.map(|entry| entry.key.as_slice()).collect::<Vec<_>>())?;
             }
             if unmarks { job.unmark(link) } else { Ok(()) }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::wire::Requests;
 use super::{Memcached, item_bytes};
 use crate::clock::Offset;
-use crate::{Copying, Item, Result, Stored};
+use crate::{Copying, Existing, Item, Result, Stored};
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
 const LONGEST_SYNC: Duration = Duration::from_millis(2500);
@@ -40,7 +40,8 @@ impl Copying for Memcached {
         }
     }
 
-    fn import(&mut self, items: &[(&[u8], &Item)], replace: bool) -> Result<Vec<Stored>> {
+    fn import(&mut self, items: &[(&[u8], &Item)], existing: Existing) -> Result<Vec<Stored>> {
+        let replace = existing != Existing::Keep;
         let has_deadlines = items.iter().any(|(_, item)| item.deadline.is_some());
         let clock = if has_deadlines { self.clock()? } else { Offset::default() };
         let (mut requests, mode) = (Requests::default(), if replace { 'S' } else { 'E' });

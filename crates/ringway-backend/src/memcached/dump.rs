@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::time::{Duration, Instant};
 
-use super::wire::{Wire, unexpected};
+use super::Memcached;
+use super::wire::unexpected;
 use crate::{Error, Key, Result};
 
 const KEYS_A_PAGE: usize = 400;
@@ -18,13 +19,14 @@ pub(super) struct Dump {
 }
 
 impl Dump {
-    pub(super) fn take(wire: &mut Wire, prefix: &[u8]) -> Result<Self> {
+    pub(super) fn take(server: &mut Memcached, prefix: &[u8]) -> Result<Self> {
         let give_up = Instant::now() + PATIENCE;
         loop {
             let (mut file, mut is_busy) =
                 (BufWriter::new(tempfile::tempfile().map_err(on_disk)?), false);
+            server.await_steady_table(give_up)?;
             // Walking the LRUs, as `all` does, misses keys that move between them.
-            wire.lines("lru_crawler metadump hash", |line| {
+            server.wire.lines("lru_crawler metadump hash", |line| {
                 is_busy = line.starts_with("BUSY") || line.starts_with("ERROR locked");
                 match line.split(' ').next().and_then(|field| field.strip_prefix("key=")) {
                     Some(key) => writeln!(file, "{key}").map(|()| true).map_err(on_disk),

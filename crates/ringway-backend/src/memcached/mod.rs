@@ -141,7 +141,7 @@ impl Values for Memcached {
 
 impl Scanning for Memcached {
     fn start_scan(&mut self, prefix: &[u8]) -> Result {
-        self.dump = Some(Dump::take(&mut self.wire, prefix)?);
+        self.dump = Some(Dump::take(self, prefix)?);
         Ok(())
     }
 

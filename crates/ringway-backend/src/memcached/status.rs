@@ -1,17 +1,20 @@
 //! Asks a memcached server about itself.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use super::Memcached;
 use super::wire::unexpected;
 use crate::capacity::Allocator;
 use crate::clock::{Precision, local_micros};
-use crate::{Capacity, Inspecting, Need, Release, Result, SlotRange, Status};
+use crate::{Capacity, Error, Inspecting, Need, Release, Result, SlotRange, Status};
 
 const WRITE_COUNTERS: [&str; 6] =
     ["cmd_set", "cmd_flush", "delete_hits", "incr_hits", "decr_hits", "touch_hits"];
 const PRECISION: Precision = Precision { resolution_micros: 1_000_000, lag_micros: 3000 };
+const BETWEEN_TICKS: Range<Duration> = Duration::from_millis(50)..Duration::from_millis(600);
 const PAGE_BYTES: u64 = 1 << 20;
 const ITEM_HEADER_BYTES: u64 = 48;
 const MOST_SLAB_CLASSES: usize = 63;
@@ -59,6 +62,7 @@ impl Inspecting for Memcached {
                 allocator: Allocator::Slabs { free_chunks },
             }),
             evictions: stats.number("evictions"),
+            keys_by_database: [(0, stats.number("curr_items"))].into(),
             ..Status::default()
         })
     }
@@ -87,6 +91,34 @@ impl Memcached {
     /// In seconds.
     pub(super) fn time(&mut self) -> Result<i64> {
         self.stats(&[""]).map(|_| self.last_time)
+    }
+
+    /// A dump that starts just as the hash table begins to grow deadlocks the server for good. Growth
+    /// begins only at a tick of its clock, so near that size this returns soon after one.
+    pub(super) fn await_steady_table(&mut self, give_up: Instant) -> Result {
+        let mut ticked_at = None::<Instant>;
+        loop {
+            let (before, stats) = (self.last_time, self.stats(&[""])?);
+            let grows_past = (3_u64 << stats.number("hash_power_level").min(32)) / 2;
+            let is_near = stats.number("curr_items") > grows_past - grows_past / 20;
+            let is_between_ticks =
+                ticked_at.is_some_and(|at| BETWEEN_TICKS.contains(&at.elapsed()));
+            if stats.number("hash_is_expanding") == 0 && (!is_near || is_between_ticks) {
+                return Ok(());
+            }
+            if Instant::now() > give_up {
+                return Err(Error::Refused(
+                    "keeps growing its hash table; try again later".to_owned(),
+                ));
+            }
+            // The first reading may be long after the one before it.
+            ticked_at = match ticked_at {
+                Some(_) if self.last_time != before => Some(Instant::now()),
+                None => Instant::now().checked_sub(Duration::from_secs(1)),
+                known => known,
+            };
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
 
     /// Each group is what follows the word `stats`.

@@ -8,7 +8,9 @@ use super::reply::{Reply, unexpected};
 use super::status::micros_in;
 use super::wire::Pipeline;
 use crate::clock::Offset;
-use crate::{Collections, Copying, Error, Inspecting, Item, Result, Scanning, Stored, Usage};
+use crate::{
+    Collections, Copying, Error, Existing, Inspecting, Item, Result, Scanning, Stored, Usage,
+};
 
 /// Half of this, on each of two servers, is the most that a deadline can be off by.
 const CLOCK_ERROR: Duration = Duration::from_millis(20);
@@ -66,19 +68,21 @@ impl Copying for Redis {
         self.add_fields(keys, &mut items).map(|()| items)
     }
 
-    fn import(&mut self, items: &[(&[u8], &Item)], replace: bool) -> Result<Vec<Stored>> {
+    fn import(&mut self, items: &[(&[u8], &Item)], existing: Existing) -> Result<Vec<Stored>> {
         if items.is_empty() {
             return Ok(Vec::new());
         }
         let (clock, mut pipeline) = (self.clock()?, Pipeline::default());
         let keys: Vec<_> = items.iter().map(|(key, _)| *key).collect();
-        // `RESTORE ... REPLACE` would free a big key in one call.
-        pipeline.push_for_all(b"UNLINK", keys.iter().copied().filter(|_| replace));
-        items.iter().for_each(|(key, item)| push_restore(&mut pipeline, key, item, clock));
+        let unlinks = existing == Existing::Unlink;
+        pipeline.push_for_all(b"UNLINK", keys.iter().copied().filter(|_| unlinks));
+        items
+            .iter()
+            .for_each(|(key, item)| push_restore(&mut pipeline, key, item, clock, existing));
         pipeline.push_for_all(b"EXISTS", keys.iter().copied());
         let mut replies = self.wire.send(&pipeline)?;
         let present = replies.pop().unwrap_or_default().integer()?;
-        replies.drain(..usize::from(replace)).try_for_each(|reply| reply.checked().map(drop))?;
+        replies.drain(..usize::from(unlinks)).try_for_each(|reply| reply.checked().map(drop))?;
         let stored = replies.into_iter().map(|reply| match reply {
             Reply::Ok => Stored::Yes,
             _ if reply.error_code() == Some("BUSYKEY") => Stored::Taken,
@@ -161,13 +165,18 @@ impl Redis {
         ))
     }
 
+    /// A hash whose last field has expired lingers for a while, and counts as absent.
     fn add_fields(&mut self, keys: &[&[u8]], items: &mut [Option<Item>]) -> Result {
-        let has_expiring_fields = |(_, item): &(_, &mut Item)| {
-            item.payload.first().is_some_and(|kind| EXPIRING_FIELDS.contains(kind))
+        let has_expiring_fields = |(_, item): &(_, &mut Option<Item>)| {
+            item.as_ref()
+                .and_then(|it| it.payload.first())
+                .is_some_and(|it| EXPIRING_FIELDS.contains(it))
         };
-        let present = keys.iter().zip(items).filter_map(|(key, item)| Some((*key, item.as_mut()?)));
-        let (keys, items): (Vec<_>, Vec<_>) = present.filter(has_expiring_fields).unzip();
-        items.into_iter().zip(self.fields(&keys)?).for_each(|(item, fields)| item.fields = fields);
+        let (keys, items): (Vec<&[u8]>, Vec<_>) =
+            keys.iter().copied().zip(items).filter(has_expiring_fields).unzip();
+        for (item, fields) in items.into_iter().zip(self.fields(&keys)?) {
+            *item = item.take().filter(|_| !fields.is_empty()).map(|item| Item { fields, ..item });
+        }
         Ok(())
     }
 
@@ -199,20 +208,27 @@ impl Redis {
     }
 }
 
-fn push_restore(pipeline: &mut Pipeline, key: &[u8], item: &Item, clock: Offset) {
+fn push_restore(
+    pipeline: &mut Pipeline,
+    key: &[u8],
+    item: &Item,
+    clock: Offset,
+    existing: Existing,
+) {
     let (mut date, mut count) = (itoa::Buffer::new(), itoa::Buffer::new());
     let date = date.format(item.deadline.map_or(0, |at| shifted(at, item, clock)));
-    let (option, count): (&[u8], _) = match item.usage {
-        Some(Usage::IdleSeconds(seconds @ 1..)) => (b"IDLETIME", count.format(seconds)),
-        Some(Usage::Frequency(frequency)) => (b"FREQ", count.format(frequency)),
-        _ => (b"", ""),
+    let (mut words, mut length) =
+        ([b"RESTORE", key, date.as_bytes(), &item.payload, b"", b"", b"", b""], 4);
+    let (measure, count) = match item.usage {
+        Some(Usage::IdleSeconds(seconds @ 1..)) => ("IDLETIME", count.format(seconds)),
+        Some(Usage::Frequency(frequency)) => ("FREQ", count.format(frequency)),
+        _ => ("", ""),
     };
-    let mut words =
-        [b"RESTORE", key, date.as_bytes(), &item.payload, b"ABSTTL", option, count.as_bytes()];
-    let mut length = if option.is_empty() { 5 } else { 7 };
-    if item.deadline.is_none() {
-        words.copy_within(5.., 4);
-        length -= 1;
+    let dated = if item.deadline.is_some() { "ABSTTL" } else { "" };
+    let replacing = if existing == Existing::Replace { "REPLACE" } else { "" };
+    for option in [dated, replacing, measure, count].into_iter().filter(|it| !it.is_empty()) {
+        words[length] = option.as_bytes();
+        length += 1;
     }
     pipeline.push(&words[..length]);
 }

@@ -12,8 +12,8 @@ use crate::clock::{Precision, local_micros};
 use crate::{Capacity, Error, Inspecting, Need, Release, Replica, Result, SlotRange, Status};
 
 /// Before Redis 7, `INFO` takes one at a time. Others cost more, and say nothing of use here.
-const SECTIONS: [&str; 7] =
-    ["server", "memory", "stats", "replication", "cluster", "keyspace", "modules"];
+const SECTIONS: [&str; 8] =
+    ["server", "clients", "memory", "stats", "replication", "cluster", "keyspace", "modules"];
 /// What a move itself sends. Others hardly do, so leaving them out hides no usual writer.
 const OWN_WRITES: [&str; 2] = ["restore", "unlink"];
 /// The server reads its clock once for a run of commands.
@@ -63,6 +63,7 @@ impl Inspecting for Redis {
             is_clustered: info.number("cluster_enabled") == 1,
             is_replica: info.text("role") != "master",
             capacity: info.capacity(keys, expiring_keys),
+            clients: info.number("connected_clients"),
             evictions: info.number("evicted_keys"),
             replication_offset: info.number("master_repl_offset"),
             replicas: info.replicas(),

@@ -215,7 +215,9 @@ impl Membership {
             // With no feed left, only a copier that is heard from can open another.
             if !end_unread_feeds(&record, &addresses, &self.pool.view().settings.access, is_silent)
             {
-                thread::sleep(COPIER_SILENCE);
+                while is_silent() && self.record().copier.is_some() {
+                    thread::sleep(LISTEN_EVERY);
+                }
             }
         }
     }

@@ -26,7 +26,6 @@ impl<W: World> Copier<'_, W> {
             self.start_pass().await?;
             // On the first pass too, since an ejection may have left a stray after the check.
             self.copy_all(Rule::DeleteOrphanedCopies.holds()).await?;
-            self.confirm_copies().await?;
             if self.catch_up().await? {
                 return Ok(());
             }
@@ -86,7 +85,8 @@ impl<W: World> Copier<'_, W> {
         Ok(())
     }
 
-    /// Waits outside the hold for what would otherwise have it called off.
+    /// Waits outside the hold for what would have it called off. That can be long, so the copies
+    /// are looked for afterwards.
     async fn prepare_hold(&mut self) -> Result {
         let (start, mut collected) = (self.world.now(), self.world.now());
         while self.keep_up(&mut collected).await?
@@ -98,6 +98,7 @@ impl<W: World> Copier<'_, W> {
             }
         }
         self.wait_for(None);
+        self.confirm_copies().await?;
         self.world.prepare_hold().await
     }
 

@@ -96,6 +96,7 @@ impl Checked {
         let big_key =
             holdings.iter().flat_map(|held| &held.big_keys).find(|it| job.is_too_big(it.bytes));
         let blocked = run.blocked_clients()?;
+        run.check_no_evictions()?;
         let refusal = blocked.or(big_key.map(|big| big_key_refusal(&big.key)));
         Ok(Self { job, resumes, may_have_arrived, survey: Survey { holdings, probed }, refusal })
     }
@@ -239,8 +240,11 @@ impl Job {
         for (place, status) in
             self.fleet.statuses.iter().enumerate().filter(|(place, _)| self.is_source(*place))
         {
-            let own = self.fleet.hosts[place].server.access().db;
-            for (db, keys) in status.keys_by_database.iter().filter(|(db, _)| **db != own) {
+            let others = status
+                .keys_by_database
+                .iter()
+                .filter(|(db, _)| self.fleet.sibling(place, **db).is_none());
+            for (db, keys) in others {
                 self.warn(place, format!("holds {keys} keys in database {db}, which is outside the pool; they stay there"));
             }
         }

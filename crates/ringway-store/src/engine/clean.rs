@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use ringway_backend::{Key, quoted_key};
+use ringway_backend::{Key, Protocol, quoted_key};
 
 use super::{Run, Writers};
 use crate::error::Setting;
@@ -15,6 +15,13 @@ use crate::{Error, Result, Step};
 const BATCHES_A_CHECK: usize = 16;
 const MOST_SUSPECTS: usize = 500_000;
 const DELETE_TRIES: usize = 5;
+
+#[derive(Default)]
+struct Unchanged<'a> {
+    /// The keys that are still there, with their revisions.
+    revisions: Vec<(&'a [u8], u64)>,
+    absent: Vec<&'a [u8]>,
+}
 
 impl Run {
     /// Deletes the sources of all that was copied, and returns how many. A move that only copies
@@ -44,9 +51,8 @@ impl Run {
         has_failed: &AtomicBool,
     ) -> Result<u64> {
         let deleted = AtomicU64::new(0);
-        self.each_batch(self.copied(place).batches(self.batch_size), has_failed, |mut batch| {
+        self.each_batch(self.copied(place).batches(self.batch_size), has_failed, |batch| {
             let keys = batch.len();
-            batch.retain(|entry| entry.seen.is_some());
             deleted.fetch_add(self.delete_unchanged(place, batch)?, Relaxed);
             counter.advance(keys);
             Ok(())
@@ -87,6 +93,9 @@ impl Run {
         just_deleted: &[Entry],
         suspects: &mut HashSet<Key>,
     ) -> Result {
+        if let Some(key) = self.key_of_overflowed_feed(place) {
+            return Err(self.late_write(place, &key));
+        }
         let written = self.written_keys(place)?;
         if written.as_ref().is_none_or(|keys| just_deleted.iter().any(|it| keys.contains(&it.key)))
         {
@@ -127,7 +136,7 @@ impl Run {
     fn delete_unchanged(&self, place: usize, mut batch: Vec<Entry>) -> Result<u64> {
         let mut count = 0;
         for _ in 0..DELETE_TRIES {
-            let revisions = self.unchanged(place, &batch)?;
+            let Unchanged { revisions, absent } = self.unchanged(place, &batch)?;
             if self.job.writers == Writers::Stopped {
                 self.check_copies(place, &batch)?;
             }
@@ -135,6 +144,10 @@ impl Run {
             self.job.check_still_ours(&mut self.links.to(place))?;
             if self.job.options.copy_only {
                 return Ok(revisions.len() as u64);
+            }
+            // A hash whose last field has expired reads as absent, and lingers until it is deleted.
+            if self.job.protocol() == Protocol::Redis {
+                self.links.to(place).delete(&absent)?;
             }
             let deleted = self.links.to(place).run(|connection| connection.discard(&revisions))?;
             count += deleted;
@@ -148,22 +161,28 @@ impl Run {
     }
 
     fn check_copies(&self, from: usize, batch: &[Entry]) -> Result {
-        self.lacking_copies(from, batch)?.first().map_or(Ok(()), |Entry { key, to, .. }| {
-            let words = format!("has lost its copy of {}, so the source is kept", quoted_key(key));
-            Err(self.blame(*to, Error::failed(words).of_key(key)))
-        })
+        self.lacking_copies(from, batch)?.iter().find(|entry| entry.seen.is_some()).map_or(
+            Ok(()),
+            |Entry { key, to, .. }| {
+                let words =
+                    format!("has lost its copy of {}, so the source is kept", quoted_key(key));
+                Err(self.blame(*to, Error::failed(words).of_key(key)))
+            },
+        )
     }
 
-    /// Returns the keys that are still there, with their revisions. Fails if one is not as it was
+    /// Fails if a key is not as it was
     /// when it was copied, unless time alone has changed it.
-    fn unchanged<'a>(&self, place: usize, batch: &'a [Entry]) -> Result<Vec<(&'a [u8], u64)>> {
-        let (mut afresh, mut before, mut revisions) = (batch.to_vec(), batch.iter(), Vec::new());
+    fn unchanged<'a>(&self, place: usize, batch: &'a [Entry]) -> Result<Unchanged<'a>> {
+        let (mut afresh, mut before, mut found) =
+            (batch.to_vec(), batch.iter(), Unchanged::default());
         let mut rest = &mut afresh[..];
         while let Some(portion) = self.next_portion(place, &mut rest)? {
             let items = self.read(place, portion, false)?;
             for ((now, item), entry) in portion.iter().zip(items).zip(&mut before) {
                 let Some((now, item)) = now.seen.as_ref().zip(item) else {
                     self.check_gone_by_itself(place, entry)?;
+                    found.absent.push(&entry.key);
                     continue;
                 };
                 let Some(seen) = entry
@@ -182,10 +201,10 @@ impl Run {
                 {
                     return Err(self.late_write(place, &entry.key));
                 }
-                revisions.push((entry.key.as_slice(), item.revision));
+                found.revisions.push((entry.key.as_slice(), item.revision));
             }
         }
-        Ok(revisions)
+        Ok(found)
     }
 
     /// For a key that its source no longer has. If a writer deleted it, its copy would revive it.

@@ -1,6 +1,6 @@
 //! Copies keys from a source to all their destinations at once.
 
-use ringway_backend::{Item, Load, Protocol, Stored, quoted_key};
+use ringway_backend::{BIG_KEY_BYTES, Existing, Item, Load, Protocol, Stored, quoted_key};
 
 use super::check::Survey;
 use super::{Fingerprint, Run, Writers};
@@ -86,61 +86,81 @@ impl Run {
         let groups = entries.chunk_by(|a, b| a.to == b.to);
         let groups: Vec<_> =
             groups.map(|it| (it, items.split_off(..it.len()).unwrap_or_default())).collect();
-        let taken =
-            parallel::try_map(&groups, |_, (entries, items)| self.write_to(from, entries, items))?;
-        entries
-            .iter_mut()
-            .zip(taken.concat())
-            .for_each(|(entry, is_taken)| entry.was_there = is_taken);
-        Ok(())
+        let outcomes = parallel::map(&groups, |_, (entries, items)| {
+            // Until a copy has been sent, whatever the destination holds is not this run's.
+            let mut were_there = vec![true; entries.len()];
+            let written = self.write_to(from, entries, items, &mut were_there);
+            (were_there, written)
+        });
+        let (were_there, written): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
+        entries.iter_mut().zip(were_there.concat()).for_each(|(entry, it)| entry.was_there = it);
+        written.into_iter().collect()
     }
 
-    /// The entries have one destination. Returns, for each, whether that held the key already.
+    /// The entries have one destination. Notes, for each, whether that held the key already.
     fn write_to(
         &self,
         from: usize,
         entries: &[Entry],
         items: &[Option<Item>],
-    ) -> Result<Vec<bool>> {
-        let (to, mut copies, mut places, mut absent) =
-            (entries[0].to, Vec::new(), Vec::new(), Vec::new());
+        were_there: &mut [bool],
+    ) -> Result {
+        let (to, on_conflict) = (entries[0].to, self.job.options.on_conflict);
+        let is_proxied = self.job.writers == Writers::Proxied;
+        let (mut copies, mut places, mut outdated) = (Vec::new(), Vec::new(), Vec::new());
         for (place, (entry, item)) in entries.iter().zip(items).enumerate() {
             match item {
                 Some(item) if self.fits(to, &entry.key, item.stored_bytes)? => {
                     copies.push((entry, item));
                     places.push(place);
                 }
-                _ => absent.push(entry.key.as_slice()),
+                Some(_) if on_conflict != OnConflict::KeepDestination => {
+                    outdated.push(&entry.key[..])
+                }
+                // Under traffic, the old owner is the only truth until the switch.
+                _ if is_proxied => outdated.push(&entry.key[..]),
+                _ => {}
             }
         }
         self.job.note_flow(from, to);
-        let mut were_there = vec![false; entries.len()];
-        // Until the switch, the old owner is the only truth.
-        if self.job.writers == Writers::Proxied {
-            self.links.to(to).delete(&absent)?;
-            return self.store(to, &copies, true).map(|_| were_there);
+        self.links.to(to).delete(&outdated)?;
+        if is_proxied {
+            return self.store(to, &copies, Existing::Unlink, &mut |_, _| {});
         }
-        let mut taken = self.store(to, &copies, false)?.into_iter().zip(places);
-        copies.retain(|_| {
-            taken.next().is_some_and(|(is_taken, place)| {
-                were_there[place] = is_taken;
-                is_taken
-            })
-        });
-        match self.job.options.on_conflict {
-            OnConflict::KeepDestination => return Ok(were_there),
-            OnConflict::Stop => self.check_no_conflict(from, &copies)?,
-            OnConflict::KeepSource => {}
+        self.store(to, &copies, Existing::Keep, &mut |copy, is_taken| {
+            were_there[places[copy]] = is_taken
+        })?;
+        let mut places = places.into_iter();
+        copies.retain(|_| places.next().is_some_and(|place| were_there[place]));
+        if copies.is_empty() || on_conflict == OnConflict::KeepDestination {
+            return Ok(());
+        }
+        let mut theirs: Vec<_> =
+            copies.iter().map(|(it, _)| Entry { seen: None, ..Entry::clone(it) }).collect();
+        if on_conflict == OnConflict::Stop {
+            self.take_fingerprints(to, &mut theirs)?;
+            self.check_no_conflict(from, &copies, &theirs)?;
+        } else {
+            self.weigh(to, &mut theirs)?;
         }
         // An equal value is replaced too. That gives it the source's expiry, and on memcached a new
         // revision, which a delete from an earlier run in the other direction will not match.
-        self.store(to, &copies, true).map(|_| were_there)
+        // Readers may be using the destination, so only a big key is absent for a moment.
+        theirs.retain(|entry| entry.bytes > BIG_KEY_BYTES);
+        self.links.to(to).delete(&keys_of(&theirs))?;
+        self.store(to, &copies, Existing::Replace, &mut |_, _| {})
     }
 
-    /// Returns, for each copy, whether a key that was there kept it out.
-    fn store(&self, to: usize, copies: &[Copy<'_>], replace: bool) -> Result<Vec<bool>> {
+    /// Tells `note` of each copy as it is sent, and again if a key that was there keeps it out.
+    fn store(
+        &self,
+        to: usize,
+        copies: &[Copy<'_>],
+        existing: Existing,
+        note: &mut dyn FnMut(usize, bool),
+    ) -> Result {
         if copies.is_empty() {
-            return Ok(Vec::new());
+            return Ok(());
         }
         let (mut link, mut load) = (self.links.to(to), Load::default());
         copies.iter().for_each(|(entry, item)| {
@@ -150,12 +170,16 @@ impl Run {
         self.note_write(to);
         let items: Vec<_> =
             copies.iter().map(|(entry, item)| (entry.key.as_slice(), *item)).collect();
-        let outcomes = link.run(|connection| connection.import(&items, replace))?;
+        (0..copies.len()).for_each(|copy| note(copy, false));
+        let outcomes = link.run(|connection| connection.import(&items, existing))?;
+        (0..copies.len())
+            .filter(|&copy| outcomes[copy] == Stored::Taken)
+            .for_each(|copy| note(copy, true));
         let judge = |(outcome, (key, _)): (Stored, &(&[u8], _))| {
             let cause = match outcome {
-                Stored::Yes => return Ok(false),
-                Stored::Lost if self.job.options.cache => return Ok(false),
-                Stored::Taken if !replace => return Ok(true),
+                Stored::Yes => return Ok(()),
+                Stored::Lost if self.job.options.cache => return Ok(()),
+                Stored::Taken if existing == Existing::Keep => return Ok(()),
                 Stored::Taken => "someone else writes it there; stop that writer".to_owned(),
                 Stored::Lost => {
                     "it vanished at once; check the server's memory, and that no client takes it"
@@ -166,15 +190,12 @@ impl Run {
             let words = format!("did not keep its copy of {}: {cause}", quoted_key(key));
             Err(self.blame(to, Error::failed(words).of_key(key)))
         };
-        outcomes.into_iter().zip(&items).map(judge).collect()
+        outcomes.into_iter().zip(&items).try_for_each(judge)
     }
 
-    /// The copies are those whose keys their destination holds already.
-    fn check_no_conflict(&self, from: usize, copies: &[Copy<'_>]) -> Result {
-        let Some(to) = copies.first().map(|(entry, _)| entry.to) else { return Ok(()) };
-        let mut theirs: Vec<_> =
-            copies.iter().map(|(entry, _)| Entry { seen: None, ..Entry::clone(entry) }).collect();
-        self.take_fingerprints(to, &mut theirs)?;
+    /// `theirs` are what the copies' destination holds for the same keys.
+    fn check_no_conflict(&self, from: usize, copies: &[Copy<'_>], theirs: &[Entry]) -> Result {
+        let to = theirs[0].to;
         let ours: std::collections::HashMap<_, _> =
             copies.iter().map(|(it, _)| (&it.key, &it.seen)).collect();
         for there in theirs.iter().filter(|it| it.seen.is_some() || self.job.is_too_big(it.bytes)) {

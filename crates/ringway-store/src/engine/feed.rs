@@ -65,6 +65,13 @@ impl Run {
         lock(&self.servers[place].feed).is_some()
     }
 
+    /// One of the written keys, if they have been too many to keep.
+    pub(super) fn key_of_overflowed_feed(&self, place: usize) -> Option<Key> {
+        let listener = lock(&self.servers[place].feed).clone()?;
+        let heard = lock(&listener.heard);
+        heard.keys.iter().next().filter(|_| heard.bytes > MOST_BYTES).cloned()
+    }
+
     /// The keys that have been written since the last call and belong elsewhere, or `None` if some
     /// were missed. Expiry and other databases are reported too.
     pub(crate) fn written_keys(&self, place: usize) -> Result<Option<HashSet<Key>>> {

@@ -117,6 +117,16 @@ impl Fleet {
         Ok(places)
     }
 
+    /// The host that is this database of the same server as the one at `place`, if any is.
+    pub(crate) fn sibling(&self, place: usize, db: i64) -> Option<usize> {
+        let has_db = |place: usize| self.hosts[place].server.access().db == db;
+        let server = |place: usize| self.statuses[place].id.rsplit_once('/').map(|(run, _)| run);
+        [place]
+            .into_iter()
+            .chain(0..self.hosts.len())
+            .find(|&it| has_db(it) && server(it) == server(place))
+    }
+
     fn place_of(&self, pool: &Pool, host: &Host, status: &Status) -> Result<Option<usize>> {
         for (place, (known, known_status)) in self.hosts.iter().zip(&self.statuses).enumerate() {
             if host.is_same_server(status, known, known_status, &pool.reserved_key("probe:"))? {

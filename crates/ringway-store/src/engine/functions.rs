@@ -2,7 +2,7 @@
 
 use ringway_backend::{Library, Need};
 
-use super::Run;
+use super::{Run, Writers};
 use crate::{Error, Result};
 
 impl Run {
@@ -83,6 +83,18 @@ impl Run {
     fn lacking<'a>(&self, place: usize, libraries: &'a [Library]) -> Result<Vec<&'a Library>> {
         let present =
             if libraries.is_empty() { None } else { self.libraries(place)? }.unwrap_or_default();
-        Ok(libraries.iter().filter(|library| !present.contains(library)).collect())
+        let is_lacking =
+            |library: &&Library| match present.iter().find(|it| it.name == library.name) {
+                // Under traffic it may be this move's own earlier copy. Otherwise it is someone else's.
+                Some(other) if other != *library && self.job.writers == Writers::Stopped => {
+                    self.job.warn(
+                        place,
+                        format!("has a different library {:?}, which is kept", library.name),
+                    );
+                    false
+                }
+                other => other != Some(*library),
+            };
+        Ok(libraries.iter().filter(is_lacking).collect())
     }
 }

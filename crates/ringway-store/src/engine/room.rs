@@ -16,6 +16,10 @@ const MOST_READ_BYTES: u64 = 2 << 20;
 const LEAST_READ_BYTES: u64 = 16 << 10;
 /// What a move's connections and their requests take on a Redis server.
 const CONNECTION_BYTES: u64 = 256 << 10;
+/// Redis 7 also keeps 24 kB of latencies for each command, from its first use on.
+const FIRST_USE_BYTES: u64 = 400 << 10;
+/// A line of `CLIENT LIST`.
+const BYTES_A_CLIENT: u64 = 600;
 /// Roughly what memcached adds to a key and its value.
 const ITEM_OVERHEAD: usize = 59;
 
@@ -23,7 +27,9 @@ impl Run {
     /// On Redis, even a scan's replies count against the limit.
     pub(super) fn check_room_to_scan(&self) -> Result {
         let mut servers = self.servers.iter().enumerate();
-        servers.try_for_each(|(place, it)| self.readable_bytes(place, &it.at_start, 0).map(drop))
+        servers.try_for_each(|(place, it)| {
+            self.readable_bytes(place, &it.at_start, FIRST_USE_BYTES).map(drop)
+        })
     }
 
     /// Sources are deleted last, so a server needs room for its arrivals beside all that it has.
@@ -35,13 +41,18 @@ impl Run {
                 .filter_map(|held| held.flows.get(&place))
                 .for_each(|flow| load.merge(flow));
             load.subtract(&holdings[place].arrived);
+            let cause = if load.keys == 0 {
+                ". That is only for the move's marker, a small item"
+            } else {
+                ""
+            };
             if self.job.protocol() == Protocol::Memcached {
                 // A marker is stored anew before the old one is freed.
                 let marker =
                     self.job.marker_key.len() + self.job.marker.text().len() + ITEM_OVERHEAD;
                 [0, 0, 16, 16].into_iter().for_each(|seal| load.add(marker as u64 + seal, false));
             }
-            self.check_fit(place, &status, &load)?;
+            self.check_fit(place, &status, &load).map_err(|error| error.then(cause))?;
             self.readable_bytes(place, &status, holdings[place].largest()).map(drop)
         });
         checked.map(drop)
@@ -79,7 +90,7 @@ impl Run {
     ) -> Result<u64> {
         let capacity = status.capacity.as_ref().filter(|_| self.job.protocol() == Protocol::Redis);
         let Some(capacity) = capacity else { return Ok(MOST_READ_BYTES) };
-        let needed = CONNECTION_BYTES + largest + largest / 4;
+        let needed = CONNECTION_BYTES + status.clients * BYTES_A_CLIENT + largest + largest / 4;
         match capacity.free_bytes {
             free if free >= needed => {}
             _ if capacity.has_evictable_keys && self.job.options.cache => {}

@@ -67,14 +67,18 @@ impl Run {
             if fleet.of_new.contains(&Some(place)) || left[place] > 0 {
                 return Ok(false);
             }
-            let (status, own) = (self.status(place, link, Duration::ZERO)?, link.host.server.access().db);
+            let databases = &self.status(place, link, Duration::ZERO)?.keys_by_database;
             // All that a scan found in the pool's database is the marker, unless a prefix hid the rest.
-            let is_foreign = |(&db, &keys): (&i64, &u64)| db != own || (keys > 1 && !old.prefix().is_empty());
-            let is_shared = status.keys_by_database.iter().any(is_foreign);
+            let is_foreign = |(&db, &keys): (&i64, &u64)| match fleet.sibling(place, db) {
+                Some(_) => keys > 1 && !old.prefix().is_empty(),
+                None => true,
+            };
+            let is_in_use = |&db: &i64| fleet.sibling(place, db).is_some_and(|it| fleet.of_new.contains(&Some(it)));
+            let is_shared = !databases.keys().any(is_in_use) && databases.iter().any(is_foreign);
             if is_shared {
                 self.job.warn(place, "has left the pool, but holds keys that are not the pool's; do not switch it off without them");
             }
-            Ok(!is_shared)
+            Ok(!is_shared && !databases.keys().any(is_in_use))
         })?;
         self.unmark()?;
         let old_nodes = old.hosts.iter().zip(&fleet.of_old);

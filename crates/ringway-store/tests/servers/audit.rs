@@ -2,6 +2,7 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ringway_store::{Audit, Migration, NodeAudit, Options, Store, scan};
+use ringway_testkit::{Memcached, pool};
 
 use crate::support::*;
 
@@ -79,4 +80,13 @@ fn scans_that_run_together_under_traffic_and_are_read_slowly_miss_nothing() {
         });
         assert_eq!(counts, [Some(KEYS); 3]);
     }
+}
+
+#[test]
+fn no_dump_is_asked_of_a_memcached_whose_table_is_about_to_grow() {
+    let server = Memcached::with(&["-o", "hashpower=13"]);
+    let topology = pool("memcached", [server.address()]).build().unwrap();
+    filled(&topology, 13_000);
+    assert_eq!(scan(&topology, &Options::default()).unwrap().count(), 13_000);
+    assert_eq!([server.stat("hash_power_level"), server.stat("hash_is_expanding")], [14, 0]);
 }

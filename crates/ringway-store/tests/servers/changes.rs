@@ -105,3 +105,14 @@ fn a_node_that_rejoins_with_old_keys_cannot_revive_them() {
         assert_eq!(store.topology(), servers.topology(3));
     }
 }
+
+#[test]
+fn taking_copies_back_spares_a_value_that_was_there_before() {
+    let (servers, [old, _]) = redis_pair(200);
+    let node = Node::new("b").with_address(servers[1].address());
+    let new = ringway::Placement::new(&on_redis(&servers)).unwrap();
+    let key = keys(200).into_iter().find(|key| new.locate(key).unwrap().name() == "b").unwrap();
+    let options = command_at(Step::Copying, 0, &servers[1], &format!("SET {key} newer"));
+    assert_fails(Store::open_with(&old, &options).unwrap().add_node(node), &["different value"]);
+    assert_eq!(servers[1].ask::<Vec<String>>("KEYS *"), [key]);
+}

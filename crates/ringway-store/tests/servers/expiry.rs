@@ -175,3 +175,18 @@ fn what_expires_between_the_copy_and_the_cleaning_is_not_taken_for_a_write() {
     let fields = ["some", "all"].map(|key| to.ask::<Vec<String>>(&format!("HKEYS {key}")).len());
     assert_eq!((fields, from.ask::<u64>("DBSIZE")), (if has_fields { [1, 0] } else { [2, 2] }, 0));
 }
+
+#[test]
+fn hashes_that_linger_after_their_last_field_has_expired_stop_no_move() {
+    let [from, to] = [(); 2].map(|()| Redis::with_debug());
+    from.ask::<()>("DEBUG SET-ACTIVE-EXPIRE 0");
+    let expiry =
+        if from.has("HPEXPIRE") { "'HPEXPIRE', i, 1, 'FIELDS', 1, 'f'" } else { "'PEXPIRE', i, 1" };
+    eval(
+        &from,
+        &format!("for i = 1, 50 do redis.call('HSET', i, 'f', 'v') redis.call({expiry}) end"),
+    );
+    let [old, new] = from_one_to_another("redis", from.address(), to.address());
+    assert_eq!(migrate(&old, &new, &Options::default()).unwrap(), 0);
+    assert_eq!([&from, &to].map(|server| server.ask::<u64>("DBSIZE")), [0, 0]);
+}

@@ -214,6 +214,7 @@ fn an_item_too_large_for_its_new_owner_is_named_and_only_a_cache_drops_it() {
     assert_fails(refusal, &["node \"z\"", "\"wide\"", "-I", "`cache`", "in all: 2"]);
     assert_eq!(to.stat("cmd_set"), 0);
 
+    to.ask("ms wide 5\nstale");
     let migration = Migration::prepare(&old, &new, &Options::default().cache(true)).unwrap();
     assert!(migration.warnings().concat().contains("larger ones are dropped"));
     migration.run().unwrap();

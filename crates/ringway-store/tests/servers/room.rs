@@ -21,7 +21,7 @@ fn assert_untroubled(server: &Redis) {
 fn the_room_that_the_check_asks_for_is_enough_even_as_tables_double() {
     let ([from, to], [old, new]) = redis_pair(0);
     eval(&from, "for i = 1, 66000 do redis.call('SET', 'key:' .. i, 'ten  bytes', 'EX', 9000) end");
-    leave_room(&to, 1 << 20, "allkeys-lru");
+    leave_room(&to, 2 << 20, "allkeys-lru");
     let refusal =
         assert_fails(migrate(&old, &new, &Options::default()), &["too little room"]).to_string();
     let needed = refusal.split("needs about ").nth(1).unwrap().split(';').next().unwrap();
@@ -59,7 +59,7 @@ fn a_source_that_is_full_or_nearly_so_is_moved() {
     for (room, policy) in [
         (-100_000, "noeviction"),
         (-100_000, "volatile-lru"),
-        (700_000, "allkeys-lru"),
+        (1_000_000, "allkeys-lru"),
         (700_000, "noeviction"),
     ] {
         let ([from, _to], [old, new]) = redis_pair(0);
@@ -79,10 +79,13 @@ fn a_source_that_is_full_or_nearly_so_is_moved() {
 fn a_source_that_would_evict_for_a_reply_is_refused() {
     let ([from, to], [old, new]) = redis_pair(100);
     Store::open(&old).unwrap().set("large", vec![b'x'; 2 << 20], None).unwrap();
-    leave_room(&from, 1 << 20, "allkeys-lru");
-    let refusal = Migration::prepare(&old, &new, &Options::default());
-    assert_fails(refusal, &["node \"a\"", "too little room", "noeviction"]);
-    assert_untroubled(&from);
+    // The first is too little even for what the check's own commands take.
+    for room in [400 << 10, 1 << 20] {
+        leave_room(&from, room, "allkeys-lru");
+        let refusal = Migration::prepare(&old, &new, &Options::default());
+        assert_fails(refusal, &["node \"a\"", "too little room", "noeviction"]);
+        assert_untroubled(&from);
+    }
     assert_eq!(to.ask::<u64>("DBSIZE"), 0);
 }
 
