@@ -13,7 +13,7 @@ use ringway_backend::Access;
 use crate::PoolSettings;
 use crate::inbox::Inbox;
 use crate::pool::Pool;
-use crate::protocol::{Dialect, Expect, Framed, Framer, Session, Step};
+use crate::protocol::{Dialect, Expect, Framed, Framer, Merge, Part, Session, Step};
 use crate::rope::Rope;
 use crate::route::Route;
 use crate::view::View;
@@ -77,11 +77,7 @@ fn pool(protocol: &str) -> Pool {
     Pool::new(0, View::new(settings).unwrap())
 }
 
-fn steps(
-    pool: &Pool,
-    pieces: &mut dyn Iterator<Item = &[u8]>,
-    mut each: impl FnMut(Step, &mut Inbox),
-) {
+fn steps(pool: &Pool, pieces: &mut dyn Iterator<Item = &[u8]>, mut each: impl FnMut(Step)) {
     let view: Arc<View> = pool.view();
     let (mut session, mut inbox) = (Session::new(&view, 1), Inbox::default());
     for piece in pieces {
@@ -89,8 +85,14 @@ fn steps(
         loop {
             match session.next(&mut inbox, &mut Route::new(pool, &view)) {
                 Step::Incomplete => break,
-                last @ Step::ReplyAndClose(_) => return each(last, &mut inbox),
-                step => each(step, &mut inbox),
+                last @ Step::ReplyAndClose(_) => return each(last),
+                Step::Forward { node, length, expect } => {
+                    let mut request = Rope::default();
+                    session.forward(&mut inbox, length, &mut request);
+                    let merge = Merge::Memcached(crate::memcached::Merge::Same);
+                    each(Step::Scatter(vec![Part { node, request, expect }], merge));
+                }
+                step => each(step),
             }
         }
     }
@@ -108,8 +110,7 @@ fn requests(pool: &Pool, pieces: &mut dyn Iterator<Item = &[u8]>) -> Vec<Bytes> 
         }
         [format!("{node} {expect:?} ").as_bytes(), &request].concat().into()
     };
-    steps(pool, pieces, |step, inbox| match step {
-        Step::Forward { node, length, expect } => log.push(sent(node, expect, inbox.take(length))),
+    steps(pool, pieces, |step| match step {
         Step::Scatter(parts, _) => {
             log.extend(
                 parts.iter().map(|part| sent(part.node, part.expect, joined(&part.request))),
@@ -159,7 +160,7 @@ fn replies(
 fn merge(pool: &Pool, requests: &[u8], input: &[u8]) {
     let dialect = Dialect::default_of(&pool.view());
     let replies = replies(dialect, Expect::One, &mut [input].into_iter());
-    steps(pool, &mut [requests].into_iter(), |step, _| {
+    steps(pool, &mut [requests].into_iter(), |step| {
         let Step::Scatter(parts, merge) = step else { panic!("each of these requests is merged") };
         if !replies.is_empty() {
             let (replies, mut out) =

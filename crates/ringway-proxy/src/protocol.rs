@@ -45,7 +45,7 @@ pub(crate) enum Step {
     Incomplete,
     /// Ask again under the next view.
     Held,
-    /// Send the inbox's first `length` bytes as they are.
+    /// Have the session forward the inbox's first `length` bytes.
     Forward {
         node: usize,
         length: usize,
@@ -170,6 +170,16 @@ impl Session {
         match self {
             Self::Redis(session) => session.next(inbox, route),
             Self::Memcached(session) => session.next(inbox, route),
+        }
+    }
+
+    /// Takes the request of the last [`Step::Forward`] from the inbox.
+    #[inline]
+    pub(crate) fn forward(&self, inbox: &mut Inbox, length: usize, out: &mut Rope) {
+        match self {
+            // Its parser takes a request in one spelling only.
+            Self::Redis(_) => inbox.move_to(length, out),
+            Self::Memcached(session) => session.forward(inbox, length, out),
         }
     }
 

@@ -3,6 +3,7 @@
 mod clients;
 mod differential;
 mod faults;
+mod isolation;
 mod limits;
 mod memcached;
 mod operation;

@@ -81,10 +81,6 @@ fn a_malformed_request_never_upsets_the_shared_connection() {
         "set k\0 0 0 9\nflush_all",
         "ms k 9 Fx\nflush_all",
         &format!("ms k 9{}\nflush_all", " k".repeat(30)),
-        "set k 0 0 +9\nflush_all",
-        "ms k +9\nflush_all",
-        " set k 0 0 9\nflush_all",
-        " get k",
         "get",
         "set k 0 0 -1",
         &format!("get k {long}"),
@@ -99,6 +95,12 @@ fn a_malformed_request_never_upsets_the_shared_connection() {
         assert!(reply.contains("ERROR") && !reply.contains('|'), "{reply}");
     }
     assert_eq!(client.lines("delete k noreply noreply\ndelete noreply"), "NOT_FOUND");
+    // Releases disagree on these, so the node gets them in the plain form.
+    assert_eq!(
+        client
+            .lines("set k 0 0 +9\nflush_all\nms k 09\nflush_all\n set k 0 0 9\nflush_all\n get  k"),
+        "STORED|HD|STORED|VALUE k 0 9|flush_all|END"
+    );
     let set = "set noreply 0 0 1\nx";
     assert_eq!(
         client.lines(&format!("{set}\ndelete noreply\n{set}\ndelete noreply noreply\nget noreply")),

@@ -1,9 +1,11 @@
-//! Reads a request's first line.
+//! Reads a request's first line, and spells it afresh.
 //!
-//! It accepts only what memcached is sure to answer with exactly one reply. Otherwise a value
-//! could be run as commands, and other clients of the shared connection would get wrong replies.
+//! Releases of memcached disagree on odd lines. If one takes a value for commands, or stays silent,
+//! the other clients of a shared connection get wrong replies. So no client's line is passed on.
+//! A node gets only what is written here from the parsed parts, in one form that all read alike.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -16,25 +18,27 @@ use crate::route::Effect::{self, Read, Write};
 pub(super) const MAX_LINE_BYTES: usize = 2000;
 const MAX_KEY_BYTES: usize = 250;
 const MAX_WORDS: usize = 19;
+/// With its letter.
+const MAX_OPAQUE_BYTES: usize = 32;
 
 const ERROR: &str = "ERROR\r\n";
 const BAD_FORMAT: &str = "CLIENT_ERROR bad command line format\r\n";
 const BAD_EXPIRY: &str = "CLIENT_ERROR invalid exptime argument\r\n";
+const BAD_TOKEN: &str = "CLIENT_ERROR bad token in command line format\r\n";
 
 pub(super) struct Line<'a> {
     /// Or the error to reply with.
     pub(super) request: Result<Request<'a>, &'static str>,
     /// How long the value after the line is, without its line end.
     pub(super) value_length: Option<usize>,
-    /// The word `noreply`, where it counts.
-    pub(super) noreply: Option<&'a [u8]>,
+    /// It is never passed on, so that the proxy knows when a write has landed.
+    pub(super) is_noreply: bool,
 }
 
 pub(super) enum Request<'a> {
+    /// It is spelled up to its keys.
     Retrieve(Retrieval),
     Keyed(Keyed<'a>),
-    /// Of the key `noreply`. Newer servers take it for the option if it ends the line, and stay silent.
-    DeleteNoreply,
     FlushAll,
     Stats,
     Version,
@@ -54,31 +58,33 @@ pub(super) struct Keyed<'a> {
     pub(super) key: Cow<'a, [u8]>,
     pub(super) effect: Effect,
     pub(super) is_quiet: bool,
-    /// The CAS tokens in the line.
-    pub(super) tokens: Vec<&'a [u8]>,
+    /// Where the spelled line has CAS tokens.
+    pub(super) tokens: Vec<Range<usize>>,
     pub(super) returns_token: bool,
 }
 
 type Outcome<'a> = Result<Request<'a>, &'static str>;
 
+/// The line for the node, without its end.
+struct Spelling<'a>(&'a mut Vec<u8>);
+
 impl<'a> Line<'a> {
-    pub(super) fn read(line: &'a [u8]) -> Self {
+    /// `spelled` gets the line for the node, without its end.
+    pub(super) fn read(line: &'a [u8], spelled: &mut Vec<u8>) -> Self {
         let mut rest = words(line);
         let name = rest.next().unwrap_or_default();
-        let mut read = Self { request: Err(ERROR), value_length: None, noreply: None };
+        spelled.clear();
+        spelled.extend_from_slice(&name[..name.len().min(16)]);
+        let mut read = Self { request: Err(ERROR), value_length: None, is_noreply: false };
         if let b"get" | b"gets" | b"gat" | b"gats" = name {
-            read.request = retrieval(name, rest);
+            read.request = retrieval(name, rest, Spelling(spelled));
         } else {
             let mut arguments = [&[][..]; MAX_WORDS];
             let count = arguments.iter_mut().zip(rest).map(|(place, word)| *place = word).count();
-            read.request = read.other(name, &arguments[..count]);
+            read.request = read.other(name, &arguments[..count], Spelling(spelled));
             if line.len() > MAX_LINE_BYTES || count == MAX_WORDS {
                 read.request = Err("CLIENT_ERROR line too long\r\n");
             }
-        }
-        // Newer servers know no command after a space.
-        if line.starts_with(b" ") {
-            read.request = Err(ERROR);
         }
         if memchr::memchr(0, line).is_some() {
             read.request = Err(BAD_FORMAT);
@@ -86,11 +92,10 @@ impl<'a> Line<'a> {
         read
     }
 
-    fn other(&mut self, name: &[u8], arguments: &[&'a [u8]]) -> Outcome<'a> {
-        let is_count = |word: &[u8]| word[0].is_ascii_digit() && number::<u64>(word).is_some();
+    fn other(&mut self, name: &[u8], arguments: &[&'a [u8]], mut out: Spelling<'_>) -> Outcome<'a> {
         let mut without_noreply = |least: usize| match arguments {
-            [rest @ .., last @ b"noreply"] if rest.len() >= least => {
-                self.noreply = Some(last);
+            [rest @ .., b"noreply"] if rest.len() >= least => {
+                self.is_noreply = true;
                 rest
             }
             _ => arguments,
@@ -104,24 +109,37 @@ impl<'a> Line<'a> {
                 };
                 self.value_length = value_length(length);
                 require(tokens.len() == usize::from(has_token), ERROR)?;
-                let is_flags = is_count(flags) && number::<u32>(flags).is_some();
-                require(is_flags && is_expiry(expiry), BAD_FORMAT)?;
-                require(self.value_length.is_some() && is_count(length), BAD_FORMAT)?;
-                require(tokens.iter().all(|token| is_count(token)), BAD_FORMAT)?;
-                Ok(Request::Keyed(Keyed { tokens: tokens.to_vec(), ..Keyed::write(key)? }))
+                let mut keyed = out.key(key)?;
+                out.number::<u32>(b" ", flags, BAD_FORMAT)?;
+                out.number::<i32>(b" ", expiry, BAD_FORMAT)?;
+                out.number::<u32>(b" ", length, BAD_FORMAT)?;
+                for token in tokens {
+                    keyed.tokens.push(out.number::<u64>(b" ", token, BAD_FORMAT)?);
+                }
+                Ok(Request::Keyed(keyed))
             }
             b"incr" | b"decr" | b"touch" => {
                 let &[key, amount] = without_noreply(2) else { return Err(ERROR) };
-                if name == b"touch" {
-                    require(is_expiry(amount), BAD_EXPIRY)?;
-                } else {
-                    require(is_count(amount), "CLIENT_ERROR invalid numeric delta argument\r\n")?;
-                }
-                Keyed::write(key).map(Request::Keyed)
+                let keyed = out.key(key)?;
+                match name {
+                    b"touch" => out.number::<i32>(b" ", amount, BAD_EXPIRY),
+                    _ => out.number::<u64>(
+                        b" ",
+                        amount,
+                        "CLIENT_ERROR invalid numeric delta argument\r\n",
+                    ),
+                }?;
+                Ok(Request::Keyed(keyed))
             }
             b"delete" => match without_noreply(1) {
-                [b"noreply"] => Ok(Request::DeleteNoreply),
-                [key] | [key, b"0"] => Keyed::write(key).map(Request::Keyed),
+                [key] | [key, b"0"] => {
+                    let keyed = out.key(key)?;
+                    // Newer servers take a last word `noreply` for the option, even if it is the key.
+                    if key.starts_with(b"noreply") {
+                        out.word(b"0");
+                    }
+                    Ok(Request::Keyed(keyed))
+                }
                 [_, _] => {
                     Err("CLIENT_ERROR bad command line format.  Usage: delete <key> [noreply]\r\n")
                 }
@@ -130,20 +148,19 @@ impl<'a> Line<'a> {
             b"ms" => {
                 let [key, length, flags @ ..] = arguments else { return Err(BAD_FORMAT) };
                 self.value_length = value_length(length);
-                require(self.value_length.is_some() && is_count(length), BAD_FORMAT)?;
-                meta(name, key, flags)
+                meta(name, key, Some(length), flags, out)
             }
             b"mg" | b"md" | b"ma" | b"me" => {
                 let (key, flags) = arguments.split_first().ok_or(ERROR)?;
-                meta(name, key, flags)
+                meta(name, key, None, flags, out)
             }
             b"flush_all" => match without_noreply(0) {
                 [] => Ok(Request::FlushAll),
-                [delay] => require(is_expiry(delay), BAD_EXPIRY).map(|()| Request::FlushAll),
+                [delay] => out.number::<i32>(b" ", delay, BAD_EXPIRY).map(|_| Request::FlushAll),
                 _ => Err(ERROR),
             },
             b"verbosity" => match without_noreply(0) {
-                [level] if is_count(level) => Ok(Request::Fixed("OK\r\n")),
+                [level] if number::<u64>(level).is_some() => Ok(Request::Fixed("OK\r\n")),
                 _ => Err(ERROR),
             },
             b"mn" => Ok(Request::Fixed("MN\r\n")),
@@ -159,30 +176,87 @@ impl<'a> Line<'a> {
     }
 }
 
-impl<'a> Keyed<'a> {
-    fn write(key: &'a [u8]) -> Result<Self, &'static str> {
-        require(key.len() <= MAX_KEY_BYTES, BAD_FORMAT)?;
+impl Spelling<'_> {
+    fn word(&mut self, word: &[u8]) {
+        self.0.push(b' ');
+        self.0.extend_from_slice(word);
+    }
+
+    /// Starts a write of this key.
+    fn key<'a>(&mut self, key: &'a [u8]) -> Result<Keyed<'a>, &'static str> {
+        require(is_key(key), BAD_FORMAT)?;
+        self.word(key);
         let (key, tokens) = (key.into(), Vec::new());
-        Ok(Self { key, effect: Write, is_quiet: false, tokens, returns_token: false })
+        Ok(Keyed { key, effect: Write, is_quiet: false, tokens, returns_token: false })
+    }
+
+    /// Returns where the digits are.
+    fn number<T: std::str::FromStr + itoa::Integer>(
+        &mut self,
+        prefix: &[u8],
+        word: &[u8],
+        error: &'static str,
+    ) -> Result<Range<usize>, &'static str> {
+        self.0.extend_from_slice(prefix);
+        let start = self.0.len();
+        self.0.extend_from_slice(
+            itoa::Buffer::new().format(number::<T>(word).ok_or(error)?).as_bytes(),
+        );
+        Ok(start..self.0.len())
     }
 }
 
-fn retrieval<'a>(name: &[u8], mut rest: impl Iterator<Item = &'a [u8]>) -> Outcome<'a> {
+fn retrieval<'a>(
+    name: &[u8],
+    mut rest: impl Iterator<Item = &'a [u8]>,
+    mut out: Spelling<'_>,
+) -> Outcome<'a> {
     let touches = name.starts_with(b"gat");
     if touches {
-        let expiry = rest.next().ok_or(ERROR)?;
-        require(is_expiry(expiry), BAD_EXPIRY)?;
+        out.number::<i32>(b" ", rest.next().ok_or(ERROR)?, BAD_EXPIRY)?;
     }
-    let longest = rest.map(<[u8]>::len).max().ok_or(ERROR)?;
-    require(longest <= MAX_KEY_BYTES, BAD_FORMAT)?;
+    require(is_key(rest.next().ok_or(ERROR)?) && rest.all(is_key), BAD_FORMAT)?;
     let (head, effect) = if touches { (2, Write) } else { (1, Read) };
     Ok(Request::Retrieve(Retrieval { head, effect, returns_tokens: name.ends_with(b"s") }))
 }
 
-fn meta<'a>(name: &[u8], key: &'a [u8], flags: &[&'a [u8]]) -> Outcome<'a> {
-    let has = |letters: &[u8]| flags.iter().any(|flag| letters.contains(&flag[0]));
-    let mut keyed = Keyed::write(key)?;
+fn meta<'a>(
+    name: &[u8],
+    key: &'a [u8],
+    length: Option<&[u8]>,
+    flags: &[&[u8]],
+    mut out: Spelling<'_>,
+) -> Outcome<'a> {
+    let (mut keyed, mut seen) = (out.key(key)?, 0_u128);
+    length.map(|length| out.number::<u32>(b" ", length, BAD_FORMAT)).transpose()?;
+    for flag in flags {
+        let (letter, value, bit) = (flag[0], &flag[1..], 1 << (flag[0] & 127));
+        let prefix = [b' ', letter];
+        match letter {
+            _ if seen & bit != 0 => return Err("CLIENT_ERROR duplicate flag\r\n"),
+            b'b' | b'c' | b'f' | b'h' | b'k' | b'l' | b'q' | b's' | b't' | b'u' | b'v' | b'x'
+            | b'I' => {
+                out.word(&[letter]);
+            }
+            b'N' | b'R' | b'T' => drop(out.number::<i32>(&prefix, value, BAD_TOKEN)?),
+            b'D' | b'J' => drop(out.number::<u64>(&prefix, value, BAD_TOKEN)?),
+            b'F' => drop(out.number::<u32>(&prefix, value, BAD_FORMAT)?),
+            b'C' | b'E' => keyed.tokens.push(out.number::<u64>(&prefix, value, BAD_TOKEN)?),
+            b'M' if matches!(value, [mode] if mode.is_ascii_graphic()) => out.word(flag),
+            b'M' => return Err("CLIENT_ERROR incorrect length for M token\r\n"),
+            b'O' if flag.len() > MAX_OPAQUE_BYTES => {
+                return Err("CLIENT_ERROR opaque token too long\r\n");
+            }
+            b'O' => require(is_key(flag), BAD_TOKEN).map(|()| out.word(flag))?,
+            // Hints for a proxy, which a server ignores.
+            b'L' | b'P' => {}
+            _ => return Err("CLIENT_ERROR invalid flag\r\n"),
+        }
+        seen |= bit;
+    }
+    let has = |letters: &[u8]| letters.iter().any(|letter| seen & 1 << letter != 0);
     if has(b"b") {
+        // The decoder takes each key in one spelling only.
         let decoded = BASE64_STANDARD.decode(key);
         keyed.key = decoded.map_err(|_| "CLIENT_ERROR error decoding key\r\n")?.into();
     }
@@ -191,13 +265,12 @@ fn meta<'a>(name: &[u8], key: &'a [u8], flags: &[&'a [u8]]) -> Outcome<'a> {
     if name == b"me" || (name == b"mg" && !has(b"TNRE")) {
         keyed.effect = Read;
     }
-    keyed.tokens =
-        flags.iter().filter(|flag| b"CE".contains(&flag[0])).map(|it| &it[1..]).collect();
     Ok(Request::Keyed(Keyed { is_quiet: has(b"q"), returns_token: has(b"c"), ..keyed }))
 }
 
-fn is_expiry(word: &[u8]) -> bool {
-    word.len() <= 20 && number::<i32>(word).is_some()
+/// At the end of a line, a carriage return would be taken for part of that end.
+fn is_key(word: &[u8]) -> bool {
+    word.len() <= MAX_KEY_BYTES && !word.ends_with(b"\r")
 }
 
 fn value_length(word: &[u8]) -> Option<usize> {

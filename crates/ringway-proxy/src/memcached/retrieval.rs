@@ -31,20 +31,28 @@ pub(crate) struct Values {
 }
 
 impl Retrieval {
-    /// Returns `Forward` without taking the line, where one node can have it as it is.
-    pub(super) fn step(self, line: &[u8], route: &mut Route<'_>) -> Result<Step, Refusal> {
+    /// `spelled` has the words before the keys. Where one node has them all, it gets the keys too.
+    pub(super) fn step(
+        self,
+        line: &[u8],
+        spelled: &mut Vec<u8>,
+        route: &mut Route<'_>,
+    ) -> Result<Step, Refusal> {
         let mut keys = words(line).skip(self.head);
         if !self.returns_tokens && line.len() <= MAX_LINE_BYTES {
             let node = route.owner(keys.next().expect("a retrieval has a key"), self.effect)?;
             if keys.all(|key| route.owner(key, self.effect) == Ok(node)) {
+                for key in words(line).skip(self.head) {
+                    spelled.push(b' ');
+                    spelled.extend_from_slice(key);
+                }
                 return Ok(Step::Forward { node, length: line.len(), expect: Expect::One });
             }
         }
-        self.scatter(line, route)
+        self.scatter(line, spelled, route)
     }
 
-    fn scatter(self, line: &[u8], route: &mut Route<'_>) -> Result<Step, Refusal> {
-        let head = words(line).take(self.head).collect::<Vec<_>>().join(&b' ');
+    fn scatter(self, line: &[u8], head: &[u8], route: &mut Route<'_>) -> Result<Step, Refusal> {
         let (mut parts, mut part_of_key) = (Vec::<Part>::new(), Vec::new());
         let mut open_parts = FxHashMap::<usize, usize>::default();
         for key in words(line).skip(self.head) {
@@ -57,7 +65,7 @@ impl Retrieval {
             if part == parts.len() {
                 open_parts.insert(node, part);
                 parts.push(Part { node, request: Rope::default(), expect: Expect::One });
-                parts[part].request.write(&head);
+                parts[part].request.write(head);
             }
             parts[part].request.write(b" ");
             parts[part].request.write(key);

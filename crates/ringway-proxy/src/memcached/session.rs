@@ -13,7 +13,7 @@ use crate::protocol::{
     self, Dialect, Expect, Limits, MAX_WRONG_PASSWORDS, Part, Step, UNSETTLED, line,
 };
 use crate::rope::Rope;
-use crate::route::{Effect, Refusal, Route};
+use crate::route::{Refusal, Route};
 
 const MAX_GET_BYTES: usize = 32 << 20;
 /// Of any other line, which gets an error if it is over memcached's own limit.
@@ -25,11 +25,20 @@ pub(crate) struct Session {
     wrong_passwords: u8,
     /// How much of the inbox is known to hold no line end.
     searched: usize,
+    /// The last request's line as a node gets it, and how long the client's own was.
+    spelled: Vec<u8>,
+    line_length: usize,
 }
 
 impl Session {
     pub(crate) fn new(is_authenticated: bool) -> Self {
-        Self { is_authenticated, wrong_passwords: 0, searched: 0 }
+        Self {
+            is_authenticated,
+            wrong_passwords: 0,
+            searched: 0,
+            spelled: Vec::new(),
+            line_length: 0,
+        }
     }
 
     pub(crate) fn is_authenticated(&self) -> bool {
@@ -41,21 +50,23 @@ impl Session {
             Ok(length) => length,
             Err(step) => return step,
         };
-        let Line { request, value_length, noreply } = Line::read(&inbox[..line_length]);
+        let Line { request, value_length, is_noreply } =
+            Line::read(&inbox[..line_length], &mut self.spelled);
         let length = value_length.map_or(line_length, |it| it.saturating_add(line_length + 2));
         if length > Limits::of(self.is_authenticated).request_bytes {
             return Step::ReplyAndClose("SERVER_ERROR object too large for cache\r\n".into());
         }
         let Some(frame) = inbox.get(..length) else { return Step::Incomplete };
-        self.searched = 0;
+        (self.searched, self.line_length) = (0, line_length);
 
-        let noreply = noreply.and_then(|word| frame.element_offset(&word[0]));
+        let expect = if is_noreply { Expect::Silence } else { Expect::One };
         let step = match request {
             _ if !self.is_authenticated => self.authenticate(frame, line_length, route),
             Ok(_) if value_length.is_some() && !frame.ends_with(b"\r\n") => {
                 Step::reply("CLIENT_ERROR bad data chunk\r\n")
             }
-            Ok(request) => decide(request, frame, noreply, route)
+            Ok(request) => self
+                .decide(request, frame, expect, route)
                 .unwrap_or_else(|refusal| Step::Reply(line("CLIENT_ERROR ", refusal.0))),
             Err(error) => Step::reply(error),
         };
@@ -64,11 +75,62 @@ impl Session {
             Gate::Refuse => Step::Reply(Dialect::Memcached.try_again(UNSETTLED)),
             Gate::Open | Gate::Track => step,
         };
-        match step {
-            Step::Forward { .. } => noreply.into_iter().for_each(|at| blank_noreply(inbox, at)),
-            _ => inbox.skip(length),
+        if !matches!(step, Step::Forward { .. }) {
+            inbox.skip(length);
         }
-        if noreply.is_some() && matches!(step, Step::Reply(_)) { Step::reply("") } else { step }
+        if is_noreply && matches!(step, Step::Reply(_)) { Step::reply("") } else { step }
+    }
+
+    /// Takes the request of the last [`Step::Forward`] from the inbox.
+    pub(crate) fn forward(&self, inbox: &mut Inbox, length: usize, out: &mut Rope) {
+        out.write(&self.spelled);
+        out.write(b"\r\n");
+        inbox.skip(self.line_length);
+        inbox.move_to(length - self.line_length, out);
+    }
+
+    fn decide(
+        &mut self,
+        request: Request<'_>,
+        frame: &[u8],
+        expect: Expect,
+        route: &mut Route<'_>,
+    ) -> Result<Step, Refusal> {
+        Ok(match request {
+            Request::Retrieve(retrieval) => retrieval.step(frame, &mut self.spelled, route)?,
+            Request::Keyed(Keyed { key, effect, is_quiet, tokens, returns_token }) => {
+                let node = route.owner(&key, effect)?;
+                let expect = if is_quiet { Expect::Quiet } else { expect };
+                if tokens.is_empty() && !returns_token {
+                    return Ok(Step::Forward { node, length: frame.len(), expect });
+                }
+                let (salt, mut request) = (Salt::of(route.view, node), Rope::default());
+                let whole =
+                    Bytes::from([&self.spelled, &b"\r\n"[..], &frame[self.line_length..]].concat());
+                salt.write(
+                    &whole,
+                    &whole,
+                    tokens.into_iter().map(|token| &whole[token]),
+                    &mut request,
+                );
+                let merge = protocol::Merge::Memcached(Merge::Salted(salt));
+                Step::Scatter(vec![Part { node, request, expect }], merge)
+            }
+            Request::FlushAll => {
+                route.allow_flush()?;
+                let line = Bytes::from([&self.spelled, &b"\r\n"[..]].concat());
+                let parts = route.view.servers().map(|node| Part {
+                    node,
+                    request: line.clone().into(),
+                    expect,
+                });
+                Step::Scatter(parts.collect(), protocol::Merge::Memcached(Merge::Same))
+            }
+            Request::Stats => Step::Reply(stats(route).into()),
+            Request::Version => Step::Reply(format!("VERSION {}\r\n", version()).into()),
+            Request::Quit => Step::ReplyAndClose(Bytes::new()),
+            Request::Fixed(reply) => Step::reply(reply),
+        })
     }
 
     fn find_line(&mut self, input: &[u8]) -> Result<usize, Step> {
@@ -104,59 +166,6 @@ impl Session {
             _ => Step::reply(failure),
         }
     }
-}
-
-/// `noreply` is where that word starts in `frame`.
-fn decide(
-    request: Request<'_>,
-    frame: &[u8],
-    noreply: Option<usize>,
-    route: &mut Route<'_>,
-) -> Result<Step, Refusal> {
-    let expect = if noreply.is_some() { Expect::Silence } else { Expect::One };
-    let copy = || {
-        let mut copy = frame.to_vec();
-        noreply.into_iter().for_each(|at| blank_noreply(&mut copy, at));
-        Bytes::from(copy)
-    };
-    Ok(match request {
-        Request::Retrieve(retrieval) => retrieval.step(frame, route)?,
-        Request::Keyed(Keyed { key, effect, is_quiet, tokens, returns_token }) => {
-            let node = route.owner(&key, effect)?;
-            let expect = if is_quiet { Expect::Quiet } else { expect };
-            if tokens.is_empty() && !returns_token {
-                return Ok(Step::Forward { node, length: frame.len(), expect });
-            }
-            let (salt, copy, mut request) = (Salt::of(route.view, node), copy(), Rope::default());
-            let tokens = tokens.iter().filter_map(|token| {
-                Some(&copy[frame.element_offset(token.first()?)?..][..token.len()])
-            });
-            salt.write(&copy, &copy, tokens, &mut request);
-            let merge = protocol::Merge::Memcached(Merge::Salted(salt));
-            Step::Scatter(vec![Part { node, request, expect }], merge)
-        }
-        Request::DeleteNoreply => {
-            let node = route.owner(b"noreply", Effect::Write)?;
-            let request = Bytes::from_static(b"delete noreply 0\r\n").into();
-            let merge = protocol::Merge::Memcached(Merge::Same);
-            Step::Scatter(vec![Part { node, request, expect }], merge)
-        }
-        Request::FlushAll => {
-            route.allow_flush()?;
-            let parts =
-                route.view.servers().map(|node| Part { node, request: copy().into(), expect });
-            Step::Scatter(parts.collect(), protocol::Merge::Memcached(Merge::Same))
-        }
-        Request::Stats => Step::Reply(stats(route).into()),
-        Request::Version => Step::Reply(format!("VERSION {}\r\n", version()).into()),
-        Request::Quit => Step::ReplyAndClose(Bytes::new()),
-        Request::Fixed(reply) => Step::reply(reply),
-    })
-}
-
-/// The node always replies, so that the proxy knows when a write has landed.
-fn blank_noreply(frame: &mut [u8], at: usize) {
-    frame[at..][.."noreply".len()].fill(b' ');
 }
 
 /// Clients choose features by the first numbers.

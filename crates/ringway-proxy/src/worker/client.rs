@@ -225,7 +225,9 @@ impl Client {
                 }
                 Step::Forward { node, length, expect } => {
                     self.replies.await_one(length);
-                    let refused = send(node, 0, expect, &mut |out| self.inbox.move_to(length, out));
+                    let refused = send(node, 0, expect, &mut |out| {
+                        self.session.forward(&mut self.inbox, length, out)
+                    });
                     if let Some((ticket, refusal)) = refused {
                         self.inbox.skip(length);
                         self.replies.fill(ticket, refusal);
