@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringway::Placement;
-use ringway_reshard::simulation;
+use ringway_proxy::simulation;
 use ringway_testkit::{Etcd, Site, Traffic};
 
 use crate::command::ringway;

@@ -9,6 +9,7 @@ mod capacity;
 mod clock;
 mod connection;
 mod error;
+mod handshake;
 mod item;
 #[cfg(feature = "memcached")]
 mod memcached;
@@ -30,6 +31,7 @@ pub use connection::{
     Values,
 };
 pub use error::{Error, Result};
+pub use handshake::{Answer, ConnectionId, Greeting, Handshake, Round, Wants};
 pub use item::{Field, Item, Usage};
 pub use server::{Server, lock, nonce};
 pub use status::{Release, Replica, Status};

@@ -2,21 +2,15 @@
 //!
 //! Each feeds its input whole and in pieces, and requires the same outcome.
 
-use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use bytes::Bytes;
 use ringway::{Node, Placement, Topology};
-use ringway_backend::Access;
 
 use crate::PoolSettings;
-use crate::inbox::Inbox;
-use crate::pool::Pool;
-use crate::protocol::{Dialect, Expect, Framed, Framer, Merge, Part, Session, Step};
-use crate::rope::Rope;
-use crate::route::Route;
-use crate::view::View;
+use crate::engine::session::{Decision, Part, Session};
+use crate::routing::{Pool, Route, View};
+use crate::wire::{Dialect, Expect, Framed, Framer, Inbox, Rope};
 
 static REDIS: LazyLock<Pool> = LazyLock::new(|| pool("redis"));
 static MEMCACHED: LazyLock<Pool> = LazyLock::new(|| pool("memcached"));
@@ -35,6 +29,7 @@ pub fn memcached_requests(input: &[u8]) {
 
 pub fn redis_replies(input: &[u8]) {
     assert_pieces_agree(input, |pieces| replies(Dialect::Resp3, Expect::One, pieces));
+    assert_discarding_finds_the_end(Dialect::Resp3, input);
     merge(&REDIS, REDIS_SPLITS, input);
 }
 
@@ -42,6 +37,7 @@ pub fn memcached_replies(input: &[u8]) {
     for expect in [Expect::One, Expect::Silence, Expect::Quiet] {
         assert_pieces_agree(input, |pieces| replies(Dialect::Memcached, expect, pieces));
     }
+    assert_discarding_finds_the_end(Dialect::Memcached, input);
     merge(&MEMCACHED, MEMCACHED_SPLITS, input);
 }
 
@@ -59,40 +55,30 @@ fn pool(protocol: &str) -> Pool {
     let nodes = ["a", "b", "c"].map(|name| Node::new(name).with_address(name));
     let builder = Topology::builder().option("protocol", protocol).option("hash_tag", "{}");
     let topology = builder.nodes(nodes).build().unwrap();
-    let settings = PoolSettings {
-        name: protocol.to_owned(),
-        listen: "0".parse().unwrap(),
-        placement: Placement::new(&topology).unwrap(),
-        is_random: false,
-        access: Access::read(&topology, Duration::MAX).unwrap(),
-        timeout: None,
-        lanes: NonZeroUsize::MIN,
-        preconnect: false,
-        ejection: None,
-        allows_flush: true,
-        max_clients: None,
-        client_password: None,
-        client_tls: None,
-    };
+    let settings = PoolSettings::plain(Placement::new(&topology).unwrap());
     Pool::new(0, View::new(settings).unwrap())
 }
 
-fn steps(pool: &Pool, pieces: &mut dyn Iterator<Item = &[u8]>, mut each: impl FnMut(Step)) {
+/// Gives `each` a request that is forwarded whole, or else what was decided.
+fn decide(
+    pool: &Pool,
+    pieces: &mut dyn Iterator<Item = &[u8]>,
+    mut each: impl FnMut(Result<Part, Decision>),
+) {
     let view: Arc<View> = pool.view();
     let (mut session, mut inbox) = (Session::new(&view, 1), Inbox::default());
     for piece in pieces {
         inbox.extend(piece);
         loop {
-            match session.next(&mut inbox, &mut Route::new(pool, &view)) {
-                Step::Incomplete => break,
-                last @ Step::ReplyAndClose(_) => return each(last),
-                Step::Forward { node, length, expect } => {
+            match session.next(&mut inbox, &mut Route::new(pool, &view, false, pool.started)) {
+                Decision::Incomplete => break,
+                last @ Decision::ReplyAndClose(_) => return each(Err(last)),
+                Decision::Forward { node, length, expect } => {
                     let mut request = Rope::default();
                     session.forward(&mut inbox, length, &mut request);
-                    let merge = Merge::Memcached(crate::memcached::Merge::Same);
-                    each(Step::Scatter(vec![Part { node, request, expect }], merge));
+                    each(Ok(Part { node, request, expect }));
                 }
-                step => each(step),
+                other => each(Err(other)),
             }
         }
     }
@@ -100,7 +86,7 @@ fn steps(pool: &Pool, pieces: &mut dyn Iterator<Item = &[u8]>, mut each: impl Fn
 
 /// What would be sent to nodes. Each must be one request, and each own reply at most one reply.
 fn requests(pool: &Pool, pieces: &mut dyn Iterator<Item = &[u8]>) -> Vec<Bytes> {
-    let (dialect, mut log) = (Dialect::default_of(&pool.view()), Vec::new());
+    let (dialect, mut log) = (pool.view().dialect(), Vec::new());
     let sent = |node: usize, expect: Expect, request: Bytes| {
         if dialect != Dialect::Memcached {
             let others =
@@ -110,13 +96,14 @@ fn requests(pool: &Pool, pieces: &mut dyn Iterator<Item = &[u8]>) -> Vec<Bytes> 
         }
         [format!("{node} {expect:?} ").as_bytes(), &request].concat().into()
     };
-    steps(pool, pieces, |step| match step {
-        Step::Scatter(parts, _) => {
+    decide(pool, pieces, |decided| match decided {
+        Ok(part) => log.push(sent(part.node, part.expect, joined(&part.request))),
+        Err(Decision::Scatter(parts, _)) => {
             log.extend(
                 parts.iter().map(|part| sent(part.node, part.expect, joined(&part.request))),
             );
         }
-        Step::Reply(reply) => {
+        Err(Decision::Reply(reply)) => {
             assert_one_reply(dialect, &reply);
             // Some replies hold the time.
             log.push(reply.slice(..reply.len().min(1)));
@@ -156,16 +143,31 @@ fn replies(
     replies
 }
 
+fn assert_discarding_finds_the_end(dialect: Dialect, input: &[u8]) {
+    let Framed::Whole { length, .. } = Framer::new(dialect).frame(input, Expect::One) else {
+        return;
+    };
+    let (mut framer, mut inbox) = (Framer::new(dialect), Inbox::default());
+    let end = input.chunks(1).position(|byte| {
+        inbox.extend(byte);
+        let is_partial = matches!(framer.frame(&inbox, Expect::One), Framed::Partial { .. });
+        is_partial.then(|| framer.discard(&mut inbox)).is_none()
+    });
+    assert_eq!(end, Some(length - 1), "{}", input.escape_ascii());
+}
+
 /// Whatever the nodes reply, a client gets exactly one reply.
 fn merge(pool: &Pool, requests: &[u8], input: &[u8]) {
-    let dialect = Dialect::default_of(&pool.view());
+    let dialect = pool.view().dialect();
     let replies = replies(dialect, Expect::One, &mut [input].into_iter());
-    steps(pool, &mut [requests].into_iter(), |step| {
-        let Step::Scatter(parts, merge) = step else { panic!("each of these requests is merged") };
+    decide(pool, &mut [requests].into_iter(), |decided| {
+        let Err(Decision::Scatter(parts, merge)) = decided else {
+            panic!("each of these requests is merged")
+        };
         if !replies.is_empty() {
             let (replies, mut out) =
                 (replies.iter().cycle().take(parts.len()).cloned(), Rope::default());
-            merge.write(&replies.collect::<Vec<_>>(), &mut out);
+            merge.write(&replies.collect::<Vec<_>>(), &[], &mut out);
             assert_one_reply(dialect, &joined(&out));
         }
     });

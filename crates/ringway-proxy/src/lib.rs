@@ -4,38 +4,26 @@
 
 #![cfg(unix)]
 
-mod admin;
-mod control;
-mod counters;
-mod dial;
+mod config;
+mod engine;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
-mod inbox;
-mod listen;
-mod memcached;
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-mod memory;
-mod moving;
-mod pool;
-mod protocol;
-mod redis;
-mod reload;
-mod rope;
-mod route;
-mod settings;
-mod shared;
-mod tls;
-mod view;
-mod worker;
+mod io;
+mod observe;
+mod proxy;
+mod routing;
+#[cfg(any(test, feature = "simulation"))]
+pub mod simulation;
+mod wire;
 
-use ringway_backend::lock;
-
-pub use admin::describe_nutcracker_stats;
-pub use control::Proxy;
-pub use listen::Listen;
-pub use settings::{
+pub use config::listen::Listen;
+pub use config::memory::MemoryLimit;
+pub use config::settings::{
     Admin, CONNECT_TIME, Ejection, EtcdSettings, Keeping, PoolSettings, Secret, Settings,
 };
-pub use tls::Identity;
+pub use config::tls::Identity;
+pub use observe::admin::describe_nutcracker_stats;
+pub use proxy::Proxy;
+use ringway_backend::lock;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

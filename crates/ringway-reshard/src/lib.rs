@@ -11,8 +11,6 @@ mod observer;
 mod plan;
 mod protocol;
 mod registry;
-#[cfg(any(test, feature = "simulation"))]
-pub mod simulation;
 
 pub use admin::{AdminClient, MemberStatus, Swap, routes};
 pub use error::{Error, Result};
@@ -24,5 +22,15 @@ pub use protocol::copier::{Progress, Step, forget};
 pub use protocol::journal::{Journal, Report, Request};
 pub use protocol::member::{Action, Adoption, Drain, Event, Gate, Member};
 pub use protocol::record::{Fate, Layout, Listing, Move, Phase, Record, Roll, Summary};
+#[cfg(feature = "simulation")]
+pub use protocol::rule::BROKEN;
+pub use protocol::rule::Rule;
 pub use registry::etcd::{Etcd, EtcdAccess, Follower, Lease, Presence};
 pub use registry::{LoneProxy, Registry, StateFile, StateOfPool};
+
+/// The copier itself, for a simulation to run in a world of its own.
+#[cfg(feature = "simulation")]
+pub mod copier {
+    pub use crate::protocol::copier::{Goal, run};
+    pub use crate::protocol::world::World;
+}

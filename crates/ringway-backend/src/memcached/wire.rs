@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use base64::Engine;
 
+use crate::handshake::{Handshake, NEEDS_USER_AND_PASSWORD, Round, Wants};
 use crate::server::Peer;
 use crate::stream::{self, Reader, Stream, read_value};
 use crate::{Error, Result, quoted_key};
@@ -99,19 +100,17 @@ pub(super) struct Wire {
 impl Wire {
     pub(super) fn connect(peer: &Peer) -> Result<Self> {
         let mut wire = Self { stream: peer.connect()?, is_owed_no_op: false };
-        // Asking first keeps the password from being stored as a value by a server that needs none.
-        let Some(password) = &peer.access.password else { return Ok(wire) };
-        if !wire.line("version")?.starts_with("CLIENT_ERROR") {
+        if peer.access.password.is_none() {
             return Ok(wire);
         }
-        let username = peer.access.username.as_ref().ok_or_else(|| unexpected(UNAUTHENTICATED))?;
-        let length = username.len() + 1 + password.len();
-        match &*wire.line(&format!("set auth 0 0 {length}\r\n{username} {password}"))? {
-            "STORED" => Ok(wire),
-            _ => Err(Error::Refused(
-                "did not accept the password; check it and `username`".to_owned(),
-            )),
+        let (mut handshake, mut answers) =
+            (Handshake::new(&peer.access, Wants::default()), Vec::new());
+        while let Round::Send { requests, .. } = handshake.next(&answers)? {
+            let read =
+                |reader: &mut Reader, line: &mut Vec<u8>| Ok(read_line(reader, line)?.to_owned());
+            answers = vec![Ok(wire.exchange(&requests, read)?)];
         }
+        Ok(wire)
     }
 
     /// Sends the requests, and gives `read` each reply with its place. Every reply is read, even
@@ -142,11 +141,6 @@ impl Wire {
             while read(read_line(reader, line)?)? {}
             Ok(())
         })
-    }
-
-    fn line(&mut self, command: &str) -> Result<String> {
-        let request = format!("{command}\r\n");
-        self.exchange(request.as_bytes(), |reader, line| Ok(read_line(reader, line)?.to_owned()))
     }
 
     fn exchange<T>(
@@ -202,8 +196,7 @@ fn read_reply<'a>(reader: &mut Reader, line: &'a mut Vec<u8>) -> Result<Reply<'a
 pub(super) fn unexpected(line: &str) -> Error {
     let cure = match line {
         UNAUTHENTICATED => {
-            let needs = "needs a user name and a password; add `username`, and `password_env` or `password_file`";
-            return Error::Refused(needs.to_owned());
+            return Error::Refused(NEEDS_USER_AND_PASSWORD.to_owned());
         }
         _ if line.starts_with("SERVER_ERROR") => "",
         _ if line.contains("crawler disabled") || line.contains("not allowed") => {

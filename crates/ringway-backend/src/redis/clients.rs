@@ -1,7 +1,7 @@
 //! A Redis server's other connections.
 
 use super::Redis;
-use crate::{Client, Clients, Error, Result};
+use crate::{Client, Clients, ConnectionId, Error, Result};
 
 /// A worker is between two waits now and then. `XREAD` and `XREADGROUP` need not wait at all.
 const BLOCKING_COMMANDS: [&str; 8] =
@@ -17,7 +17,8 @@ impl Clients for Redis {
     }
 
     fn kill(&mut self, client: &Client) -> Result {
-        self.wire.call(&[b"CLIENT", b"KILL", b"ID", client.id.to_string().as_bytes()]).map(drop)
+        let id = ConnectionId { id: client.id.to_string(), address: client.address.clone() };
+        self.wire.call(&id.kill_command().map(str::as_bytes)).map(drop)
     }
 
     fn kill_named(&mut self, matches: &dyn Fn(&str) -> bool) -> Result {

@@ -3,7 +3,7 @@
 use super::reply::Reply;
 use crate::server::Peer;
 use crate::stream::Stream;
-use crate::{Error, Result};
+use crate::{Handshake, Result, Round, Wants};
 
 pub(super) struct Wire {
     stream: Stream,
@@ -65,18 +65,19 @@ impl Wire {
     pub(super) fn connect(peer: &Peer, name: &str) -> Result<Self> {
         let (stream, access) = (peer.connect()?, &peer.access);
         let mut wire = Self { stream, is_named: false, is_owed_echo: false, line: Vec::new() };
-        if let Some(password) = &access.password {
-            let words =
-                ["AUTH"].into_iter().chain(access.username.as_deref()).chain([password.as_str()]);
-            if wire.reply_to(&words.map(str::as_bytes).collect::<Vec<_>>())? != Reply::Ok {
-                return Err(Error::Refused("did not accept the password; check it and `username`, or whether the server needs one".to_owned()));
-            }
+        let wants = Wants { database: true, name: Some(name), ..Wants::default() };
+        let (mut handshake, mut answers) = (Handshake::new(access, wants), Vec::new());
+        loop {
+            let (bytes, commands) = match handshake.next(&answers)? {
+                Round::Send { requests, replies } => (requests, replies),
+                Round::Done(greeting) => return Ok(Self { is_named: greeting.is_named, ..wire }),
+            };
+            let answer = |reply| match reply {
+                Reply::Error(text) => Err(text),
+                other => Ok(other.text().unwrap_or_default()),
+            };
+            answers = wire.send(&Pipeline { bytes, commands })?.into_iter().map(answer).collect();
         }
-        wire.is_named = wire.reply_to(&[b"CLIENT", b"SETNAME", name.as_bytes()])? == Reply::Ok;
-        if access.db != 0 {
-            wire.call(&[b"SELECT", access.db.to_string().as_bytes()])?;
-        }
-        Ok(wire)
     }
 
     /// Returns every reply, errors among them.

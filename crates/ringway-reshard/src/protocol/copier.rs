@@ -14,19 +14,19 @@ use crate::{Error, Result};
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-pub(crate) struct Goal {
+pub struct Goal {
     /// Names this run.
-    pub(crate) copier: String,
-    pub(crate) moving: Move,
-    pub(crate) aborts: bool,
-    pub(crate) expected_keys: u64,
-    pub(crate) rate: Option<NonZeroU32>,
-    pub(crate) max_pause: Duration,
+    pub copier: String,
+    pub moving: Move,
+    pub aborts: bool,
+    pub expected_keys: u64,
+    pub rate: Option<NonZeroU32>,
+    pub max_pause: Duration,
     /// How long a proxy may leave the copier without an answer, beyond its lease.
-    pub(crate) patience: Duration,
+    pub patience: Duration,
     /// Whether to wait without end for the registry, or only with that patience.
-    pub(crate) awaits_registry: bool,
-    pub(crate) forgets_copier: bool,
+    pub awaits_registry: bool,
+    pub forgets_copier: bool,
 }
 
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
@@ -69,11 +69,7 @@ pub(super) struct Copier<'a, W> {
 }
 
 /// `seen` is what the goal was checked against. Returns `None` after an abort.
-pub(crate) async fn run(
-    world: &mut impl World,
-    goal: &Goal,
-    seen: Roll,
-) -> Result<Option<Summary>> {
+pub async fn run(world: &mut impl World, goal: &Goal, seen: Roll) -> Result<Option<Summary>> {
     check_predecessor(&seen.record, world.can_kill() || goal.forgets_copier)?;
 
     let mut copier = Copier {

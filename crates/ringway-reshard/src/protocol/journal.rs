@@ -55,7 +55,7 @@ impl Journal {
         }
     }
 
-    pub(crate) fn overflow(&mut self) {
+    pub fn overflow(&mut self) {
         (self.keys, self.has_overflowed) = (BTreeSet::new(), true);
     }
 

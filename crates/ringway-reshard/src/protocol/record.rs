@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ringway::Topology;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Rule};
 
 const FORMAT_VERSION: u64 = 1;
 const KEPT_DEPARTURES: usize = 16;
@@ -166,6 +166,15 @@ impl Record {
 
     pub fn member_connection(&self, member: &str) -> String {
         format!("ringway-proxy-{}-{member}", self.id)
+    }
+
+    /// What a registry compares in a swap. Comparing values would let a late swap land on a later
+    /// record that merely looks the same.
+    pub fn stamp(&self) -> String {
+        match Rule::SwapByRevision.holds() {
+            true => format!("{}/{}", self.id, self.revision),
+            false => format!("{:?}", (self.phase, self.term, self.epoch, self.losses)),
+        }
     }
 
     pub(crate) fn copier_connection(&self) -> String {

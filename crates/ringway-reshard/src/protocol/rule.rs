@@ -2,15 +2,15 @@
 
 /// Lists the rules as it declares them, so that none can escape the test that breaks each.
 macro_rules! rules {
-    ($($(#[$attribute:meta])* $rule:ident,)*) => {
+    ($($rule:ident,)*) => {
         #[derive(Clone, Copy, PartialEq, Debug)]
-        pub(crate) enum Rule {
-            $($(#[$attribute])* $rule,)*
+        pub enum Rule {
+            $($rule,)*
         }
 
-        #[cfg(test)]
+        #[cfg(feature = "simulation")]
         impl Rule {
-            pub(crate) const ALL: &[Self] = &[$(Self::$rule),*];
+            pub const ALL: &[Self] = &[$(Self::$rule),*];
         }
     };
 }
@@ -33,23 +33,20 @@ rules! {
     CheckServersBeforeCommit,
     AwaitReplicasBeforeCommit,
     SettleDoubtfulCommit,
-    #[cfg(any(test, feature = "simulation"))]
     CheckLeaseAfterConnecting,
-    #[cfg(any(test, feature = "simulation"))]
     SwapByRevision,
-    #[cfg(any(test, feature = "simulation"))]
     NoteWritesWhenTheyEnd,
 }
 
-#[cfg(any(test, feature = "simulation"))]
+#[cfg(feature = "simulation")]
 thread_local! {
-    pub(crate) static BROKEN: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) };
+    pub static BROKEN: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) };
 }
 
 impl Rule {
     /// Always, outside the simulation.
-    pub(crate) fn holds(self) -> bool {
-        #[cfg(any(test, feature = "simulation"))]
+    pub fn holds(self) -> bool {
+        #[cfg(feature = "simulation")]
         if BROKEN.get() == Some(self) {
             return false;
         }

@@ -11,7 +11,8 @@ use super::journal::{Journal, Report, Request};
 use super::record::{Listing, Record, Roll};
 use crate::Result;
 
-pub(crate) trait World {
+#[allow(async_fn_in_trait, reason = "no world is sent between threads")]
+pub trait World {
     fn now(&self) -> Duration;
     async fn sleep(&self, time: Duration);
     fn is_interrupted(&self) -> bool;

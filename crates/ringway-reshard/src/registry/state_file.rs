@@ -157,8 +157,8 @@ impl Registry for StateOfPool {
 
     fn swap(&self, before: &Record, after: &Record, _: Option<&str>) -> Result<bool> {
         self.file.update(&self.pool, |entry| {
-            let entry = entry
-                .filter(|it| (&it.record.id, it.record.revision) == (&after.id, before.revision))?;
+            let entry =
+                entry.filter(|it| it.record.stamp() == before.stamp() && after.id == before.id)?;
             Some(Entry { member: entry.member.clone(), record: after.clone() })
         })
     }

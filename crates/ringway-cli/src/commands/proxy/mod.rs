@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ArgAction;
-use ringway_proxy::{Listen, Proxy};
+use ringway_proxy::{Listen, MemoryLimit, Proxy};
 
 use self::process::ProcessFlags;
 use crate::failure::{Failure, Result};
@@ -53,6 +53,10 @@ pub struct Args {
     /// Refuse clients beyond this many [default: as many as there are descriptors for]
     #[arg(long, value_name = "N")]
     max_clients: Option<NonZeroUsize>,
+    /// Memory for all buffers, such as 256mb or 2gb; at it, the clients that hold the most are closed
+    /// [default: a third of the least of the container's limit, `ulimit -v` and the machine's memory]
+    #[arg(long, value_name = "SIZE")]
+    max_memory: Option<MemoryLimit>,
     /// Send a node's keys elsewhere after this many failures in a row; this can serve stale values
     #[arg(long, value_name = "FAILURES")]
     eject_after: Option<NonZeroU32>,

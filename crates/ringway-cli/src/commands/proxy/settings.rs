@@ -51,6 +51,7 @@ pub fn load(args: &Args) -> Result<Settings> {
     let no_host =
         |_| Failure::BadInput("--stats-addr is no known host; give an IP address".to_owned());
     let settings = Settings {
+        max_memory: args.max_memory.unwrap_or_default(),
         pools,
         admin: watching.admin.clone().map(|listen| Admin { listen, token }),
         stats: stats.transpose().map_err(no_host)?,

@@ -102,7 +102,7 @@ impl Etcd {
         let mut record = parse("record").filter(Value::is_object).ok_or_else(damaged)?;
         record["layout"] = parse("layout").ok_or_else(damaged)?;
         let record = Record::from_json(record)?;
-        if entries.get("revision") != Some(&stamp(&record).into_bytes()) {
+        if entries.get("revision") != Some(&record.stamp().into_bytes()) {
             return Err(damaged());
         }
         let member = |(_, listing): (_, &Vec<u8>)| {
@@ -134,14 +134,14 @@ impl Etcd {
     ) -> Result<bool> {
         let compare = match before {
             Some(before) => {
-                json!({ "key": self.key("revision"), "target": "VALUE", "value": BASE64_STANDARD.encode(stamp(before)) })
+                json!({ "key": self.key("revision"), "target": "VALUE", "value": BASE64_STANDARD.encode(before.stamp()) })
             }
             None => {
                 json!({ "key": self.key("revision"), "target": "CREATE", "create_revision": "0" })
             }
         };
         changes.extend([
-            self.put("revision", &stamp(after), 0),
+            self.put("revision", &after.stamp(), 0),
             self.put("record", &head(after).to_string(), 0),
         ]);
         if before.is_none_or(|before| before.layout != after.layout) {
@@ -152,10 +152,6 @@ impl Etcd {
             .call_once("kv/txn", &json!({ "compare": [compare], "success": changes }))?;
         Ok(answer["succeeded"] == true)
     }
-}
-
-fn stamp(record: &Record) -> String {
-    format!("{}/{}", record.id, record.revision)
 }
 
 fn head(record: &Record) -> Value {

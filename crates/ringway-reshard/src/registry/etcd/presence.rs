@@ -9,7 +9,7 @@ use ringway_backend::lock;
 use serde_json::{Value, json};
 use tracing::{error, info, warn};
 
-use super::{Alarm, Etcd, Lease, Registry, head, stamp};
+use super::{Alarm, Etcd, Lease, Registry, head};
 use crate::{Error, Listing, Record, Result, Roll};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -164,7 +164,7 @@ impl Presence {
         if let Some(stored) = stored.as_ref().filter(|it| it.outdates(&known)) {
             follower.halt(&stored.error());
         }
-        if self.alarm().is_none() && entries.get("revision") != Some(&stamp(&known).into_bytes()) {
+        if self.alarm().is_none() && entries.get("revision") != Some(&known.stamp().into_bytes()) {
             let found = if stored.is_some() { None } else { self.etcd.find_record()? };
             match found.filter(|record| follows(record, &known)) {
                 Some(record) => follower.learn(record),

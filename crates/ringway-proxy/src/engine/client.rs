@@ -1,0 +1,331 @@
+//! One client: when to read it, take its requests and write its replies.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+
+use super::budget::Charge;
+use super::connections::{Connections, Key};
+use super::failure::Failure;
+use super::reply_queue::{ReplyQueue, Ticket};
+use super::request_queue::Request;
+use super::session::{Decision, Part, Session};
+use super::window::Window;
+use super::{Action, Context, Received, Sent, Stop};
+use crate::routing::{ClientPermit, Purpose, Route, View};
+use crate::wire::{Dialect, Expect, Inbox, Rope, Spare};
+
+/// With this much unread, a client that has not authenticated gets no more requests taken.
+const MAX_STRANGER_BACKLOG: usize = 16 << 10;
+/// How long such a client, or one that is leaving, may go without reading anything.
+const MAX_STALL: Duration = Duration::from_secs(10);
+/// Replies wait for the rest of their batch, to be written as one, within these bounds.
+const MAX_BATCH_BYTES: usize = 16 << 10;
+const MAX_BATCH_TIME: Duration = Duration::from_millis(5);
+
+pub(super) struct Client {
+    id: usize,
+    pub(super) permit: ClientPermit,
+    session: Session,
+    input: Input,
+    pub(super) window: Window,
+    pub(super) replies: ReplyQueue,
+    output: Output,
+    pub(super) pause: Pause,
+    /// Requests under another view or dialect take other connections, and could overtake these.
+    sent_under: Option<(u64, Dialect)>,
+    /// The first request after the batch whose replies are being gathered.
+    batch_end: u32,
+    pub(super) charge: Charge,
+}
+
+struct Input {
+    inbox: Inbox,
+    read_at: Instant,
+    /// The driver has been told not to read.
+    is_stopped: bool,
+    /// Once it has hung up: when that was, or when it last took a reply.
+    hung_up_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy)]
+enum Output {
+    Sent,
+    Batching { since: Instant },
+    Writing,
+    Blocked { since: Instant },
+}
+
+/// Why no more requests are being taken.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pause {
+    NeedsInput,
+    AwaitsReplies,
+    /// Until its turn on that connection.
+    Congestion,
+    /// A move holds its next request.
+    Held,
+    Memory,
+    Backlog,
+    Closing,
+}
+
+pub(super) enum End {
+    HungUp,
+    /// The proxy is the one to close.
+    Dismissed,
+    StoppedReading,
+}
+
+impl Client {
+    pub(super) fn new(id: usize, permit: ClientPermit, view: &View, now: Instant) -> Self {
+        Self {
+            id,
+            session: Session::new(view, permit.id),
+            permit,
+            input: Input {
+                inbox: Inbox::default(),
+                read_at: now,
+                is_stopped: false,
+                hung_up_at: None,
+            },
+            window: Window::default(),
+            replies: ReplyQueue::default(),
+            output: Output::Sent,
+            pause: Pause::NeedsInput,
+            sent_under: None,
+            batch_end: 0,
+            charge: Charge::default(),
+        }
+    }
+
+    /// What closing it would free.
+    #[inline]
+    pub(super) fn held_bytes(&self) -> usize {
+        self.input.inbox.len() + self.replies.held_bytes() + self.session.held_bytes()
+    }
+
+    #[inline]
+    pub(super) fn buffer(&mut self, spare: &mut Spare) -> Option<&mut BytesMut> {
+        self.input.is_stopped = !self.wants_input();
+        (!self.input.is_stopped).then(|| self.input.inbox.buffer(spare, 0))
+    }
+
+    fn wants_input(&self) -> bool {
+        self.pause == Pause::NeedsInput && self.input.hung_up_at.is_none()
+    }
+
+    #[inline]
+    pub(super) fn received(&mut self, received: Received, cx: &mut Context) {
+        match received {
+            Received::Bytes(_) => self.input.read_at = cx.now,
+            Received::Nothing => self.input.inbox.settle(&mut cx.spare),
+            Received::End => self.input.hung_up_at = Some(cx.now),
+        }
+    }
+
+    /// Does all that can be done now.
+    #[inline]
+    pub(super) fn serve(&mut self, connections: &mut Connections, cx: &mut Context) {
+        let is_batch_answered = self.replies.has_reached(self.batch_end);
+        self.pause = match self.pause {
+            _ if cx.stop == Some(Stop::Now) => Pause::Closing,
+            pause @ (Pause::Closing | Pause::Congestion) => pause,
+            _ => self.take_requests(connections, cx),
+        };
+        self.input.inbox.settle(&mut cx.spare);
+        if is_batch_answered {
+            self.batch_end = self.replies.next();
+        }
+        self.plan_write(is_batch_answered || self.replies.is_settled(), cx);
+        if self.input.is_stopped && self.wants_input() {
+            cx.actions.push_back(Action::ReadClient(self.id));
+        }
+    }
+
+    fn take_requests(&mut self, connections: &mut Connections, cx: &mut Context) -> Pause {
+        if self.input.inbox.is_empty() {
+            return if self.is_over_its_share(cx) { Pause::Memory } else { Pause::NeedsInput };
+        }
+        let (own, table) = connections.of(&self.permit.pool, cx);
+        loop {
+            let dialect = self.session.dialect();
+            let (under, has_earlier) = (Some((own.serial, dialect)), self.window.parts() > 0);
+            if self.is_over_its_share(cx) {
+                return Pause::Memory;
+            } else if self.input.inbox.is_empty() {
+                return Pause::NeedsInput;
+            } else if self.is_backlogged() {
+                return Pause::Backlog;
+            } else if !self.replies.has_room()
+                || !self.window.has_room()
+                || (has_earlier && under != self.sent_under)
+            {
+                return Pause::AwaitsReplies;
+            }
+
+            let mut route = Route::new(&self.permit.pool, &own.view, has_earlier, cx.now);
+            let decision = self.session.next(&mut self.input.inbox, &mut route);
+            let Route { is_write, purpose, tracked, .. } = route;
+            let is_sent = matches!(decision, Decision::Forward { .. } | Decision::Scatter(..));
+            let pending = tracked.filter(|_| is_sent).map(|it| cx.hold.start_request(it));
+            if is_sent {
+                self.sent_under = under.filter(|_| purpose == Purpose::Shared);
+            }
+            // A client keeps to one connection to a node, so its requests there stay in order.
+            let count = own.view.settings.lanes.get() as u64;
+            let number = if count == 1 { 0 } else { (self.permit.id % count) as u32 };
+            let ticket = Ticket { client: self.id as u32, request: self.replies.next(), part: 0 };
+            let (window, read_at, mut must_wait) = (&mut self.window, self.input.read_at, false);
+            let mut send = |node, part, expect, length, write: &mut dyn FnMut(&mut Rope)| {
+                let expected_bytes = window.guess(length, is_write, cx.recent_reply_bytes);
+                let request =
+                    Request { ticket: Ticket { part, ..ticket }, expect, is_write, expected_bytes };
+                let connection = own.connection(Key { node, dialect, purpose, number }, table);
+                if let Err(failure) = connection.queue(request, read_at, pending, write, cx) {
+                    return Some((request.ticket, unless_silent(expect, Err(failure))));
+                }
+                window.open(request);
+                if connection.is_congested() && !window.is_light() && !must_wait {
+                    must_wait = true;
+                    connection.add_waiter(self.id);
+                }
+                None
+            };
+            match decision {
+                Decision::Incomplete => return Pause::NeedsInput,
+                Decision::Held => return Pause::Held,
+                Decision::AfterEarlier => return Pause::AwaitsReplies,
+                Decision::Forward { node, length, expect } => {
+                    self.replies.await_one(dialect);
+                    let refused = send(node as u16, 0, expect, length, &mut |out| {
+                        self.session.forward(&mut self.input.inbox, length, out)
+                    });
+                    if let Some((ticket, answer)) = refused {
+                        self.input.inbox.skip(length);
+                        self.replies.fill(ticket, answer, usize::MAX);
+                    }
+                }
+                Decision::Scatter(parts, merge) => {
+                    if parts.len() > 1 {
+                        self.permit.pool.counters.fragments.add(parts.len() as u64);
+                    }
+                    self.replies.await_parts(parts.len(), merge);
+                    for (Part { node, mut request, expect }, part) in parts.into_iter().zip(0..) {
+                        let refused = send(node as u16, part, expect, request.len(), &mut |out| {
+                            out.append(mem::take(&mut request))
+                        });
+                        if let Some((ticket, answer)) = refused {
+                            self.replies.fill(ticket, answer, usize::MAX);
+                        }
+                    }
+                }
+                Decision::Reply(reply) => self.replies.add_own(reply),
+                Decision::ReplyAndClose(reply) => {
+                    self.replies.add_own(reply);
+                    return Pause::Closing;
+                }
+            }
+            if let Some(pending) = pending {
+                cx.end(pending);
+            }
+            if must_wait {
+                return Pause::Congestion;
+            }
+        }
+    }
+
+    #[inline]
+    fn is_over_its_share(&self, cx: &Context) -> bool {
+        // The requests of one read are let through, or an inbox could keep its own client waiting.
+        let unread = || self.input.inbox.len().min(Inbox::READ_SIZE);
+        cx.account.is_tight()
+            && self.held_bytes().saturating_sub(unread()) + self.window.bytes()
+                > cx.account.small_share()
+    }
+
+    fn is_backlogged(&self) -> bool {
+        !self.session.is_authenticated() && self.replies.outbox.len() >= MAX_STRANGER_BACKLOG
+    }
+
+    #[inline]
+    fn plan_write(&mut self, is_due: bool, cx: &mut Context) {
+        let length = self.replies.outbox.len();
+        let may_wait = !is_due && length < MAX_BATCH_BYTES;
+        match self.output {
+            Output::Blocked { .. } => self.replies.outbox.compact(),
+            Output::Writing => {}
+            _ if length == 0 => {}
+            Output::Sent if may_wait => self.output = Output::Batching { since: cx.now },
+            Output::Batching { since } if may_wait && cx.now < since + MAX_BATCH_TIME => {}
+            _ => {
+                self.output = Output::Writing;
+                cx.actions.push_back(Action::WriteClient(self.id));
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn sent(&mut self, sent: Sent, now: Instant) {
+        if sent.bytes > 0 {
+            self.input.hung_up_at = self.input.hung_up_at.and(Some(now));
+        }
+        self.output = match self.output {
+            _ if !sent.is_blocked => Output::Sent,
+            Output::Blocked { since } if sent.bytes == 0 => Output::Blocked { since },
+            _ => Output::Blocked { since: now },
+        };
+        if sent.is_blocked {
+            self.replies.outbox.compact();
+        }
+    }
+
+    /// Whether it is to be closed now.
+    #[inline]
+    pub(super) fn end(&mut self, cx: &Context) -> Option<End> {
+        let hung_up_at = self.input.hung_up_at;
+        match self.output {
+            Output::Sent if self.replies.is_settled() => self.replies.shrink(),
+            Output::Blocked { since } if self.must_read() && cx.now >= since + MAX_STALL => {
+                return Some(End::StoppedReading);
+            }
+            // Without a time-out, a frozen node would keep its permit for ever.
+            _ => return hung_up_at.filter(|&at| cx.now >= at + MAX_STALL).map(|_| End::HungUp),
+        }
+        let is_between_requests = || self.input.inbox.is_empty() && !self.input.is_stopped;
+        match self.pause {
+            Pause::Closing => Some(End::Dismissed),
+            Pause::NeedsInput if hung_up_at.is_some() => Some(End::HungUp),
+            Pause::NeedsInput if cx.stop.is_some() && is_between_requests() => Some(End::Dismissed),
+            _ => None,
+        }
+    }
+
+    fn must_read(&self) -> bool {
+        self.is_backlogged() || self.pause == Pause::Closing
+    }
+
+    /// When it must be served again even if nothing happens.
+    #[inline]
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        match self.output {
+            Output::Batching { since } => Some(since + MAX_BATCH_TIME),
+            Output::Blocked { since } if self.must_read() => Some(since + MAX_STALL),
+            _ => self.input.hung_up_at.map(|at| at + MAX_STALL),
+        }
+    }
+
+    /// Gives back the thread's read buffer, should it have that.
+    pub(super) fn release_buffer(&mut self, spare: &mut Spare) {
+        self.input.inbox.settle(spare);
+    }
+}
+
+/// Under `noreply` a client hears of no failure either.
+pub(super) fn unless_silent(
+    expect: Expect,
+    answer: Result<Bytes, Failure>,
+) -> Result<Bytes, Failure> {
+    if expect == Expect::Silence { Ok(Bytes::new()) } else { answer }
+}

@@ -1,0 +1,394 @@
+//! One connection to a node: when it is opened, written to and given up.
+//!
+//! No request is ever sent twice. When the connection fails, so does every request on it.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use ringway_backend::{ConnectionId, Greeting};
+use ringway_reshard::{Drain, Rule};
+
+use super::budget::Charge;
+use super::clients::Clients;
+use super::failure::{Applied, Failure};
+use super::hold::Pending;
+use super::reply_queue::Ticket;
+use super::request_queue::{Answer, Request, RequestQueue};
+use super::unconfirmed::UnconfirmedWrites;
+use super::{Action, Context, Fault, Received, Sent, Target};
+use crate::observe::counters::Traffic;
+use crate::routing::{Lease, Pool, Purpose};
+use crate::wire::{Dialect, Expect, Rope, Spare, redis};
+
+const MAX_QUEUED_BYTES: usize = 1 << 30;
+const MAX_QUEUED_REQUESTS: usize = 1 << 20;
+/// Beyond this much traffic in flight, heavy clients take turns. A light one waits behind no more.
+const CONGESTED_BYTES: usize = 4 << 20;
+/// A node that is silent for this long keeps no client from the other nodes.
+const STALLED: Duration = Duration::from_millis(50);
+/// How long requests wait for a node that timed out and has not answered since.
+const SUSPECT_WAIT: Duration = Duration::from_millis(100);
+/// How long a new socket waits for the node to finish with an abandoned one.
+const FENCE_WAIT: Duration = Duration::from_secs(1);
+
+pub(super) struct Connection {
+    id: usize,
+    pool: Arc<Pool>,
+    pub(super) target: Target,
+    state: State,
+    requests: RequestQueue,
+    unconfirmed: UnconfirmedWrites,
+    timer: Timer,
+    /// Clients that send no more until there is room.
+    waiters: VecDeque<usize>,
+    published: Traffic,
+    charge: Charge,
+}
+
+enum State {
+    Closed,
+    /// With the lease that it is being named under.
+    Connecting(Option<Arc<dyn Lease>>),
+    /// Connected, but a write on an abandoned socket could still land after those sent now.
+    Fencing {
+        id: Option<ConnectionId>,
+        until: Instant,
+    },
+    Open {
+        id: Option<ConnectionId>,
+        is_blocked: bool,
+    },
+}
+
+struct Timer {
+    /// When the node last did anything for the oldest request, or when that was queued.
+    progress_at: Instant,
+    /// When requests last timed out, unless the node has answered since.
+    gave_up_at: Option<Instant>,
+}
+
+impl Connection {
+    pub(super) fn new(id: usize, pool: Arc<Pool>, target: Target) -> Self {
+        Self {
+            id,
+            requests: RequestQueue::new(target.dialect),
+            timer: Timer::new(pool.started),
+            pool,
+            target,
+            state: State::Closed,
+            unconfirmed: UnconfirmedWrites::default(),
+            waiters: VecDeque::new(),
+            published: Traffic::default(),
+            charge: Charge::default(),
+        }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.requests.is_empty() && self.waiters.is_empty() && !self.unconfirmed.has_abandoned()
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        !self.requests.is_empty() || matches!(self.state, State::Fencing { .. })
+    }
+
+    pub(super) fn is_congested(&self) -> bool {
+        self.requests.expected_bytes() > CONGESTED_BYTES
+    }
+
+    pub(super) fn add_waiter(&mut self, client: usize) {
+        self.waiters.push_back(client);
+    }
+
+    /// `read_at` is when the request came from its client.
+    #[inline]
+    pub(super) fn queue(
+        &mut self,
+        request: Request,
+        read_at: Instant,
+        pending: Option<Pending>,
+        write: &mut dyn FnMut(&mut Rope),
+        cx: &mut Context,
+    ) -> Result<(), Failure> {
+        // The rest of a pipeline fails with its start, and not one time-out after another.
+        if self.timer.gave_up_at.is_some_and(|gave_up_at| read_at < gave_up_at) {
+            return Err(self.failure(request, &Fault::TimedOut, false));
+        }
+        let unsent = self.requests.outbox.len();
+        if unsent >= MAX_QUEUED_BYTES
+            || self.requests.len() >= MAX_QUEUED_REQUESTS
+            || cx.account.has_no_room_beside(unsent)
+        {
+            return Err(self.failure(request, &Fault::Overloaded, false));
+        }
+        if self.requests.is_empty() {
+            self.timer.progress_at = cx.now;
+        }
+        self.requests.push(request, write);
+        if let Some(pending) = pending {
+            self.unconfirmed.track(self.requests.started(), pending, cx);
+        }
+        self.connect(cx);
+        Ok(())
+    }
+
+    /// Takes a share of `barrier` until the requests that `drain` names have ended.
+    pub(super) fn drain(&mut self, drain: Drain, barrier: Pending, cx: &mut Context) {
+        let all = (drain == Drain::All).then_some(self.requests.started());
+        self.unconfirmed.put_last(all, barrier, cx);
+        self.reconnect_to_fence(cx);
+    }
+
+    /// A new socket can kill the abandoned ones.
+    fn reconnect_to_fence(&mut self, cx: &mut Context) {
+        if self.unconfirmed.keeps_a_move_waiting() {
+            self.connect(cx);
+        }
+    }
+
+    /// Keeps a node from closing the connection as idle.
+    pub(super) fn ping(&mut self, cx: &mut Context) {
+        if self.requests.is_empty() && matches!(self.state, State::Open { .. }) {
+            let (ticket, expect) = (Ticket::NOBODY, Expect::One);
+            let request = Request { ticket, expect, is_write: false, expected_bytes: 0 };
+            let ping: &[u8] =
+                if self.target.dialect == Dialect::Memcached { b"mn\r\n" } else { b"PING\r\n" };
+            self.queue(request, cx.now, None, &mut |out| out.write(ping), cx).ok();
+        }
+    }
+
+    #[inline]
+    pub(super) fn connect(&mut self, cx: &mut Context) {
+        if matches!(self.state, State::Closed) {
+            let (target, kill) = (self.target.clone(), self.unconfirmed.killable());
+            let lease = target.view.stage.lease.clone();
+            self.state = State::Connecting(lease.filter(|_| target.purpose != Purpose::Control));
+            cx.actions.push_back(Action::Connect { connection: self.id, target, kill });
+        }
+    }
+
+    pub(super) fn connected(
+        &mut self,
+        greeting: Greeting,
+        clients: &mut Clients,
+        cx: &mut Context,
+    ) {
+        self.unconfirmed.note_killed(&greeting.killed, cx);
+        // A copier that fenced this proxy may have killed its connections before this had a name.
+        if matches!(&self.state, State::Connecting(Some(lease)) if !lease.is_live())
+            && Rule::CheckLeaseAfterConnecting.holds()
+        {
+            return self.fail(&Fault::Unleased, clients, cx);
+        }
+        self.target.backend().counters.connections.add(1);
+        self.state = State::Fencing { id: greeting.id, until: cx.now + FENCE_WAIT };
+        self.timer = Timer::new(cx.now);
+    }
+
+    pub(super) fn abandoned_closed(&mut self, socket: u64, cx: &mut Context) {
+        self.unconfirmed.note_closed(socket, cx);
+    }
+
+    pub(super) fn buffer(&mut self, spare: &mut Spare) -> Option<&mut BytesMut> {
+        let has_socket = matches!(self.state, State::Fencing { .. } | State::Open { .. });
+        has_socket.then(|| self.requests.buffer(spare))
+    }
+
+    #[inline]
+    pub(super) fn received(&mut self, received: Received, clients: &mut Clients, cx: &mut Context) {
+        let outcome = match received {
+            Received::Nothing => Ok(()),
+            Received::End => Err(Fault::Closed),
+            Received::Bytes(bytes) => {
+                self.requests.note_received(bytes);
+                self.timer = Timer::new(cx.now);
+                self.hand_out(clients, cx)
+            }
+        };
+        self.requests.inbox.settle(&mut cx.spare);
+        if let Err(fault) = outcome {
+            self.fail(&fault, clients, cx);
+        }
+    }
+
+    fn hand_out(&mut self, clients: &mut Clients, cx: &mut Context) -> Result<(), Fault> {
+        while let Some((request, answer)) = self.requests.next_answer(&cx.account)? {
+            match answer {
+                Answer::Reply { kept, unwanted } => {
+                    self.note_health(&self.requests.inbox[..kept], cx.now);
+                    clients.deliver(request, &mut self.requests.inbox, kept, cx);
+                    self.requests.inbox.skip(unwanted);
+                }
+                Answer::Aborted(error) => {
+                    self.note_health(&error, cx.now);
+                    clients.answer(request, Ok(redis::aborted_for(&error)), cx);
+                }
+                Answer::Failed(fault) => {
+                    clients.answer(request, Err(self.failure(request, &fault, true)), cx);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn note_health(&self, reply: &[u8], now: Instant) {
+        if self.target.purpose == Purpose::Shared {
+            self.pool.note_reply(self.target.backend(), redis::node_error(reply), now);
+        }
+    }
+
+    /// Lets a waiting client go on, if there is room. Returns whether one did.
+    #[inline]
+    pub(super) fn admit_waiter(&mut self, clients: &mut Clients) -> bool {
+        !self.is_congested() && self.waiters.pop_front().map(|it| clients.admit(it)).is_some()
+    }
+
+    /// Ends a turn in which anything happened to it.
+    #[inline]
+    pub(super) fn flush(&mut self, cx: &mut Context) {
+        if let State::Fencing { id, until } = &mut self.state
+            && (!self.unconfirmed.has_abandoned() || *until <= cx.now)
+        {
+            self.state = State::Open { id: id.take(), is_blocked: false };
+        }
+        self.unconfirmed.note_ended(self.requests.ended(), cx);
+        match self.state {
+            State::Open { is_blocked, .. } if is_blocked || self.requests.outbox.len() > 0 => {
+                let (connection, reads_first) = (self.id, self.may_be_fenced());
+                cx.actions.push_back(Action::WriteNode { connection, reads_first });
+            }
+            _ => self.publish(cx),
+        }
+    }
+
+    pub(super) fn output(&mut self) -> Option<&mut Rope> {
+        matches!(self.state, State::Open { .. }).then_some(&mut self.requests.outbox)
+    }
+
+    #[inline]
+    pub(super) fn sent(&mut self, sent: Sent, cx: &mut Context) {
+        if let State::Open { is_blocked, .. } = &mut self.state {
+            *is_blocked = sent.is_blocked;
+        }
+        // A frozen node's system still takes bytes, so only a long request's count.
+        if self.requests.were_of_oldest(sent.bytes) {
+            self.timer.progress_at = cx.now;
+        }
+        self.publish(cx);
+    }
+
+    /// `forgives` starts the node's time afresh.
+    pub(super) fn check_deadline(
+        &mut self,
+        forgives: bool,
+        clients: &mut Clients,
+        cx: &mut Context,
+    ) {
+        if forgives {
+            self.timer.progress_at = cx.now;
+        }
+        let silence = cx.now.saturating_duration_since(self.timer.progress_at);
+        if silence >= STALLED {
+            self.waiters.retain(|&client| !clients.admit_if_answered(client));
+        }
+        let timeout = self.target.view.settings.timeout.unwrap_or(Duration::MAX);
+        let limit = match self.target.purpose {
+            Purpose::Shared if self.timer.gave_up_at.is_some() => timeout.min(SUSPECT_WAIT),
+            purpose => purpose.stretch(timeout),
+        };
+        if !self.requests.is_empty() && silence >= limit {
+            // A connection that is still being made is left to finish.
+            if matches!(self.state, State::Open { .. }) {
+                self.close(cx);
+            }
+            self.fail_requests(&Fault::TimedOut, clients, cx);
+            self.reconnect_to_fence(cx);
+        }
+    }
+
+    pub(super) fn fail(&mut self, fault: &Fault, clients: &mut Clients, cx: &mut Context) {
+        let was_idle = self.requests.is_empty() && matches!(self.state, State::Open { .. });
+        self.requests.inbox.settle(&mut cx.spare);
+        self.close(cx);
+        // Servers close idle connections, which says nothing of their health.
+        if was_idle {
+            self.target.backend().counters.eofs.add(1);
+            // A node can refuse a request and close before it has read all of it.
+            self.requests.outbox = Rope::default();
+        } else {
+            self.fail_requests(fault, clients, cx);
+        }
+    }
+
+    /// For one that is idle, and will not be used again.
+    pub(super) fn discard(&mut self, cx: &mut Context) {
+        self.close(cx);
+        self.flush(cx);
+        cx.account.charge(&mut self.charge, 0);
+    }
+
+    fn close(&mut self, cx: &mut Context) {
+        let connection = self.id;
+        let id = match mem::replace(&mut self.state, State::Closed) {
+            State::Closed => return,
+            State::Connecting(_) => return cx.actions.push_back(Action::Disconnect(connection)),
+            State::Fencing { id, .. } | State::Open { id, .. } => id,
+        };
+        self.target.backend().counters.connections.subtract(1);
+        self.requests.forget_input(self.target.dialect);
+        let action = match self.requests.has_sent_a_write() {
+            true => Action::Abandon { connection, socket: self.unconfirmed.abandon(id, cx) },
+            false => Action::Disconnect(connection),
+        };
+        cx.actions.push_back(action);
+    }
+
+    fn fail_requests(&mut self, fault: &Fault, clients: &mut Clients, cx: &mut Context) {
+        let backend = self.target.backend();
+        match fault {
+            Fault::TimedOut => backend.counters.timeouts.add(1),
+            Fault::Closed => backend.counters.eofs.add(1),
+            _ => backend.counters.errors.add(1),
+        };
+        self.timer.gave_up_at = (*fault == Fault::TimedOut).then_some(cx.now);
+        if *fault != Fault::Unleased {
+            self.pool.note_failure(backend, fault, cx.now);
+        }
+        for (request, was_sent) in self.requests.take_all() {
+            clients.answer(request, Err(self.failure(request, fault, was_sent)), cx);
+        }
+    }
+
+    #[cold]
+    fn failure(&self, request: Request, cause: &Fault, was_sent: bool) -> Failure {
+        self.pool.counters.failed_requests.add(1);
+        let applied = match (was_sent, request.is_write) {
+            (false, _) => Applied::NotSent,
+            (true, false) => Applied::No,
+            (true, true) => Applied::Maybe,
+        };
+        let node = Arc::clone(self.target.backend());
+        Failure { node, cause: cause.clone(), applied, is_transient: self.may_be_fenced() }
+    }
+
+    fn may_be_fenced(&self) -> bool {
+        self.target.view.stage.lease.as_ref().is_some_and(|lease| !lease.is_live())
+    }
+
+    fn publish(&mut self, cx: &mut Context) {
+        self.requests.shrink();
+        cx.account.charge(&mut self.charge, self.requests.held_bytes());
+        let traffic = self.requests.traffic();
+        self.target.backend().counters.traffic.publish(&self.published, &traffic);
+        self.published = traffic;
+    }
+}
+
+impl Timer {
+    fn new(now: Instant) -> Self {
+        Self { progress_at: now, gave_up_at: None }
+    }
+}

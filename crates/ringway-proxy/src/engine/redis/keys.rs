@@ -1,0 +1,161 @@
+//! Which words of a command are keys.
+
+use crate::routing::{Refusal, Route, View};
+use crate::wire::redis::request::Command;
+use crate::wire::{Effect, number};
+
+/// Positions count from the command's name, which is word 0.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(super) enum Keys {
+    None,
+    At(usize),
+    FirstTwo,
+    /// From this word to the end, in steps.
+    From(usize, usize),
+    /// This word counts the keys that follow it, in steps.
+    Counted(usize, usize),
+    /// A destination, and then a count of sources.
+    StoreCounted,
+    /// The first half of what follows `STREAMS`.
+    Streams,
+    Sort,
+    /// The first, and any `STORE` among the options that start at this word.
+    Geo(usize),
+    Copy,
+}
+
+impl Keys {
+    /// Visits the position of each key. A command that is too malformed to tell may have none:
+    /// any node then gives it Redis's own error.
+    #[inline]
+    pub(super) fn each(
+        self,
+        command: Command<'_>,
+        mut visit: impl FnMut(usize) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        let end = command.len();
+        let counted = |at: usize, step: usize| {
+            let count = number::<usize>(command.word(at)).filter(|&it| it <= (end - at - 1) / step);
+            (at + 1..end).step_by(step).take(count.unwrap_or(0))
+        };
+        match self {
+            Self::None => Ok(()),
+            Self::At(at) => visit(at),
+            Self::FirstTwo => (1..3).try_for_each(visit),
+            Self::From(first, step) => (first..end).step_by(step).try_for_each(visit),
+            Self::Counted(at, step) => counted(at, step).try_for_each(visit),
+            Self::StoreCounted => (1..2).chain(counted(2, 1)).try_for_each(visit),
+            Self::Streams => streams(command)?.try_for_each(visit),
+            Self::Sort => (1..2).chain(sort_values(command, &["store"])).try_for_each(visit),
+            Self::Geo(options) => {
+                let stores = values(command, options, &["store", "storedist"], &[("count", 1)]);
+                (1..2).chain(stores).try_for_each(visit)
+            }
+            Self::Copy if (3..end).any(|at| command.word_is(at, "db")) => {
+                Err(Refusal("COPY cannot take DB here, as a pool has one database; leave it out"))
+            }
+            Self::Copy => (1..3).try_for_each(visit),
+        }
+    }
+
+    /// Visits each key, and for `SORT` the fixed start of each pattern that names other keys.
+    #[inline]
+    pub(super) fn each_routed<'a>(
+        self,
+        command: Command<'a>,
+        view: &View,
+        mut visit: impl FnMut(&'a [u8]) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        self.each(command, |at| visit(command.word(at)))?;
+        if self != Self::Sort || view.members.len() == 1 {
+            return Ok(());
+        }
+        let patterns = sort_values(command, &["by", "get"]).map(|at| command.word(at));
+        let mut starts = patterns.filter_map(|it| Some(&it[..memchr::memchr(b'*', it)?]));
+        starts.try_for_each(
+            |start| if has_tag(start, view) { visit(start) } else { Err(spread(view)) },
+        )
+    }
+}
+
+/// The node that all of a request's keys must share.
+#[derive(Default, Clone, Copy)]
+pub(super) struct SharedNode(Option<usize>);
+
+impl SharedNode {
+    #[inline]
+    pub(super) fn add(
+        &mut self,
+        key: &[u8],
+        effect: Effect,
+        route: &mut Route<'_>,
+    ) -> Result<(), Refusal> {
+        let node = route.owner(key, effect)?;
+        if *self.0.get_or_insert(node) == node { Ok(()) } else { Err(spread(route.view)) }
+    }
+
+    #[inline]
+    pub(super) fn or_any(self, route: &mut Route<'_>) -> usize {
+        self.0.unwrap_or_else(|| {
+            // A script may use keys that it does not declare.
+            route.join_move();
+            route.view.any_node()
+        })
+    }
+}
+
+pub(super) fn spread(view: &View) -> Refusal {
+    Refusal(match view.settings.placement.topology().option("hash_tag") {
+        Some(_) => {
+            "the keys of this request are on different nodes; give them one hash tag, as in {user1}:a and {user1}:b"
+        }
+        None => {
+            "the keys of this request are on different nodes; set hash_tag for the pool and give them one hash tag, as in {user1}:a and {user1}:b"
+        }
+    })
+}
+
+/// Whether every key that starts so is hashed by the same tag.
+fn has_tag(start: &[u8], view: &View) -> bool {
+    let tag = view.settings.placement.topology().option("hash_tag");
+    let Some(&[open, close]) = tag.map(str::as_bytes) else { return false };
+    let tag_length =
+        memchr::memchr(open, start).and_then(|at| memchr::memchr(close, &start[at + 1..]));
+    tag_length.is_some_and(|length| length > 0)
+}
+
+fn streams(command: Command<'_>) -> Result<std::ops::Range<usize>, Refusal> {
+    let others = &[("group", 2), ("count", 1), ("claim", 1)];
+    match values(command, 1, &["streams", "block"], others).next() {
+        Some(at) if command.word_is(at - 1, "block") => Err(Refusal(
+            "BLOCK is not supported, as it would stall a shared connection; poll without it",
+        )),
+        Some(first) => Ok(first..first + (command.len() - first) / 2),
+        None => Ok(0..0),
+    }
+}
+
+fn sort_values(command: Command<'_>, wanted: &[&str]) -> impl Iterator<Item = usize> {
+    values(command, 2, wanted, &[("by", 1), ("get", 1), ("store", 1), ("limit", 2)])
+}
+
+/// The positions of the values of the `wanted` options. The `others` take that many values,
+/// which could be mistaken for options.
+fn values(
+    command: Command<'_>,
+    mut at: usize,
+    wanted: &[&str],
+    others: &[(&str, usize)],
+) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        while at + 1 < command.len() {
+            if wanted.iter().any(|name| command.word_is(at, name)) {
+                at += 2;
+                return Some(at - 1);
+            }
+            at +=
+                1 + others.iter().find(|(name, _)| command.word_is(at, name)).map_or(0, |it| it.1);
+        }
+        None
+    })
+}

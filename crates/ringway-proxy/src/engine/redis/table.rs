@@ -1,0 +1,246 @@
+//! Every command that the proxy knows: its arity, whether it writes, and where it goes.
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+
+use super::keys::Keys::{self, At, Counted, FirstTwo, From, Geo, Sort, StoreCounted, Streams};
+use super::local::Local;
+use super::shown;
+use super::spread::{Span, Split};
+use crate::wire::Effect::{self, Read, Write};
+use crate::wire::redis::request::Command;
+
+pub(super) struct Spec {
+    /// In lower case. A subcommand's is as in `object|encoding`.
+    pub(super) name: &'static str,
+    /// As Redis gives it: the number of words, or if negative the least.
+    pub(super) arity: i8,
+    pub(super) effect: Effect,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(super) enum Kind {
+    /// Goes whole to the node that its keys share, or if it has none to any.
+    Whole(Keys),
+    Split(Split),
+    Span(Span),
+    Local(Local),
+    Subcommands,
+}
+
+const KEY: Keys = At(1);
+const ALL: Keys = From(1, 1);
+
+#[rustfmt::skip]
+pub(super) const TABLE: &[Spec] = &[
+    // Keys of any type
+    write("copy", -3, Keys::Copy), split("del", -2, Write, Split::Count), read("dump", 2, KEY),
+    split("exists", -2, Read, Split::Count), write("expire", -3, KEY), write("expireat", -3, KEY),
+    read("expiretime", 2, KEY), write("persist", 2, KEY), write("pexpire", -3, KEY),
+    write("pexpireat", -3, KEY), read("pexpiretime", 2, KEY), read("pttl", 2, KEY),
+    write("rename", 3, FirstTwo), write("renamenx", 3, FirstTwo), write("restore", -4, KEY),
+    write("sort", -2, Sort), read("sort_ro", -2, Sort), split("touch", -2, Read, Split::Count),
+    read("ttl", 2, KEY), read("type", 2, KEY), split("unlink", -2, Write, Split::Count),
+    family("memory"), read("memory|usage", -3, At(2)),
+    family("object"), read("object|encoding", 3, At(2)), read("object|freq", 3, At(2)),
+    read("object|idletime", 3, At(2)), read("object|refcount", 3, At(2)),
+    // Strings
+    write("append", 3, KEY), write("decr", 2, KEY), write("decrby", 3, KEY), write("delex", -2, KEY),
+    read("digest", 2, KEY), read("get", 2, KEY), write("getdel", 2, KEY), write("getex", -2, KEY),
+    read("getrange", 4, KEY), write("getset", 3, KEY), write("incr", 2, KEY), write("incrby", 3, KEY),
+    write("incrbyfloat", 3, KEY), read("lcs", -3, FirstTwo), split("mget", -2, Read, Split::Values),
+    split("mset", -3, Write, Split::Pairs), write("msetex", -4, Counted(1, 2)),
+    write("msetnx", -3, From(1, 2)), write("psetex", 4, KEY), write("set", -3, KEY),
+    write("setex", 4, KEY), write("setnx", 3, KEY), write("setrange", 4, KEY), read("strlen", 2, KEY),
+    read("substr", 4, KEY), write("delifeq", 3, KEY), write("increx", -2, KEY),
+    // Bits and HyperLogLogs
+    read("bitcount", -2, KEY), write("bitfield", -2, KEY), read("bitfield_ro", -2, KEY),
+    write("bitop", -4, From(2, 1)), read("bitpos", -3, KEY), read("getbit", 3, KEY),
+    write("setbit", 4, KEY), write("pfadd", -2, KEY), read("pfcount", -2, ALL), write("pfmerge", -2, ALL),
+    // Hashes
+    write("hdel", -3, KEY), read("hexists", 3, KEY), write("hexpire", -6, KEY),
+    write("hexpireat", -6, KEY), read("hexpiretime", -5, KEY), read("hget", 3, KEY),
+    read("hgetall", 2, KEY), write("hgetdel", -5, KEY), write("hgetex", -5, KEY),
+    write("hincrby", 4, KEY), write("hincrbyfloat", 4, KEY), read("hkeys", 2, KEY), read("hlen", 2, KEY),
+    read("hmget", -3, KEY), write("hmset", -4, KEY), write("hpersist", -5, KEY),
+    write("hpexpire", -6, KEY), write("hpexpireat", -6, KEY), read("hpexpiretime", -5, KEY),
+    read("hpttl", -5, KEY), read("hrandfield", -2, KEY), read("hscan", -3, KEY), write("hset", -4, KEY),
+    write("hsetex", -6, KEY), write("hsetnx", 4, KEY), read("hstrlen", 3, KEY), read("httl", -5, KEY),
+    read("hvals", 2, KEY),
+    // Lists
+    read("lindex", 3, KEY), write("linsert", 5, KEY), read("llen", 2, KEY), write("lmove", 5, FirstTwo),
+    write("lmpop", -4, Counted(1, 1)), write("lpop", -2, KEY), read("lpos", -3, KEY),
+    write("lpush", -3, KEY), write("lpushx", -3, KEY), read("lrange", 4, KEY), write("lrem", 4, KEY),
+    write("lset", 4, KEY), write("ltrim", 4, KEY), write("rpop", -2, KEY),
+    write("rpoplpush", 3, FirstTwo), write("rpush", -3, KEY), write("rpushx", -3, KEY),
+    // Sets
+    write("sadd", -3, KEY), read("scard", 2, KEY), read("sdiff", -2, ALL), write("sdiffstore", -3, ALL),
+    read("sinter", -2, ALL), read("sintercard", -3, Counted(1, 1)), write("sinterstore", -3, ALL),
+    read("sismember", 3, KEY), read("smembers", 2, KEY), read("smismember", -3, KEY),
+    write("smove", 4, FirstTwo), write("spop", -2, KEY), read("srandmember", -2, KEY),
+    write("srem", -3, KEY), read("sscan", -3, KEY), read("sunion", -2, ALL), write("sunionstore", -3, ALL),
+    // Sorted sets
+    write("zadd", -4, KEY), read("zcard", 2, KEY), read("zcount", 4, KEY), read("zdiff", -3, Counted(1, 1)),
+    write("zdiffstore", -4, StoreCounted), write("zincrby", 4, KEY), read("zinter", -3, Counted(1, 1)),
+    read("zintercard", -3, Counted(1, 1)), write("zinterstore", -4, StoreCounted),
+    read("zlexcount", 4, KEY), write("zmpop", -4, Counted(1, 1)), read("zmscore", -3, KEY),
+    write("zpopmax", -2, KEY), write("zpopmin", -2, KEY), read("zrandmember", -2, KEY),
+    read("zrange", -4, KEY), read("zrangebylex", -4, KEY), read("zrangebyscore", -4, KEY),
+    write("zrangestore", -5, FirstTwo), read("zrank", -3, KEY), write("zrem", -3, KEY),
+    write("zremrangebylex", 4, KEY), write("zremrangebyrank", 4, KEY), write("zremrangebyscore", 4, KEY),
+    read("zrevrange", -4, KEY), read("zrevrangebylex", -4, KEY), read("zrevrangebyscore", -4, KEY),
+    read("zrevrank", -3, KEY), read("zscan", -3, KEY), read("zscore", 3, KEY),
+    read("zunion", -3, Counted(1, 1)), write("zunionstore", -4, StoreCounted),
+    // Places
+    write("geoadd", -5, KEY), read("geodist", -4, KEY), read("geohash", -2, KEY), read("geopos", -2, KEY),
+    write("georadius", -6, Geo(6)), read("georadius_ro", -6, KEY), write("georadiusbymember", -5, Geo(5)),
+    read("georadiusbymember_ro", -5, KEY), read("geosearch", -7, KEY), write("geosearchstore", -8, FirstTwo),
+    // Streams
+    write("xack", -4, KEY), write("xackdel", -6, KEY), write("xadd", -5, KEY), write("xautoclaim", -6, KEY),
+    write("xclaim", -6, KEY), write("xdel", -3, KEY), write("xdelex", -5, KEY), read("xlen", 2, KEY),
+    read("xpending", -3, KEY), read("xrange", -4, KEY), read("xread", -4, Streams),
+    write("xreadgroup", -7, Streams), read("xrevrange", -4, KEY), write("xsetid", -3, KEY),
+    write("xtrim", -4, KEY), write("xcfgset", -2, KEY), write("xidmprecord", 5, KEY), write("xnack", -7, KEY),
+    family("xgroup"), write("xgroup|create", -5, At(2)), write("xgroup|createconsumer", 5, At(2)),
+    write("xgroup|delconsumer", 5, At(2)), write("xgroup|destroy", 4, At(2)), write("xgroup|setid", -5, At(2)),
+    family("xinfo"), read("xinfo|consumers", 4, At(2)), read("xinfo|groups", 3, At(2)),
+    read("xinfo|stream", -3, At(2)),
+    // Arrays
+    read("arcount", 2, KEY), write("ardel", -3, KEY), write("ardelrange", -4, KEY), read("arget", 3, KEY),
+    read("argetrange", 4, KEY), read("argrep", -6, KEY), read("arinfo", -2, KEY), write("arinsert", -3, KEY),
+    read("arlastitems", -3, KEY), read("arlen", 2, KEY), read("armget", -3, KEY), write("armset", -4, KEY),
+    read("arnext", 2, KEY), read("arop", -5, KEY), write("arring", -4, KEY), read("arscan", -4, KEY),
+    write("arseek", 3, KEY), write("arset", -4, KEY),
+    // Vector sets
+    write("vadd", -5, KEY), read("vcard", 2, KEY), read("vdim", 2, KEY), read("vemb", -3, KEY),
+    read("vgetattr", 3, KEY), read("vinfo", 2, KEY), read("vismember", 3, KEY), read("vlinks", -3, KEY),
+    read("vrandmember", -2, KEY), read("vrange", -4, KEY), write("vrem", 3, KEY), write("vsetattr", 4, KEY),
+    read("vsim", -4, KEY),
+    // Scripts and functions
+    write("eval", -3, Counted(2, 1)), read("eval_ro", -3, Counted(2, 1)), write("evalsha", -3, Counted(2, 1)),
+    read("evalsha_ro", -3, Counted(2, 1)), write("fcall", -3, Counted(2, 1)), read("fcall_ro", -3, Counted(2, 1)),
+    family("script"), span("script|exists", -3, Read, Span::ScriptExists),
+    span("script|flush", -2, Read, Span::Same), span("script|kill", 2, Read, Span::Kill),
+    span("script|load", 3, Read, Span::Same),
+    family("function"), span("function|delete", 3, Write, Span::Same), read("function|dump", 2, Keys::None),
+    span("function|flush", -2, Write, Span::Flush), span("function|kill", 2, Read, Span::Kill),
+    read("function|list", -2, Keys::None), span("function|load", -3, Write, Span::Same),
+    span("function|restore", -3, Write, Span::Same),
+    // The pool
+    read("command", -1, Keys::None), span("dbsize", 1, Read, Span::Size),
+    span("flushall", -1, Write, Span::FlushAll), span("flushdb", -1, Write, Span::Flush),
+    span("keys", 2, Read, Span::Keys), read("lolwut", -1, Keys::None), span("scan", -2, Read, Span::Scan),
+    read("time", 1, Keys::None),
+    // The connection
+    local("auth", -2, Local::Auth), local("discard", 1, Local::Discard), local("echo", 2, Local::Echo),
+    local("exec", 1, Local::Exec), local("hello", -1, Local::Hello), local("info", -1, Local::Info),
+    local("multi", 1, Local::Multi), local("ping", -1, Local::Ping), local("quit", -1, Local::Quit),
+    local("reset", 1, Local::Reset), local("select", 2, Local::Select), local("unwatch", 1, Local::Unwatch),
+    family("client"), local("client|getname", 2, Local::GetName), local("client|id", 2, Local::Id),
+    local("client|setinfo", 4, Local::SetInfo), local("client|setname", 3, Local::SetName),
+];
+
+/// Commands that Redis has and the proxy refuses, after the reason and the cure.
+#[rustfmt::skip]
+pub(super) const REFUSED: &[(&str, &str)] = &[
+    ("it would stall a shared connection; poll with the form that does not block",
+     "blmove blmpop blpop brpop brpoplpush bzmpop bzpopmax bzpopmin wait waitaof"),
+    ("pub/sub needs a connection of its own; connect to a node",
+     "psubscribe publish pubsub punsubscribe spublish ssubscribe subscribe sunsubscribe unsubscribe"),
+    ("connections to nodes are shared; use a script instead", "watch"),
+    ("a pool has one database; use its keys in place", "migrate move swapdb"),
+    ("no one node can answer it; use SCAN", "randomkey"),
+    ("it is about one server; connect to a node",
+     "acl asking bgrewriteaof bgsave cluster clusterscan commandlog config debug failover hotkeys \
+      lastsave latency module monitor pfdebug pfselftest psync readonly readwrite replconf replicaof \
+      restore-asking role save shutdown slaveof slowlog sync trimslots"),
+    ("Redis 7.0 replaced it; use LCS there, or connect to a node", "stralgo"),
+];
+
+const LONGEST_NAME: usize = 24;
+
+static BY_NAME: LazyLock<FxHashMap<&[u8], &Spec>> =
+    LazyLock::new(|| TABLE.iter().map(|spec| (spec.name.as_bytes(), spec)).collect());
+
+/// Returns the command's entry, or why it cannot be run.
+#[inline]
+pub(super) fn find(command: Command<'_>) -> Result<&'static Spec, String> {
+    let mut spec = by_name(command.word(0)).filter(|spec| !spec.name.contains('|'));
+    if spec.is_some_and(|spec| spec.kind == Kind::Subcommands) && command.len() > 1 {
+        spec = by_name(&[command.word(0), command.word(1)].join(&b'|'));
+    }
+    match spec {
+        Some(spec) if spec.takes(command.len()) => Ok(spec),
+        Some(spec) => Err(wrong_arity(spec.name)),
+        None => Err(not_found(command)),
+    }
+}
+
+pub(super) fn wrong_arity(name: &str) -> String {
+    format!("wrong number of arguments for '{name}' command")
+}
+
+#[inline]
+fn by_name(name: &[u8]) -> Option<&'static Spec> {
+    let mut lower = [0; LONGEST_NAME];
+    let lower = lower.get_mut(..name.len())?;
+    lower.iter_mut().zip(name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+    BY_NAME.get(&*lower).copied()
+}
+
+#[cold]
+fn not_found(command: Command<'_>) -> String {
+    let name = shown(command.word(0));
+    let is_named = |names: &str| names.split(' ').any(|it| command.word_is(0, it));
+    match REFUSED.iter().find(|(_, names)| is_named(names)) {
+        Some((reason, _)) => format!("'{name}' is not supported by the proxy: {reason}"),
+        None if by_name(command.word(0)).is_some_and(|spec| spec.kind == Kind::Subcommands) => {
+            let subcommand = shown(command.word(1));
+            format!("unknown subcommand '{subcommand}': the proxy does not support it for '{name}'")
+        }
+        None => format!("unknown command '{name}'"),
+    }
+}
+
+impl Spec {
+    fn takes(&self, words: usize) -> bool {
+        let least = usize::from(self.arity.unsigned_abs());
+        words == least || (words > least && self.arity < 0)
+    }
+
+    /// Where its keys are when it goes whole to one node, as inside a transaction.
+    pub(super) fn keys(&self) -> Option<Keys> {
+        match self.kind {
+            Kind::Whole(keys) => Some(keys),
+            Kind::Split(split) => Some(From(1, split.step())),
+            Kind::Local(Local::Ping | Local::Echo | Local::Unwatch) => Some(Keys::None),
+            _ => None,
+        }
+    }
+}
+
+const fn read(name: &'static str, arity: i8, keys: Keys) -> Spec {
+    Spec { name, arity, effect: Read, kind: Kind::Whole(keys) }
+}
+
+const fn write(name: &'static str, arity: i8, keys: Keys) -> Spec {
+    Spec { name, arity, effect: Write, kind: Kind::Whole(keys) }
+}
+
+const fn split(name: &'static str, arity: i8, effect: Effect, split: Split) -> Spec {
+    Spec { name, arity, effect, kind: Kind::Split(split) }
+}
+
+const fn span(name: &'static str, arity: i8, effect: Effect, span: Span) -> Spec {
+    Spec { name, arity, effect, kind: Kind::Span(span) }
+}
+
+const fn local(name: &'static str, arity: i8, local: Local) -> Spec {
+    Spec { name, arity, effect: Read, kind: Kind::Local(local) }
+}
+
+const fn family(name: &'static str) -> Spec {
+    Spec { name, arity: -2, effect: Read, kind: Kind::Subcommands }
+}

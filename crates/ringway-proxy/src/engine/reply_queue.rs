@@ -1,0 +1,195 @@
+//! The replies that one client is owed, kept in the order of its requests.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::failure::Failure;
+use super::session::Merge;
+use crate::wire::{Dialect, Inbox, Rope};
+
+/// How far one client may run ahead of the nodes. The rest of its pipeline waits in its socket.
+const MAX_OPEN_REQUESTS: usize = 16 << 10;
+const KEPT_SLOTS: usize = 64;
+
+#[derive(Default)]
+pub(super) struct ReplyQueue {
+    /// In order, and ready to be written.
+    pub(super) outbox: Rope,
+    slots: VecDeque<Slot>,
+    /// The number of the request in the first slot.
+    first: u32,
+    /// Of the replies in the slots.
+    waiting_bytes: usize,
+}
+
+/// Where a node's reply belongs.
+#[derive(Clone, Copy)]
+pub(super) struct Ticket {
+    pub(super) client: u32,
+    pub(super) request: u32,
+    pub(super) part: u32,
+}
+
+impl Ticket {
+    /// For the proxy's own requests.
+    pub(super) const NOBODY: Self = Self { client: u32::MAX, request: 0, part: 0 };
+}
+
+enum Slot {
+    Awaited(Dialect),
+    Ready(Bytes),
+    Gathering(Box<Gathering>),
+}
+
+struct Gathering {
+    replies: Vec<Bytes>,
+    /// The parts whose replies are the proxy's own.
+    failures: Vec<(usize, Failure)>,
+    missing: usize,
+    /// Of the replies that are kept.
+    bytes: usize,
+    is_too_large: bool,
+    merge: Merge,
+}
+
+impl ReplyQueue {
+    pub(super) fn has_room(&self) -> bool {
+        self.slots.len() < MAX_OPEN_REQUESTS
+    }
+
+    #[inline]
+    pub(super) fn held_bytes(&self) -> usize {
+        self.outbox.len() + self.waiting_bytes + self.slots.len() * size_of::<Slot>()
+    }
+
+    /// Whether every request has its reply in the outbox.
+    pub(super) fn is_settled(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    /// The number that the next request will have.
+    pub(super) fn next(&self) -> u32 {
+        self.first.wrapping_add(self.slots.len() as u32)
+    }
+
+    /// Whether all the requests before this one have their replies in the outbox.
+    pub(super) fn has_reached(&self, request: u32) -> bool {
+        self.first.wrapping_sub(request).cast_signed() >= 0
+    }
+
+    pub(super) fn await_one(&mut self, dialect: Dialect) {
+        self.slots.push_back(Slot::Awaited(dialect));
+    }
+
+    pub(super) fn await_parts(&mut self, parts: usize, merge: Merge) {
+        let (replies, failures) = (vec![Bytes::new(); parts], Vec::new());
+        self.waiting_bytes += merge.held_bytes() + parts * size_of::<Bytes>();
+        let gathering =
+            Gathering { replies, failures, missing: parts, bytes: 0, is_too_large: false, merge };
+        self.slots.push_back(Slot::Gathering(Box::new(gathering)));
+    }
+
+    pub(super) fn add_own(&mut self, reply: Bytes) {
+        if self.is_settled() {
+            return self.outbox.push(reply);
+        }
+        self.waiting_bytes += reply.len();
+        self.slots.push_back(Slot::Ready(reply));
+    }
+
+    /// Takes a reply of `length` bytes from a connection's inbox. Parts may add up to `most`.
+    #[inline]
+    pub(super) fn receive(
+        &mut self,
+        ticket: Ticket,
+        inbox: &mut Inbox,
+        length: usize,
+        most: usize,
+    ) {
+        if ticket.request == self.first && matches!(self.slots[0], Slot::Awaited(_)) {
+            inbox.move_to(length, &mut self.outbox);
+            self.pop();
+            return self.collect();
+        }
+        self.fill(ticket, Ok(inbox.take(length)), most);
+    }
+
+    pub(super) fn fill(&mut self, ticket: Ticket, answer: Result<Bytes, Failure>, most: usize) {
+        let slot = &mut self.slots[ticket.request.wrapping_sub(self.first) as usize];
+        match slot {
+            Slot::Gathering(all) => {
+                let reply = answer.unwrap_or_else(|failure| {
+                    all.failures.push((ticket.part as usize, failure.clone()));
+                    failure.reply(all.merge.dialect())
+                });
+                all.missing -= 1;
+                all.is_too_large |= all.bytes + reply.len() > most;
+                if !all.is_too_large {
+                    all.bytes += reply.len();
+                    self.waiting_bytes += reply.len();
+                    all.replies[ticket.part as usize] = reply;
+                }
+            }
+            &mut Slot::Awaited(dialect) => {
+                let reply = answer.unwrap_or_else(|failure| failure.reply(dialect));
+                self.waiting_bytes += reply.len();
+                *slot = Slot::Ready(reply);
+            }
+            Slot::Ready(_) => unreachable!("a ticket is redeemed once"),
+        }
+        self.collect();
+    }
+
+    fn collect(&mut self) {
+        while let Some(slot) = self.slots.front_mut() {
+            match slot {
+                Slot::Ready(reply) => {
+                    self.waiting_bytes -= reply.len();
+                    self.outbox.push(std::mem::take(reply));
+                }
+                Slot::Gathering(all) if all.missing == 0 => {
+                    self.waiting_bytes -=
+                        all.bytes + all.merge.held_bytes() + size_of_val(&all.replies[..]);
+                    match all.is_too_large {
+                        true => self.outbox.push(all.merge.too_large()),
+                        false => all.merge.write(&all.replies, &all.failures, &mut self.outbox),
+                    }
+                }
+                _ => return,
+            }
+            self.pop();
+        }
+    }
+
+    fn pop(&mut self) {
+        self.slots.pop_front();
+        self.first = self.first.wrapping_add(1);
+    }
+
+    /// Frees what a burst has left, once all is sent.
+    #[inline]
+    pub(super) fn shrink(&mut self) {
+        self.outbox.shrink();
+        if self.slots.capacity() > KEPT_SLOTS {
+            self.slots = VecDeque::new();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_that_add_up_to_over_the_limit_give_an_error() {
+        let mut replies = ReplyQueue::default();
+        replies.await_parts(3, Merge::Memcached(crate::engine::memcached::Merge::Same));
+        for part in 0..3 {
+            replies.fill(Ticket { client: 0, request: 0, part }, Ok(vec![0; 40].into()), 100);
+        }
+        let reply = replies.outbox.slices().collect::<Vec<_>>().concat();
+        assert!(reply.starts_with(b"SERVER_ERROR the reply is over 1 GiB"));
+        assert_eq!(replies.held_bytes(), reply.len());
+    }
+}

@@ -1,0 +1,70 @@
+//! How much traffic one client has in flight, as far as that can be known before it arrives.
+
+use super::request_queue::Request;
+
+/// Wide enough that a pipeline of thousands of small requests costs one round trip.
+const MAX_BYTES: usize = 8 << 20;
+/// A client with no more than this in flight never waits for a turn on a congested connection.
+const LIGHT_BYTES: usize = 8 << 10;
+const LEAST_GUESS: u32 = 512;
+const FIRST_READ_GUESS: u32 = 4000;
+
+#[derive(Default)]
+pub(super) struct Window {
+    /// Parts of its requests that connections still hold.
+    parts: usize,
+    bytes: usize,
+    /// How long its replies have lately been, to reads and to writes. 0 before the first.
+    recent: [u32; 2],
+}
+
+impl Window {
+    pub(super) fn parts(&self) -> usize {
+        self.parts
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.bytes < MAX_BYTES
+    }
+
+    pub(super) fn is_light(&self) -> bool {
+        self.bytes <= LIGHT_BYTES
+    }
+
+    /// For a request of this length and its reply. `others` is what other clients' reads get.
+    #[inline]
+    pub(super) fn guess(&self, length: usize, is_write: bool, others: u32) -> u32 {
+        let reply = match self.recent[usize::from(is_write)] {
+            0 if !is_write => others.max(FIRST_READ_GUESS),
+            recent => recent.max(LEAST_GUESS),
+        };
+        reply.saturating_add(length as u32)
+    }
+
+    #[inline]
+    pub(super) fn open(&mut self, request: Request) {
+        self.parts += 1;
+        self.bytes += request.expected_bytes as usize;
+    }
+
+    #[inline]
+    pub(super) fn close(&mut self, request: Request) {
+        self.parts -= 1;
+        self.bytes -= request.expected_bytes as usize;
+    }
+
+    #[inline]
+    pub(super) fn note_reply(&mut self, request: Request, length: usize) {
+        note_length(&mut self.recent[usize::from(request.is_write)], length.max(1));
+    }
+}
+
+/// Rises at once and falls slowly, since a guess that is too low costs more than one too high.
+#[inline]
+pub(super) fn note_length(recent: &mut u32, length: usize) {
+    *recent = (*recent - *recent / 8).max(length as u32);
+}

@@ -1,0 +1,93 @@
+//! Asks nodes how they are, since one that gets no requests shows no failures.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use tracing::warn;
+
+use super::dial::{dial, exchange};
+use crate::engine::{Fault, Target};
+use crate::routing::{Pool, Purpose, View};
+use crate::wire::Dialect;
+use crate::wire::redis::reply::{elements, string};
+use crate::wire::redis::{NodeError, encode, node_error};
+
+const PROBE_TIME: Duration = Duration::from_secs(1);
+const PROBES_AT_ONCE: usize = 256;
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+const CLUSTER_MODE: &str = "is in cluster mode, so clients will get MOVED and CROSSSLOT; set cluster-enabled no, or use a cluster client without the proxy";
+
+#[derive(Default)]
+pub(crate) struct Health {
+    pub(crate) fault: Option<Fault>,
+    /// Its words follow "the node".
+    pub(crate) warning: Option<&'static str>,
+}
+
+/// For each of the view's members.
+pub(crate) async fn probe_members(view: &Arc<View>) -> Vec<Health> {
+    let (view, nodes) = (Arc::clone(view), futures_util::stream::iter(view.members.clone()));
+    nodes.map(move |node| probe(Arc::clone(&view), node)).buffered(PROBES_AT_ONCE).collect().await
+}
+
+async fn probe(view: Arc<View>, node: usize) -> Health {
+    let target = Target { dialect: view.dialect(), view, node, purpose: Purpose::Shared };
+    let asked =
+        tokio::time::timeout(PROBE_TIME, ask(&target)).await.unwrap_or(Err(Fault::TimedOut));
+    asked.unwrap_or_else(|fault| Health { fault: Some(fault), warning: None })
+}
+
+async fn ask(target: &Target) -> Result<Health, Fault> {
+    let (mut stream, _) = dial(target, &[]).await?;
+    if target.dialect == Dialect::Memcached {
+        return Ok(Health::default());
+    }
+    // Every user may send HELLO, which is not so of INFO or ROLE.
+    let requests = [encode(["PING"]), encode(["HELLO", "2"])].concat();
+    let replies = exchange(&mut stream, target.dialect, &requests, 2).await?;
+    if node_error(&replies[0]) == Some(NodeError::Unavailable) {
+        let error = replies[0][1..].trim_ascii_end().escape_ascii();
+        return Err(Fault::Refused(format!("answers {error}").into()));
+    }
+    let words: Vec<_> = elements(&replies[1]).into_iter().flatten().map(string).collect();
+    let says = |name: &str, value: &str| {
+        words.chunks(2).any(|pair| pair == [Some(name.as_bytes()), Some(value.as_bytes())])
+    };
+    Ok(Health {
+        fault: says("role", "replica").then_some(Fault::Replica),
+        warning: says("mode", "cluster").then_some(CLUSTER_MODE),
+    })
+}
+
+/// Logs what would otherwise show only in clients' errors.
+pub(crate) async fn warn_of_unfit_nodes(pool: Arc<Pool>) {
+    let view = pool.view();
+    if !view.settings.is_redis() {
+        return;
+    }
+    for (&node, health) in view.members.iter().zip(probe_members(&view).await) {
+        let replica = health.fault.filter(|it| *it == Fault::Replica).map(|it| it.to_string());
+        for words in health.warning.into_iter().chain(replica.as_deref()) {
+            warn!(pool = pool.name, node = view.backends[node].name, "the node {words}");
+        }
+    }
+}
+
+/// Probes each ejected node when its time has come.
+pub(crate) async fn keep_probing_ejected(pool: Arc<Pool>) {
+    loop {
+        let view = pool.view();
+        let due = view.ejected.iter().filter(|(_, probe_at)| *probe_at <= Instant::now());
+        join_all(due.map(async |&(node, _)| {
+            // A pool of replicas serves reads.
+            let has_answered =
+                matches!(probe(Arc::clone(&view), node).await.fault, None | Some(Fault::Replica));
+            pool.note_probe(&view.backends[node], has_answered, Instant::now());
+        }))
+        .await;
+        tokio::time::sleep(if view.settings.ejection.is_some() { LOOK_EVERY } else { PROBE_TIME })
+            .await;
+    }
+}

@@ -1,0 +1,4 @@
+//! What the proxy tells its operators.
+
+pub(crate) mod admin;
+pub(crate) mod counters;

@@ -1,0 +1,14 @@
+//! Which node a key goes to, and whether that node is up.
+
+mod health;
+mod pool;
+mod route;
+mod scripts;
+mod stage;
+mod view;
+
+pub(crate) use pool::{ClientPermit, Pool, unix_time};
+pub(crate) use route::{Purpose, Refusal, Route};
+pub(crate) use scripts::Scripts;
+pub(crate) use stage::{Adopted, Lease, Stage, Tracked};
+pub(crate) use view::{Backend, View};

@@ -1,0 +1,139 @@
+//! Where one request's keys go.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringway_reshard::Gate;
+
+use super::{Pool, Tracked, View};
+use crate::wire::Effect;
+
+pub(crate) struct Route<'a> {
+    pub(crate) pool: &'a Pool,
+    pub(crate) view: &'a Arc<View>,
+    pub(crate) now: Instant,
+    /// Whether the client has requests in flight.
+    pub(crate) has_earlier: bool,
+    pub(crate) purpose: Purpose,
+    /// Whether the request may change anything.
+    pub(crate) is_write: bool,
+    /// Under random distribution, the one node for all the request's keys.
+    drawn: Option<usize>,
+    /// Once the request is known to bear on a move.
+    pub(crate) tracked: Option<Box<Tracked>>,
+}
+
+/// Which kind of connection to a node a request takes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Purpose {
+    /// Many clients' requests go down it, one behind another.
+    Shared,
+    /// For killing a script, so it must not wait behind one. It touches no key.
+    Control,
+}
+
+impl Purpose {
+    /// Redis looks at no request until a script has run for 5 s.
+    pub(crate) fn stretch(self, timeout: Duration) -> Duration {
+        if self == Self::Control { timeout.max(Duration::from_secs(10)) } else { timeout }
+    }
+}
+
+/// Why a request is not sent on.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(crate) struct Refusal(pub(crate) &'static str);
+
+impl<'a> Route<'a> {
+    pub(crate) fn new(
+        pool: &'a Pool,
+        view: &'a Arc<View>,
+        has_earlier: bool,
+        now: Instant,
+    ) -> Self {
+        Self {
+            pool,
+            view,
+            now,
+            has_earlier,
+            purpose: Purpose::Shared,
+            is_write: false,
+            drawn: None,
+            tracked: None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn owner(&mut self, key: &[u8], effect: Effect) -> Result<usize, Refusal> {
+        let node = self.peek(key)?;
+        self.is_write |= effect == Effect::Write;
+        if self.view.stage.movement.as_ref().is_some_and(|movement| movement.moves(node, key)) {
+            self.join_move()
+                .into_iter()
+                .filter(|_| effect == Effect::Write)
+                .for_each(|it| it.written.push(key.to_vec()));
+        }
+        Ok(node)
+    }
+
+    /// As [`Self::owner`], for a request that is not being sent yet.
+    #[inline]
+    pub(crate) fn peek(&mut self, key: &[u8]) -> Result<usize, Refusal> {
+        // A move would leave such keys behind.
+        if !self.view.has_prefix(key) {
+            return Err(Refusal("this key lacks the pool's key_prefix; start it with that"));
+        }
+        if ringway_backend::is_reserved(key) {
+            return Err(Refusal("keys that hold __ringway__: are Ringway's own; use another"));
+        }
+        if self.view.settings.is_random {
+            return Ok(*self.drawn.get_or_insert_with(|| self.view.random_node()));
+        }
+        Ok(self.view.owner(key))
+    }
+
+    /// Makes it one of the requests that a move holds and waits for, if one is being tracked.
+    pub(crate) fn join_move(&mut self) -> Option<&mut Tracked> {
+        let journal = &self.view.stage.movement.as_ref()?.journal;
+        let tracked = || Tracked {
+            journal: Arc::clone(journal),
+            written: Vec::new(),
+            changes_functions: false,
+        };
+        Some(self.tracked.get_or_insert_with(|| Box::new(tracked())))
+    }
+
+    /// What a move says of the request, once all its keys have been routed.
+    #[inline]
+    pub(crate) fn gate(&self) -> Gate {
+        self.tracked
+            .as_ref()
+            .and(self.view.stage.movement.as_ref())
+            .map_or(Gate::Open, |it| it.gate)
+    }
+
+    /// Checks that a request may wipe every server.
+    pub(crate) fn allow_flush(&mut self) -> Result<(), Refusal> {
+        if self.view.stage.is_moving {
+            return Err(Refusal(
+                "flushing is refused while a move is under way; finish or abort it",
+            ));
+        }
+        if !self.view.settings.allows_flush {
+            return Err(Refusal("flushing is forbidden; start the proxy with --flush allow"));
+        }
+        if self.view.key_prefix.is_some() {
+            return Err(Refusal(
+                "a flush would also delete keys outside the pool's key_prefix; delete keys by name",
+            ));
+        }
+        self.is_write = true;
+        Ok(())
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}

@@ -1,0 +1,31 @@
+//! The scripts that clients have sent. Redis cannot export them, so a new node gets them from here.
+
+use std::collections::HashMap;
+
+/// For each of `SCRIPT LOAD` and `EVAL`, so that scripts made up on the fly crowd out no loaded one.
+const MAX_BYTES: usize = 8 << 20;
+/// Counted for each script besides its text, which also bounds their number.
+const OVERHEAD: usize = 1 << 10;
+
+#[derive(Default)]
+pub(crate) struct Scripts {
+    /// With whether the copier has been given it.
+    known: HashMap<Vec<u8>, bool>,
+    bytes: [usize; 2],
+}
+
+impl Scripts {
+    pub(crate) fn remember(&mut self, script: &[u8], is_loaded: bool) {
+        let bytes = &mut self.bytes[usize::from(is_loaded)];
+        if *bytes + script.len() + OVERHEAD <= MAX_BYTES && !self.known.contains_key(script) {
+            *bytes += script.len() + OVERHEAD;
+            self.known.insert(script.to_vec(), false);
+        }
+    }
+
+    pub(crate) fn hand_over(&mut self, all: bool) -> impl Iterator<Item = Vec<u8>> {
+        self.known.iter_mut().filter_map(move |(script, is_handed)| {
+            (!std::mem::replace(is_handed, true) || all).then(|| script.clone())
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! A pool's settings and nodes at one moment. A change makes a new view, swapped in whole.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use ringway::{Node, Placement, Scheme};
+use ringway_backend::tls;
+use tokio_rustls::TlsConnector;
+
+use super::Stage;
+use crate::PoolSettings;
+use crate::observe::counters::{Counter, NodeCounters};
+use crate::wire::Dialect;
+
+#[derive(Clone)]
+pub(crate) struct View {
+    pub(crate) settings: Arc<PoolSettings>,
+    pub(crate) connector: Option<TlsConnector>,
+    pub(crate) stage: Stage,
+    /// One for each node in the topology's order, and then for those that a move is to add.
+    /// A node is known by its index here.
+    pub(crate) backends: Vec<Arc<Backend>>,
+    /// The nodes that own keys, by name, so that every proxy has them in the same order.
+    pub(crate) members: Vec<usize>,
+    pub(crate) key_prefix: Option<Box<[u8]>>,
+    /// Each ejected node, and when it is next probed.
+    pub(crate) ejected: Vec<(usize, Instant)>,
+    /// twemproxy builds its ring again without the ejected nodes. With it go their indices here.
+    rebuilt: Option<(Placement, Vec<usize>)>,
+}
+
+/// A node at one address. It outlives views, and so do its counts and its connections.
+#[derive(Default)]
+pub(crate) struct Backend {
+    pub(crate) name: String,
+    pub(crate) address: String,
+    pub(crate) counters: NodeCounters,
+    pub(crate) failures_in_a_row: Counter,
+    pub(crate) is_failing: AtomicBool,
+}
+
+impl View {
+    pub(crate) fn new(settings: PoolSettings) -> Result<Self, String> {
+        let connector = settings.access.tls.as_ref().map(tls::client_config).transpose()?;
+        let connector = connector.map(TlsConnector::from);
+        Ok(Self::build(settings, connector, Stage::default(), &[]))
+    }
+
+    /// Takes the settings of `reloaded`, but not its placement if the pool has a record.
+    pub(crate) fn reloaded(&self, reloaded: Self) -> Self {
+        let mut settings = Arc::unwrap_or_clone(reloaded.settings);
+        if self.stage.connection_name.is_some() {
+            settings.placement = self.settings.placement.clone();
+        }
+        let view = Self::build(settings, reloaded.connector, self.stage.clone(), &self.backends);
+        let still_ejected = |&(node, probe_at): &(usize, Instant)| {
+            let is_same = |&&it: &&usize| Arc::ptr_eq(&view.backends[it], &self.backends[node]);
+            Some((*view.members.iter().find(is_same)?, probe_at))
+        };
+        let ejected: Vec<_> = self.ejected.iter().filter_map(still_ejected).collect();
+        match view.settings.ejection {
+            Some(_) if ejected.len() < view.members.len() => view.with_ejected(ejected),
+            _ => view,
+        }
+    }
+
+    pub(crate) fn at_stage(&self, placement: &Placement, stage: Stage) -> Self {
+        let settings =
+            PoolSettings { placement: placement.clone(), ..PoolSettings::clone(&self.settings) };
+        Self::build(settings, self.connector.clone(), stage, &self.backends)
+    }
+
+    fn build(
+        settings: PoolSettings,
+        connector: Option<TlsConnector>,
+        stage: Stage,
+        known: &[Arc<Backend>],
+    ) -> Self {
+        fn identity(node: &Node) -> (&str, &str) {
+            (node.name(), node.address().unwrap_or_default())
+        }
+        let known: HashMap<_, _> = known.iter().map(|it| ((&*it.name, &*it.address), it)).collect();
+        let backend = |node: &Node| {
+            let (name, address) = identity(node);
+            known.get(&(name, address)).copied().cloned().unwrap_or_else(|| {
+                Arc::new(Backend { name: name.into(), address: address.into(), ..<_>::default() })
+            })
+        };
+        let topology = settings.placement.topology();
+        let nodes = topology.nodes();
+        let present: HashSet<_> = nodes.iter().map(identity).collect();
+        let next = stage.movement.iter().flat_map(|movement| movement.next.topology().nodes());
+        let arriving =
+            next.filter(|node| node.weight() > 0.0 && !present.contains(&identity(node)));
+        let mut members: Vec<_> = (0..nodes.len()).filter(|&it| nodes[it].weight() > 0.0).collect();
+        members.sort_by_key(|&node| nodes[node].name());
+        Self {
+            connector,
+            backends: nodes.iter().chain(arriving).map(backend).collect(),
+            stage,
+            members,
+            key_prefix: topology.option("key_prefix").map(|prefix| prefix.as_bytes().into()),
+            ejected: Vec::new(),
+            rebuilt: None,
+            settings: Arc::new(settings),
+        }
+    }
+
+    /// What the pool's clients speak until they ask for another.
+    pub(crate) fn dialect(&self) -> Dialect {
+        if self.settings.is_redis() { Dialect::Resp2 } else { Dialect::Memcached }
+    }
+
+    /// The nodes that a move is to add.
+    pub(crate) fn arriving(&self) -> std::ops::Range<usize> {
+        self.settings.placement.topology().nodes().len()..self.backends.len()
+    }
+
+    /// `ejected` leaves at least one member.
+    pub(crate) fn with_ejected(&self, ejected: Vec<(usize, Instant)>) -> Self {
+        let view = Self { ejected, rebuilt: None, ..self.clone() };
+        Self { rebuilt: view.rebuild(), ..view }
+    }
+
+    fn rebuild(&self) -> Option<(Placement, Vec<usize>)> {
+        let mut topology = self.settings.placement.topology().clone();
+        if self.ejected.is_empty() || topology.scheme() != Scheme::TWEMPROXY {
+            return None;
+        }
+        let kept: Vec<_> = (0..self.backends.len()).filter(|&it| !self.is_ejected(it)).collect();
+        let nodes: Vec<_> = kept.iter().map(|&node| topology.nodes()[node].clone()).collect();
+        topology.set_nodes(nodes).ok()?;
+        Some((Placement::new(&topology).ok()?, kept))
+    }
+
+    #[inline]
+    pub(crate) fn owner(&self, key: &[u8]) -> usize {
+        let placement = &self.settings.placement;
+        let owner = match &self.rebuilt {
+            _ if self.ejected.is_empty() => owner_in(placement, key),
+            Some((rebuilt, kept)) => owner_in(rebuilt, key).map(|node| kept[node]),
+            None => placement
+                .replicas(key)
+                .filter_map(|node| placement.topology().nodes().element_offset(node))
+                .find(|&node| !self.is_ejected(node)),
+        };
+        owner.expect("a pool has a node that is neither drained nor ejected")
+    }
+
+    pub(crate) fn is_ejected(&self, node: usize) -> bool {
+        self.ejected.iter().any(|&(ejected, _)| ejected == node)
+    }
+
+    pub(crate) fn serving(&self) -> impl Iterator<Item = usize> {
+        self.members.iter().copied().filter(|&node| !self.is_ejected(node))
+    }
+
+    /// One node for each address.
+    pub(crate) fn servers(&self) -> impl Iterator<Item = usize> {
+        let mut seen = HashSet::new();
+        self.serving().filter(move |&node| seen.insert(&self.backends[node].address))
+    }
+
+    /// For a request that any node can answer. It is the same one while that works.
+    pub(crate) fn any_node(&self) -> usize {
+        let is_failing = |&node: &usize| {
+            self.backends[node].is_failing.load(Relaxed) || self.stage.is_abandoned(node)
+        };
+        self.serving().find(|node| !is_failing(node)).unwrap_or_else(|| self.random_node())
+    }
+
+    pub(crate) fn random_node(&self) -> usize {
+        let drawn = std::iter::repeat_with(|| self.members[fastrand::usize(..self.members.len())]);
+        drawn.into_iter().find(|&node| !self.is_ejected(node)).expect("the draws have no end")
+    }
+
+    pub(crate) fn has_prefix(&self, key: &[u8]) -> bool {
+        self.key_prefix.as_ref().is_none_or(|prefix| key.starts_with(prefix))
+    }
+
+    /// Whether a client that asked for `key` would be sent to `node`.
+    pub(crate) fn serves(&self, node: usize, key: &[u8]) -> bool {
+        self.has_prefix(key)
+            && !ringway_backend::is_reserved(key)
+            && (self.settings.is_random || self.owner(key) == node)
+    }
+}
+
+#[inline]
+pub(crate) fn owner_in(placement: &Placement, key: &[u8]) -> Option<usize> {
+    placement.topology().nodes().element_offset(placement.locate(key)?)
+}

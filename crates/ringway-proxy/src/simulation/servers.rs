@@ -1,0 +1,154 @@
+//! The servers, their connections, and which of them owns a key.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+
+use ringway::{Node, Placement, Topology};
+use ringway_reshard::Fate;
+
+use super::executor::{Call, Process, Signal};
+use super::network::Leg;
+use super::pool::Pool;
+use super::setup::Kind;
+
+pub(super) const SERVERS: usize = 4;
+pub(super) const KEYS: usize = 12;
+
+/// No two writes store the same number. `None` is absent.
+pub(super) type Value = Option<usize>;
+
+#[derive(Default)]
+pub(super) struct Server {
+    pub(super) values: [Value; KEYS],
+    pub(super) evictions: u64,
+    connections: Vec<Rc<Connection>>,
+}
+
+pub(super) struct Connection {
+    name: String,
+    pub(super) server: usize,
+    sender: Rc<Process>,
+    pub(super) is_open: Cell<bool>,
+    pub(super) closed: Signal,
+    /// The keys reported as written, if it listens.
+    pub(super) feed: RefCell<Option<Vec<usize>>>,
+}
+
+/// A topology is the digits of its servers, such as `"013"`.
+pub(super) fn servers_of(topology: &str) -> impl Iterator<Item = usize> {
+    topology.bytes().map(|digit| usize::from(digit - b'0'))
+}
+
+pub(super) fn placement(topology: &str, kind: Kind) -> Placement {
+    with_placed(topology, |placed| placed.placements[usize::from(kind.is_redis)].clone())
+}
+
+pub(super) fn owner(topology: &str, key: usize) -> usize {
+    with_placed(topology, |placed| placed.owners[key])
+}
+
+/// What becomes of each node of `old`.
+pub(super) fn fates(old: &str, new: &str) -> Vec<Fate> {
+    old.chars().map(|server| new.find(server).map_or(Fate::Leaves, Fate::Becomes)).collect()
+}
+
+struct Placed {
+    /// For memcached, and for Redis.
+    placements: [Placement; 2],
+    owners: [usize; KEYS],
+}
+
+fn with_placed<T>(topology: &str, read: impl FnOnce(&Placed) -> T) -> T {
+    thread_local! {
+        static PLACED: [OnceCell<Placed>; 1 << SERVERS] = <_>::default();
+    }
+    let place = || {
+        let placements = ["memcached", "redis"].map(|protocol| {
+            let nodes = servers_of(topology)
+                .map(|it| Node::new(format!("s{it}")).with_address(format!("s{it}")));
+            let topology = Topology::builder().option("protocol", protocol).nodes(nodes).build();
+            Placement::new(&topology.expect("it is valid")).expect("it is valid")
+        });
+        let owner = |key| placements[0].locate(format!("k{key}"))?.name()[1..].parse().ok();
+        let owners = std::array::from_fn(|key| owner(key).expect("a topology has a server"));
+        Placed { placements, owners }
+    };
+    let set: usize = servers_of(topology).map(|server| 1 << server).sum();
+    PLACED.with(|placed| read(placed[set].get_or_init(place)))
+}
+
+impl Server {
+    pub(super) fn write(&mut self, key: usize, value: Value, is_reported: bool) {
+        self.values[key] = value;
+        if is_reported {
+            self.report(key);
+        }
+    }
+
+    pub(super) fn report(&self, key: usize) {
+        for connection in &self.connections {
+            connection.feed.borrow_mut().iter_mut().for_each(|feed| feed.push(key));
+        }
+    }
+
+    pub(super) fn names(&self) -> Vec<String> {
+        self.connections.iter().map(|connection| connection.name.clone()).collect()
+    }
+
+    pub(super) fn kill(&mut self, matches: impl Fn(&str) -> bool) {
+        let killed = self.connections.extract_if(.., |connection| matches(&connection.name));
+        killed.for_each(|connection| connection.close());
+    }
+}
+
+impl Connection {
+    fn close(&self) {
+        self.is_open.set(false);
+        self.closed.notify();
+    }
+
+    /// On arriving, it kills the `victims`.
+    pub(super) fn dial(
+        pool: &Rc<Pool>,
+        sender: &Rc<Process>,
+        server: usize,
+        name: String,
+        victims: Vec<Rc<Self>>,
+    ) -> Call<Rc<Self>> {
+        let (pool, sender) = (Rc::clone(pool), Rc::clone(sender));
+        Call::start(None, async move {
+            pool.network.travel(Leg::Dial).await;
+            victims.iter().for_each(|victim| victim.close());
+            let connection = Rc::new(Self {
+                name,
+                server,
+                sender,
+                is_open: true.into(),
+                closed: Signal::default(),
+                feed: None.into(),
+            });
+            pool.servers[server].borrow_mut().connections.push(Rc::clone(&connection));
+            pool.network.travel(Leg::Other).await;
+            connection
+        })
+    }
+
+    /// Only a kill stops a request, whatever becomes of its sender. The answer is then `None`.
+    pub(super) fn send<T: 'static>(
+        self: &Rc<Self>,
+        pool: &Rc<Pool>,
+        leg: Leg,
+        request: impl FnOnce(&mut Server) -> T + 'static,
+    ) -> Call<Option<T>> {
+        let (pool, connection) = (Rc::clone(pool), Rc::clone(self));
+        self.sender.in_flight.update(|count| count + 1);
+        Call::start(None, async move {
+            pool.network.travel(leg).await;
+            connection.sender.in_flight.update(|count| count - 1);
+            let server = &pool.servers[connection.server];
+            let reply = connection.is_open.get().then(|| request(&mut server.borrow_mut()));
+            pool.network.travel(if leg == Leg::Other { leg } else { Leg::Reply }).await;
+            reply
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! The Redis protocol, RESP2 and RESP3.
+
+mod inline;
+pub(crate) mod reply;
+pub(crate) mod request;
+
+use std::io::Write;
+
+use bytes::Bytes;
+pub(crate) use reply::Framer;
+
+use crate::wire::line;
+
+pub(crate) fn error(message: &str) -> Bytes {
+    line("-ERR ", message)
+}
+
+/// A command, as an array of strings.
+pub(crate) fn encode(words: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Bytes {
+    let words: Vec<_> = words.into_iter().collect();
+    let mut frame = format!("*{}\r\n", words.len()).into_bytes();
+    words.iter().for_each(|word| write_string(word.as_ref(), &mut frame));
+    frame.into()
+}
+
+pub(crate) fn write_string(string: &[u8], out: &mut Vec<u8>) {
+    write!(out, "${}\r\n", string.len()).expect("a vector takes any write");
+    out.extend_from_slice(string);
+    out.extend_from_slice(b"\r\n");
+}
+
+/// An error that is about the node, and not about the request.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum NodeError {
+    /// It cannot serve just now. twemproxy counts the same three towards ejection.
+    Unavailable,
+    /// It is not a plain primary, or takes no writes.
+    Unfit,
+}
+
+#[inline]
+pub(crate) fn node_error(reply: &[u8]) -> Option<NodeError> {
+    match reply.strip_prefix(b"-")?.split(u8::is_ascii_whitespace).next()? {
+        b"LOADING" | b"BUSY" | b"OOM" => Some(NodeError::Unavailable),
+        b"READONLY" | b"MASTERDOWN" | b"MISCONF" | b"NOREPLICAS" | b"MOVED" | b"CLUSTERDOWN" => {
+            Some(NodeError::Unfit)
+        }
+        _ => None,
+    }
+}
+
+/// The reply to `EXEC`, worded as Redis words it, given the error that a queued command got.
+pub(crate) fn aborted_for(error: &[u8]) -> Bytes {
+    [b"-EXECABORT Transaction discarded because of: ", &error[1..]].concat().into()
+}
