@@ -12,3 +12,4 @@ mod reshard;
 mod security;
 mod support;
 mod twemproxy;
+mod twemproxy_values;

@@ -1,5 +1,6 @@
 //! A pool of a twemproxy (nutcracker) YAML file.
 
+mod number;
 #[cfg(unix)]
 pub mod served;
 mod yaml;
@@ -7,9 +8,8 @@ mod yaml;
 use ringway::{Node, Scheme, Topology};
 use ringway_backend::PASSWORD_ENV;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use self::yaml::{Text, flag, line_of, words_of};
+use self::yaml::{Text, address_and_word, flag, line_of, words_of};
 use super::{Fault, Imported, choose, whole_weight, with_nodes};
 
 /// It selects the database before it authenticates, and goes on after the refusal.
@@ -23,7 +23,8 @@ struct Pool {
     distribution: Option<Text>,
     redis: Option<Text>,
     redis_db: Option<Text>,
-    redis_auth: Option<IgnoredAny>,
+    #[serde(default, deserialize_with = "yaml::present")]
+    redis_auth: Option<Text>,
     auto_eject_hosts: Option<Text>,
     servers: Option<Vec<Text>>,
 }
@@ -50,7 +51,13 @@ fn import(line: usize, pool: Pool) -> Result<Imported, Fault> {
     if flag(pool.auto_eject_hosts.as_ref())? {
         notes.push("with auto_eject_hosts, keys go elsewhere while a server is down; this is the placement with all up".to_owned());
     }
-    let db = pool.redis_db.filter(|_| is_redis);
+    let mut db = pool.redis_db.filter(|_| is_redis);
+    if let Some(db) = &mut db
+        && let Some((number, warning)) = number::read("`redis_db`", &db.value)
+    {
+        db.value = number.to_string();
+        notes.extend(warning);
+    }
     if pool.redis_auth.is_some() && db.as_ref().is_some_and(|db| db.value != "0") {
         notes.push(IGNORED_DB.to_owned());
     }
@@ -67,7 +74,11 @@ fn import(line: usize, pool: Pool) -> Result<Imported, Fault> {
                 "`distribution: random` gives no key a fixed owner; only ketama and modula can be imported",
             ));
         }
-        builder = builder.option(key, words_of(&value, 1)?[0]);
+        // Either character of a tag may be a space.
+        if value.value.len() > 2 {
+            words_of(&value, 1)?;
+        }
+        builder = builder.option(key, &value.value);
         builder.clone().build().map_err(|error| Fault::at(line_of(&value), error.message()))?;
     }
     let servers = pool.servers.filter(|servers| !servers.is_empty());
@@ -75,7 +86,7 @@ fn import(line: usize, pool: Pool) -> Result<Imported, Fault> {
         .ok_or_else(|| Fault::at(line, "the pool has no servers; list them under `servers:`"))?;
     let nodes = servers
         .iter()
-        .map(|server| Ok((line_of(server), node(server)?)))
+        .map(|server| Ok((line_of(server), node(server, &mut notes)?)))
         .collect::<Result<Vec<_>, _>>()?;
     Ok(Imported {
         topology: with_nodes(builder.build().expect("each option was checked"), nodes)?,
@@ -84,21 +95,22 @@ fn import(line: usize, pool: Pool) -> Result<Imported, Fault> {
 }
 
 /// `host:port:weight` or `/path:weight`, and then perhaps a name.
-fn node(server: &Text) -> Result<Node, Fault> {
-    let (words, line) = (words_of(server, 2)?, line_of(server));
+fn node(server: &Text, notes: &mut Vec<String>) -> Result<Node, Fault> {
+    let ((weighted, name), line) = (address_and_word(server)?, line_of(server));
     let has_port = |address: &str| {
         address.rsplit_once(':').is_some_and(|(host, port)| {
             !host.is_empty() && port.parse().is_ok_and(|port: u16| port > 0)
         })
     };
-    let parts = words[0]
+    let parts = weighted
         .rsplit_once(':')
         .filter(|(address, _)| address.starts_with('/') || has_port(address));
     let (address, weight) = parts.ok_or_else(|| {
         Fault::at(line, "a server is host:port:weight or /path:weight, and then perhaps a name; the weight is required")
     })?;
-    let node = words
-        .get(1)
-        .map_or_else(|| Node::unnamed(address), |name| Node::new(*name).with_address(address));
-    Ok(node.with_weight(whole_weight(weight, line)?))
+    let node =
+        name.map_or_else(|| Node::unnamed(address), |name| Node::new(name).with_address(address));
+    let (weight, warning) = number::read("a server's weight", weight).unwrap_or_default();
+    notes.extend(warning);
+    Ok(node.with_weight(whole_weight(&weight.to_string(), line)?))
 }

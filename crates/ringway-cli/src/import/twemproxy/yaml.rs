@@ -3,9 +3,9 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
-use serde_saphyr::Spanned;
+use serde::{Deserialize, Deserializer};
+use serde_saphyr::{NonFiniteFloatPolicy, Spanned};
 
 use crate::import::Fault;
 
@@ -38,28 +38,41 @@ pub fn pools<T: DeserializeOwned>(text: &str) -> Result<Vec<(Text, T)>, Fault> {
     let Entries(pools) = parse::<Entries<Entries<Option<IgnoredAny>>>>(text)?;
     pools.iter().flat_map(|(_, keys)| &keys.0).try_for_each(|(key, value)| {
         check_key(key)?;
-        // To YAML, a password such as `#x` or `null` is no value, and the pool would be left open.
-        if value.is_none() && key.value != "servers" {
-            return Err(Fault::at(
-                line_of(key),
-                "this key has no value; put one in quotes, or remove the key",
-            ));
+        if value.is_none() && !["servers", "redis_auth"].contains(&key.value.as_str()) {
+            return Err(no_value(key));
         }
         Ok(())
     })?;
     Ok(parse::<Entries<T>>(text)?.0)
 }
 
+pub fn no_value(place: &Text) -> Fault {
+    Fault::at(line_of(place), "this key has no value; put one in quotes, or remove the key")
+}
+
+/// For a field whose value may be `null` or `~`, which to twemproxy are text like any other.
+pub fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Text>, D::Error> {
+    Text::deserialize(deserializer).map(Some)
+}
+
 /// YAML folds an over-indented line into the value above it, and that line may be a password's.
 pub fn words_of(text: &Text, most: usize) -> Result<Vec<&str>, Fault> {
     let words: Vec<_> = text.value.split(' ').collect();
-    if words.len() > most || text.value.contains("redis_auth") {
+    // As the last word it is a server's name, with no password after it.
+    let before_name = text.value.strip_suffix(" redis_auth").unwrap_or(&text.value);
+    if words.len() > most || before_name.contains("redis_auth") {
         return Err(Fault::at(
             line_of(text),
             "this value has too many spaces, or runs on into the next line; check the indentation",
         ));
     }
     Ok(words)
+}
+
+/// As [`words_of`], for an address and perhaps one more word. A socket's path may have spaces.
+pub fn address_and_word(text: &Text) -> Result<(&str, Option<&str>), Fault> {
+    words_of(text, if text.value.starts_with('/') { usize::MAX } else { 2 })?;
+    Ok(text.value.rsplit_once(' ').map_or((&text.value, None), |(rest, last)| (rest, Some(last))))
 }
 
 pub fn flag(text: Option<&Text>) -> Result<bool, Fault> {
@@ -88,7 +101,13 @@ pub fn line_of(text: &Text) -> usize {
 
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     use serde_saphyr::Error::{AliasError, Budget, DuplicateMappingKey};
-    serde_saphyr::from_str_with_options(text, serde_saphyr::options! { with_snippet: false }).map_err(|error| {
+    // To twemproxy, every scalar is text.
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        null_as_string: true,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+    };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         // The library's messages can quote a value, so only their kind and place are used.
         let cause = match error {
             DuplicateMappingKey { .. } => "a key is given twice; remove one",
@@ -124,7 +143,7 @@ fn unquoted_bracket(text: &str) -> Option<Fault> {
 struct Entries<V>(Vec<(Text, V)>);
 
 impl<'de, V: Deserialize<'de>> Deserialize<'de> for Entries<V> {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Collect<V>(PhantomData<V>);
 
         impl<'de, V: Deserialize<'de>> Visitor<'de> for Collect<V> {
