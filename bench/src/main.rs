@@ -8,6 +8,8 @@ mod load;
 mod measure;
 mod migrate;
 mod proxy;
+mod proxy_memory;
+mod proxy_pipeline;
 mod python;
 mod reshard;
 mod ring;
@@ -30,7 +32,9 @@ const SECTIONS: &[(&str, fn())] = &[
     ("store", store::reads),
     ("migrate-speed", migrate::speed),
     ("migrate-scale", migrate::scale),
-    ("proxy", proxy::requests),
+    ("proxy-cpu", proxy::requests),
+    ("proxy-pipeline", proxy_pipeline::times),
+    ("proxy-memory", proxy_memory::resident),
     ("reshard-speed", reshard::speed),
     ("reshard-scale", reshard::scale),
     ("reshard-distant", distant::moves),

@@ -46,7 +46,7 @@ pub fn requests() {
         let [ours, peer] =
             [ours, tool("nutcracker")].map(|command| start(command, protocol, &addresses[..3]));
         let contenders = [("Ringway", Some(&ours)), ("twemproxy", Some(&peer)), ("no proxy", None)];
-        for (depth, target) in [(1, "1.0×"), (16, "0.5×")] {
+        for (depth, target) in [(1, "0.7×"), (16, "0.5×")] {
             let loads = contenders
                 .map(|(_, proxy)| clients(&placement, proxy.map(|it| it.0), &keys, depth));
             let rounds = [(); ROUNDS].map(|()| {
@@ -75,7 +75,8 @@ pub fn requests() {
     }
 }
 
-fn start(mut command: Command, protocol: &str, addresses: &[String]) -> (u16, Process) {
+/// Starts either proxy on a twemproxy file, and returns its port with it.
+pub fn start(mut command: Command, protocol: &str, addresses: &[String]) -> (u16, Process) {
     let (port, is_redis) = (free_port(), protocol == "redis");
     let servers: String =
         ('a'..).zip(addresses).map(|(name, it)| format!("    - {it}:1 {name}\n")).collect();
