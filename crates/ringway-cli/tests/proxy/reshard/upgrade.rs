@@ -1,6 +1,8 @@
-//! A move that the last release left half done is finished or undone by this build.
+//! A move that the last release left half done is finished or undone by this build, and the
+//! proxies of both serve side by side.
 
 use std::fs;
+use std::path::PathBuf;
 
 use ringway_store::Store;
 
@@ -18,7 +20,7 @@ struct Release {
 impl Release {
     fn new(protocol: &'static str) -> Self {
         let mut rig = Rig::without_proxy(protocol);
-        rig.use_binary(std::env::var_os("RINGWAY_RELEASED").expect("scripts/test-upgrade sets it"));
+        rig.use_binary(released());
         let before_d = Relay::to(rig.addresses[3].clone());
         rig.addresses[3] = before_d.address();
         Self { rig, before_d }
@@ -79,6 +81,10 @@ impl Release {
             assert_eq!(count_keys(rig.protocol, rig.ports[3]), 0);
         }
     }
+}
+
+fn released() -> PathBuf {
+    std::env::var_os("RINGWAY_RELEASED").expect("scripts/test-upgrade sets it").into()
 }
 
 fn count_keys(protocol: &str, port: u16) -> u64 {
@@ -168,5 +174,28 @@ fn a_migration_that_the_release_began_is_finished_or_reversed() {
                 release.assert_tidy(new);
             }
         }
+    }
+}
+
+#[test]
+#[ignore = "needs the released binary; run scripts/test-upgrade"]
+fn proxies_of_the_release_serve_beside_these_through_moves_on_etcd() {
+    let builds = [released(), BINARY.into()];
+    for (protocol, copier) in PROTOCOLS.into_iter().flat_map(|it| [(it, 0), (it, 1)]) {
+        println!("{protocol}, with the copier of {}", builds[copier].display());
+        let mut rig = Rig::without_proxy(protocol);
+        rig.etcd = Some(Etcd::start(1));
+        // The first proxy makes the record, so the copier reads one of the other build's.
+        for build in [1 - copier, copier, 1 - copier, copier] {
+            rig.use_binary(&builds[build]);
+            rig.add_proxy(&format!("{PROXY} --threads 1"));
+        }
+        let traffic = rig.traffic(PATIENT);
+        assert_eq!(rig.status()["proxies"].as_array().unwrap().len(), 4);
+        for nodes in ["abcd", "bcd"] {
+            rig.run(&format!("{nodes}.toml --rate 1000 --timeout 30 --max-pause 30"));
+            traffic.let_run();
+        }
+        assert_eq!(rig.assert_settled("bcd", traffic), NO_ERRORS);
     }
 }
