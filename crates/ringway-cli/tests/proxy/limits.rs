@@ -37,30 +37,35 @@ fn what_is_over_a_limit_is_refused_before_it_arrives() {
 }
 
 #[test]
-fn a_client_that_never_reads_takes_little_memory_and_is_dropped() {
-    let (_servers, proxy) = with_redis("--threads 1");
+fn a_client_that_never_reads_takes_no_more_than_the_budget() {
+    let (_servers, proxy) = with_redis("--threads 1 --max-memory 32mb");
     let mut other = proxy.connect();
     other.ask(&format!("SET big {}", "x".repeat(1 << 20)));
     let before = proxy.process.memory("VmRSS");
     let mut greedy = proxy.connect();
-    // Small replies first, to be trusted with as many open requests as any client is.
+    // Small replies first, so that nothing warns of the large ones.
     greedy.pipeline(&"GET none\n".repeat(200));
-    greedy.send(encoded("GET big").repeat(1500));
-    eventually(|| other.ask("STRLEN big") == ":1048576" && proxy.metric(CLIENTS) == 1);
-    assert!(proxy.process.memory("VmHWM") < 128 << 20);
+    greedy.send(encoded("GET big").repeat(300));
+    greedy.0.get_ref().peek(&mut [0]).ok();
+    assert!((0..20).all(|_| other.ask("STRLEN big") == ":1048576"));
+    drop(greedy);
+    eventually(|| proxy.metric(CLIENTS) == 1);
+    assert!(proxy.process.memory("VmHWM") < 96 << 20);
     eventually(|| proxy.process.memory("VmRSS") < before + (8 << 20));
 }
 
 #[test]
-fn a_client_that_reads_late_gets_everything() {
-    let (_servers, proxy) = with_redis("");
+fn below_the_budget_a_client_that_reads_late_gets_everything() {
+    let (_servers, proxy) = with_redis("--max-memory 256mb");
     let mut client = proxy.connect();
     client.ask(&format!("SET big {}", "x".repeat(1 << 20)));
-    client.send(encoded("GET big").repeat(300) + "QUIT\r\n");
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    client.send(encoded("GET big").repeat(100) + "QUIT\r\n");
+    eventually(|| proxy.metric("ringway_buffer_bytes") > 1 << 20);
+    // Longer than the proxy waits for a client that it does give up on.
+    std::thread::sleep(std::time::Duration::from_secs(11));
     let length = std::io::copy(&mut client.0, &mut std::io::sink()).unwrap();
-    assert_eq!(length, 300 * ((1 << 20) + 12) + 5);
-    assert!(proxy.process.memory("VmHWM") < 128 << 20);
+    assert_eq!(length, 100 * ((1 << 20) + 12) + 5);
+    assert_eq!(proxy.metric("ringway_clients_evicted_total{pool=\"default\"}"), 0);
 }
 
 #[test]
