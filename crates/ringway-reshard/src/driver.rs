@@ -14,7 +14,7 @@ use crate::protocol::copier::{self, Goal};
 use crate::protocol::world::World;
 use crate::{
     AdminClient, Journal, Listing, Observer, Progress, Record, Registry, Report, Request, Result,
-    Roll, Summary, routes,
+    Snapshot, Summary, routes,
 };
 
 /// A proxy answers within a second even if it cannot confirm, so this is mostly for the journal.
@@ -33,7 +33,7 @@ pub(crate) struct Driver<'a> {
 
 impl Driver<'_> {
     /// `seen` is what the goal was checked against. Returns `None` after an abort.
-    pub(crate) fn run(&mut self, goal: &Goal, seen: Roll) -> Result<Option<Summary>> {
+    pub(crate) fn run(&mut self, goal: &Goal, seen: Snapshot) -> Result<Option<Summary>> {
         let (observer, admin, (running, ended)) =
             (self.observer, self.admin, mpsc::channel::<()>());
         std::thread::scope(|scope| {
@@ -69,8 +69,10 @@ impl World for Driver<'_> {
         self.observer.note(progress);
     }
 
-    async fn read(&mut self) -> Result<Roll> {
-        self.registry.read().inspect(|roll| lock(&self.observer.members).clone_from(&roll.members))
+    async fn read(&mut self) -> Result<Snapshot> {
+        self.registry
+            .read()
+            .inspect(|snapshot| lock(&self.observer.members).clone_from(&snapshot.members))
     }
 
     async fn swap(

@@ -18,10 +18,10 @@ pub use feed_watch::end_unread_feeds;
 pub use intent::Intent;
 pub use observer::Observer;
 pub use plan::{Checked, Finished, Reshard, Stopped, Task};
-pub use protocol::copier::{Progress, Step, forget};
+pub use protocol::copier::{Activity, Progress, forget};
 pub use protocol::journal::{Journal, Report, Request};
 pub use protocol::member::{Action, Adoption, Drain, Event, Gate, Member};
-pub use protocol::record::{Fate, Layout, Listing, Move, Phase, Record, Roll, Summary};
+pub use protocol::record::{Fate, Layout, Listing, Move, Phase, Record, Snapshot, Summary};
 #[cfg(feature = "simulation")]
 pub use protocol::rule::BROKEN;
 pub use protocol::rule::Rule;

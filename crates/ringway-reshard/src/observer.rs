@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ringway_backend::lock;
 use ringway_store::__internal::parallel_map;
 
-use crate::{AdminClient, Listing, Progress, Step, routes};
+use crate::{Activity, AdminClient, Listing, Progress, routes};
 
 /// This is also how the proxies know that the copier is not frozen.
 pub(crate) const TELL_EVERY: Duration = Duration::from_millis(250);
@@ -20,14 +20,14 @@ pub struct Observer {
 
 impl Observer {
     pub fn new(show: impl Fn(&Progress) + Send + Sync + 'static) -> Arc<Self> {
-        let latest = Mutex::new((Progress::at(Step::Checking, None), Instant::now()));
+        let latest = Mutex::new((Progress::at(Activity::Checking, None), Instant::now()));
         Arc::new(Self { show: Box::new(show), latest, members: Mutex::default() })
     }
 
     /// For the steps that the servers count themselves.
     pub(crate) fn count(&self, step: ringway_store::Step, keys: u64, total_keys: Option<u64>) {
         let step = if step == ringway_store::Step::Verifying {
-            Step::Verifying
+            Activity::Verifying
         } else {
             lock(&self.latest).0.step
         };

@@ -12,7 +12,8 @@ use crate::driver::Driver;
 use crate::intent::{asked_for, destination};
 use crate::protocol::copier::{Goal, check_predecessor};
 use crate::{
-    AdminClient, Error, Fate, Intent, Move, Observer, Phase, Record, Registry, Result, Roll, routes,
+    AdminClient, Error, Fate, Intent, Move, Observer, Phase, Record, Registry, Result, Snapshot,
+    routes,
 };
 
 /// The ways to a running pool, and to whoever watches its move.
@@ -30,7 +31,7 @@ pub struct Checked<'a> {
     /// The topology whose owners are the truth now.
     pub serving: Topology,
     reshard: Reshard<'a>,
-    seen: Roll,
+    seen: Snapshot,
     goal: Goal,
     servers: LiveMove,
     changes_hash_tag: bool,
@@ -109,8 +110,8 @@ impl<'a> Reshard<'a> {
     }
 
     /// One that does not answer is left for the move to wait for, or to fence.
-    fn check_proxies(&self, roll: &Roll, moving: &Move, intent: &Intent) -> Result {
-        let live: Vec<_> = roll.members.iter().filter(|member| member.is_live).collect();
+    fn check_proxies(&self, snapshot: &Snapshot, moving: &Move, intent: &Intent) -> Result {
+        let live: Vec<_> = snapshot.members.iter().filter(|member| member.is_live).collect();
         let (admin, time) = (self.admin, intent.timeout.min(routes::REACH_TIME));
         let checked = parallel_map(&live, |_, member| {
             let (address, id) = (&member.address, &member.id);

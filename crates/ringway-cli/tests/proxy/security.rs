@@ -102,7 +102,7 @@ fn no_secret_is_shown_when_a_node_refuses_it() {
     assert!(
         shown
             .iter()
-            .all(|text| text.contains("refused the proxy's password") && !text.contains("s3cret")),
+            .all(|text| text.contains("did not accept the password") && !text.contains("s3cret")),
         "{shown:?}"
     );
 }

@@ -55,7 +55,7 @@ pub struct PoolSettings {
     /// The longest that a node may stay silent while it owes a reply.
     pub timeout: Option<Duration>,
     /// How many connections each thread spreads its clients over, for each node.
-    pub lanes: NonZeroUsize,
+    pub connections_per_node: NonZeroUsize,
     pub preconnect: bool,
     pub ejection: Option<Ejection>,
     pub allows_flush: bool,
@@ -124,7 +124,7 @@ impl PoolSettings {
             placement,
             is_random: false,
             timeout: None,
-            lanes: NonZeroUsize::MIN,
+            connections_per_node: NonZeroUsize::MIN,
             preconnect: false,
             ejection: None,
             allows_flush: true,

@@ -174,7 +174,7 @@ impl Client {
                 self.sent_under = under.filter(|_| purpose == Purpose::Shared);
             }
             // A client keeps to one connection to a node, so its requests there stay in order.
-            let count = own.view.settings.lanes.get() as u64;
+            let count = own.view.settings.connections_per_node.get() as u64;
             let number = if count == 1 { 0 } else { (self.permit.id % count) as u32 };
             let ticket = Ticket { client: self.id as u32, request: self.replies.next(), part: 0 };
             let (window, read_at, mut must_wait) = (&mut self.window, self.input.read_at, false);

@@ -200,7 +200,7 @@ impl PoolConnections {
         let members = view.members.iter().copied().chain(view.arriving());
         let nodes: HashMap<_, _> =
             members.map(|node| (Arc::as_ptr(&view.backends[node]), node)).collect();
-        let count = view.settings.lanes.get() as u32;
+        let count = view.settings.connections_per_node.get() as u32;
         let is_same_transport = before.connector.is_some() == view.connector.is_some();
         for (key, id) in mem::take(&mut self.ids) {
             match nodes.get(&Arc::as_ptr(&before.backends[usize::from(key.node)])) {
@@ -223,7 +223,7 @@ impl PoolConnections {
             let has_second =
                 first == Dialect::Resp2 && (needs_all || view.arriving().contains(&node));
             for dialect in [first].into_iter().chain(has_second.then_some(Dialect::Resp3)) {
-                for number in 0..view.settings.lanes.get() as u32 {
+                for number in 0..view.settings.connections_per_node.get() as u32 {
                     let key = Key { node: node as u16, dialect, purpose: Purpose::Shared, number };
                     self.connection(key, table).connect(cx);
                 }

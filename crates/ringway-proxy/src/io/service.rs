@@ -82,7 +82,8 @@ impl Service {
     /// Keeps back enough for the connections, so that clients cannot crowd out the nodes.
     pub(crate) fn budget_descriptors(&self) {
         let connections = |view: Arc<View>| {
-            view.members.len() * ((2 * view.settings.lanes.get() + 1) * self.workers.len() + 1)
+            view.members.len()
+                * ((2 * view.settings.connections_per_node.get() + 1) * self.workers.len() + 1)
         };
         let connections: usize = self.pools().iter().map(|pool| connections(pool.view())).sum();
         let kept_back = SPARE_DESCRIPTORS + 4 * self.workers.len() + connections;

@@ -16,7 +16,7 @@ use super::registry::Change;
 use super::servers::{Connection, KEYS, SERVERS, Server, fates, owner, servers_of};
 use ringway_reshard::copier::{self, Goal, World};
 use ringway_reshard::{
-    Error, Journal, Listing, Move, Phase, Progress, Record, Report, Request, Result, Roll,
+    Error, Journal, Listing, Move, Phase, Progress, Record, Report, Request, Result, Snapshot,
 };
 
 const KEYS_A_PAGE: usize = 6;
@@ -181,7 +181,7 @@ impl Model {
 }
 
 fn stored(keys: Vec<usize>) -> Vec<Key> {
-    keys.into_iter().map(|key| vec![key as u8]).collect()
+    keys.into_iter().map(|key| format!("k{key}").into_bytes()).collect()
 }
 
 impl World for Model {
@@ -201,7 +201,7 @@ impl World for Model {
         trace!("{} shows {progress:?}", self.run.process.name);
     }
 
-    async fn read(&mut self) -> Result<Roll> {
+    async fn read(&mut self) -> Result<Snapshot> {
         self.pool.read(&self.run.process).await
     }
 
@@ -316,7 +316,7 @@ impl World for Model {
         let is_first_copy = std::mem::take(&mut self.has_just_scanned);
         let lost = (is_first_copy && self.pool.setup.loses_copies).then(|| below(KEYS));
         for source in self.hosts() {
-            let keys = keys.iter().map(|key| usize::from(key[0]));
+            let keys = keys.iter().map(|key| crate::wire::number::<usize>(&key[1..]).expect("it is named by number"));
             let keys: Vec<_> = keys.filter(|&key| self.leaves(source, key)).collect();
             if keys.is_empty() {
                 continue;

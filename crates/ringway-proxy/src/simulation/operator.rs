@@ -93,14 +93,14 @@ impl Pool {
 
     /// On Redis that is safe even if it lives. On memcached the operator must be sure.
     async fn forget_silent_proxy(self: &Rc<Self>) {
-        let roll = self.registry.borrow().roll();
+        let snapshot = self.registry.borrow().snapshot();
         let may_forget = |id: &str| match self.setup.kind.is_redis {
             true => one_in(4),
             false => self.proxies.borrow().get(id).is_some_and(|it| it.process.is_harmless()),
         };
-        let silent = roll.members.iter().find(|it| !it.is_live && may_forget(&it.id));
-        if let Some(Ok((after, id))) = silent.map(|member| forget(&roll, &member.id)) {
-            let change = Change::new(&roll.record, after, Some(id));
+        let silent = snapshot.members.iter().find(|it| !it.is_live && may_forget(&it.id));
+        if let Some(Ok((after, id))) = silent.map(|member| forget(&snapshot, &member.id)) {
+            let change = Change::new(&snapshot.record, after, Some(id));
             self.swap(&self.new_process("operator"), change).await.ok();
         }
     }

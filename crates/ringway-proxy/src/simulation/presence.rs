@@ -53,7 +53,7 @@ impl Pool {
         let listing = self.listing(&process, address.unwrap_or(format!("{}:admin", process.name)));
         if let Some(Listing { id, .. }) = predecessor.filter(|_| self.setup.kind.is_lone) {
             let before = self.registry.borrow().record.clone();
-            let (after, joiner) = (before.bereaved(Some(id)), Some((listing.clone(), None)));
+            let (after, joiner) = (before.having_lost(Some(id)), Some((listing.clone(), None)));
             self.apply(
                 &process,
                 Change { joiner, ..Change::new(&before, after.clone(), Some(id)) },
@@ -78,14 +78,15 @@ impl Pool {
         let asked = now();
         let lease = self.call_registry(process, Leg::Other, move |pool| pool.grant(asked)).await?;
         loop {
-            let roll = self.read(process).await?;
+            let snapshot = self.read(process).await?;
             let is_predecessor =
                 |it: &&Listing| !it.is_live && it.id != listing.id && it.address == listing.address;
-            let predecessor = roll.members.iter().find(is_predecessor).map(|it| &*it.id);
-            let after =
-                predecessor.map_or_else(|| roll.record.next(), |it| roll.record.bereaved(Some(it)));
+            let predecessor = snapshot.members.iter().find(is_predecessor).map(|it| &*it.id);
+            let after = predecessor
+                .map_or_else(|| snapshot.record.next(), |it| snapshot.record.having_lost(Some(it)));
             let joiner = Some((listing.clone(), Some(Arc::clone(&lease))));
-            let change = Change { joiner, ..Change::new(&roll.record, after.clone(), predecessor) };
+            let change =
+                Change { joiner, ..Change::new(&snapshot.record, after.clone(), predecessor) };
             if self.swap(process, change).await? {
                 return Ok((after, lease));
             }

@@ -184,10 +184,13 @@ impl Proxy {
 
     /// Tells the engine of an event, and carries out all that comes of it.
     pub(super) fn tell(self: &Rc<Self>, event: impl FnOnce(&mut Engine)) {
-        let mut drained = Vec::new();
-        let mut engine = self.engine.borrow_mut();
-        engine.set_time(self.served.started + now());
-        event(&mut engine);
+        self.engine.borrow_mut().set_time(self.served.started + now());
+        event(&mut self.engine.borrow_mut());
+        self.act();
+    }
+
+    fn act(self: &Rc<Self>) {
+        let (mut engine, mut drained) = (self.engine.borrow_mut(), Vec::new());
         while let Some(action) = engine.next_action() {
             match action {
                 Action::ReadClient(_) => {}

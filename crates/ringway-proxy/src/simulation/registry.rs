@@ -9,7 +9,7 @@ use super::executor::{Call, MS, Process, now, sleep};
 use super::network::{Leg, TIMEOUT};
 use super::pool::Pool;
 use crate::{lock, routing};
-use ringway_reshard::{Error, Listing, Phase, Record, Result, Roll};
+use ringway_reshard::{Error, Listing, Phase, Record, Result, Snapshot};
 
 /// For a swap to reach the disks.
 const SYNC_TIME: Duration = MS.saturating_mul(2);
@@ -66,12 +66,15 @@ impl Registry {
         Self { record, members: BTreeMap::new(), load: Load::default() }
     }
 
-    pub(super) fn roll(&self) -> Roll {
+    pub(super) fn snapshot(&self) -> Snapshot {
         let listing = |(listing, lease): &Enrolment| Listing {
             is_live: lease.as_ref().is_none_or(|lease| now() < *lock(&lease.expires)),
             ..listing.clone()
         };
-        Roll { record: self.record.clone(), members: self.members.values().map(listing).collect() }
+        Snapshot {
+            record: self.record.clone(),
+            members: self.members.values().map(listing).collect(),
+        }
     }
 }
 
@@ -113,11 +116,11 @@ impl Pool {
         call.within(timeout).await.ok_or_else(unreachable)
     }
 
-    pub(super) async fn read(self: &Rc<Self>, caller: &Rc<Process>) -> Result<Roll> {
+    pub(super) async fn read(self: &Rc<Self>, caller: &Rc<Process>) -> Result<Snapshot> {
         let read = |pool: &Rc<Self>| {
             let registry = &mut *pool.registry.borrow_mut();
             registry.load.reads += 1;
-            registry.roll()
+            registry.snapshot()
         };
         self.call_registry(caller, Leg::Other, read).await
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::journal::Journal;
-use super::record::{Move, Phase, Record, Roll, Summary};
+use super::record::{Move, Phase, Record, Snapshot, Summary};
 use super::rule::Rule;
 use super::world::World;
 use crate::{Error, Result};
@@ -31,7 +31,7 @@ pub struct Goal {
 
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Progress {
-    pub step: Step,
+    pub step: Activity,
     pub keys: u64,
     pub total_keys: Option<u64>,
     /// Whoever keeps it from going on, in words.
@@ -40,7 +40,7 @@ pub struct Progress {
 
 #[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Step {
+pub enum Activity {
     Checking,
     Tracking,
     Copying,
@@ -54,7 +54,7 @@ pub enum Step {
 pub(super) struct Copier<'a, W> {
     pub(super) world: &'a mut W,
     pub(super) goal: &'a Goal,
-    pub(super) roll: Roll,
+    pub(super) snapshot: Snapshot,
     pub(super) progress: Progress,
     /// What must be copied again.
     pub(super) dirty: Journal,
@@ -69,14 +69,14 @@ pub(super) struct Copier<'a, W> {
 }
 
 /// `seen` is what the goal was checked against. Returns `None` after an abort.
-pub async fn run(world: &mut impl World, goal: &Goal, seen: Roll) -> Result<Option<Summary>> {
+pub async fn run(world: &mut impl World, goal: &Goal, seen: Snapshot) -> Result<Option<Summary>> {
     check_predecessor(&seen.record, world.can_kill() || goal.forgets_copier)?;
 
     let mut copier = Copier {
         world,
         goal,
-        roll: seen,
-        progress: Progress::at(Step::Tracking, None),
+        snapshot: seen,
+        progress: Progress::at(Activity::Tracking, None),
         dirty: Journal::default(),
         received: BTreeMap::new(),
         losses: None,
@@ -104,8 +104,8 @@ pub(crate) fn check_predecessor(record: &Record, is_fenced: bool) -> Result {
 }
 
 /// The swap that removes a silent member on the operator's word, and that member's id.
-pub fn forget<'a>(roll: &'a Roll, id_or_address: &str) -> Result<(Record, &'a str)> {
-    let named = roll
+pub fn forget<'a>(snapshot: &'a Snapshot, id_or_address: &str) -> Result<(Record, &'a str)> {
+    let named = snapshot
         .members
         .iter()
         .filter(|it| [&it.id, &it.address].iter().any(|it| *it == id_or_address));
@@ -114,7 +114,7 @@ pub fn forget<'a>(roll: &'a Roll, id_or_address: &str) -> Result<(Record, &'a st
             "proxy {} is live, so it cannot be forgotten; stop it, and let its lease run out",
             member.id
         ))),
-        Some(member) => Ok((roll.record.bereaved(Some(&member.id)), &member.id)),
+        Some(member) => Ok((snapshot.record.having_lost(Some(&member.id)), &member.id)),
         None => Err(Error::Invalid(format!(
             "the pool has no proxy {id_or_address:?}; --status lists them"
         ))),
@@ -124,9 +124,9 @@ pub fn forget<'a>(roll: &'a Roll, id_or_address: &str) -> Result<(Record, &'a st
 impl<W: World> Copier<'_, W> {
     async fn claim(&mut self) -> Result {
         let Goal { copier, moving, aborts, max_pause, .. } = self.goal;
-        let Record { term, phase, .. } = self.roll.record;
+        let Record { term, phase, .. } = self.snapshot.record;
         while !self.is_ours() {
-            let record = &self.roll.record;
+            let record = &self.snapshot.record;
             let is_same_stage =
                 record.phase == phase || (record.phase.keeps_journals() && phase.keeps_journals());
             if record.term != term || !is_same_stage {
@@ -137,25 +137,25 @@ impl<W: World> Copier<'_, W> {
             let claimed =
                 record.claimed(copier, moving.clone(), *aborts, max_pause.as_millis() as u64);
             if !self.try_swap(claimed, None).await? {
-                self.roll = self.read().await?;
+                self.snapshot = self.read().await?;
             }
         }
         Ok(())
     }
 
     async fn carry_out(&mut self) -> Result<Option<Summary>> {
-        self.world.connect(&self.roll.record.copier_connection()).await?;
+        self.world.connect(&self.snapshot.record.copier_connection()).await?;
         // A successor that came before this could not have killed these connections.
         if Rule::CheckRecordAfterConnecting.holds() {
             self.refresh().await?;
         }
-        let record = self.roll.record.clone();
+        let record = self.snapshot.record.clone();
         if Rule::KillEarlierCopiers.holds() {
             self.world.kill(&|name| record.is_earlier_copier(name)).await?;
         }
         let summary = match record.phase {
             Phase::Aborting => {
-                self.show(Step::Aborting, None);
+                self.show(Activity::Aborting, None);
                 self.world.delete_copies().await.map(|_| None)?
             }
             Phase::Cleaning => Some(self.clean(false).await?),
@@ -164,8 +164,8 @@ impl<W: World> Copier<'_, W> {
                 Some(self.clean(true).await?)
             }
         };
-        while self.roll.record.phase != Phase::Idle {
-            if !self.try_swap(self.roll.record.finished(summary.clone()), None).await? {
+        while self.snapshot.record.phase != Phase::Idle {
+            if !self.try_swap(self.snapshot.record.finished(summary.clone()), None).await? {
                 self.refresh().await?;
             }
         }
@@ -173,7 +173,7 @@ impl<W: World> Copier<'_, W> {
     }
 
     async fn clean(&mut self, has_copied: bool) -> Result<Summary> {
-        self.show(Step::Cleaning, None);
+        self.show(Activity::Cleaning, None);
         // No server is called removable while a proxy may not have heard of the commit.
         self.gather().await?;
         let (moved_keys, removable) = self.world.clean(has_copied).await?;
@@ -190,9 +190,9 @@ impl<W: World> Copier<'_, W> {
 
     async fn try_stop(&mut self, change: impl Fn(&Record) -> Option<Record>) {
         for _ in 0..5 {
-            let Ok(roll) = self.world.read().await else { return };
-            self.roll = roll;
-            let Some(changed) = change(&self.roll.record).filter(|_| self.is_ours()) else {
+            let Ok(snapshot) = self.world.read().await else { return };
+            self.snapshot = snapshot;
+            let Some(changed) = change(&self.snapshot.record).filter(|_| self.is_ours()) else {
                 return;
             };
             if let Ok(true) = self.try_swap(changed, None).await {
@@ -202,15 +202,15 @@ impl<W: World> Copier<'_, W> {
     }
 
     fn is_ours(&self) -> bool {
-        self.roll.record.copier.as_ref() == Some(&self.goal.copier)
+        self.snapshot.record.copier.as_ref() == Some(&self.goal.copier)
     }
 
     /// Returns `false` if it lost, or if its outcome is unknown. Only the record can then tell.
     pub(super) async fn try_swap(&mut self, after: Record, leaver: Option<&str>) -> Result<bool> {
-        match self.world.swap(&self.roll.record, &after, leaver).await {
+        match self.world.swap(&self.snapshot.record, &after, leaver).await {
             Ok(true) => {
-                self.roll.record = after;
-                self.roll.members.retain(|member| Some(&*member.id) != leaver);
+                self.snapshot.record = after;
+                self.snapshot.members.retain(|member| Some(&*member.id) != leaver);
                 Ok(true)
             }
             Ok(false) => Ok(false),
@@ -221,21 +221,22 @@ impl<W: World> Copier<'_, W> {
 
     /// Reads the record again, and fails if this run has been replaced.
     pub(super) async fn refresh(&mut self) -> Result {
-        let roll = self.read().await?;
-        if roll.record.id != self.roll.record.id || roll.record.revision < self.roll.record.revision
+        let snapshot = self.read().await?;
+        if snapshot.record.id != self.snapshot.record.id
+            || snapshot.record.revision < self.snapshot.record.revision
         {
             return Err(Error::failed(
                 "the pool's record has gone backwards, as after restoring a backup; see the proxies' logs",
             ));
         }
-        if roll.record.term != self.roll.record.term {
+        if snapshot.record.term != self.snapshot.record.term {
             return Err(Error::failed("another run has taken this move over"));
         }
-        self.roll = roll;
+        self.snapshot = snapshot;
         Ok(())
     }
 
-    async fn read(&mut self) -> Result<Roll> {
+    async fn read(&mut self) -> Result<Snapshot> {
         let give_up = self.world.now() + self.goal.patience;
         loop {
             match self.world.read().await {
@@ -259,7 +260,7 @@ impl<W: World> Copier<'_, W> {
         if self.world.is_interrupted() { Err(Error::failed("interrupted")) } else { Ok(()) }
     }
 
-    pub(super) fn show(&mut self, step: Step, total_keys: Option<u64>) {
+    pub(super) fn show(&mut self, step: Activity, total_keys: Option<u64>) {
         self.progress = Progress::at(step, total_keys);
         self.world.show(self.progress.clone());
     }
@@ -274,7 +275,7 @@ impl<W: World> Copier<'_, W> {
 }
 
 impl Progress {
-    pub fn at(step: Step, total_keys: Option<u64>) -> Self {
+    pub fn at(step: Activity, total_keys: Option<u64>) -> Self {
         Self { step, keys: 0, total_keys, waiting_for: None }
     }
 }

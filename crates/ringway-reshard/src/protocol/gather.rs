@@ -21,22 +21,22 @@ impl<W: World> Copier<'_, W> {
                 self.wait_for(None);
                 return Ok(());
             };
-            let (revision, asked) = (self.roll.record.revision, self.world.now());
+            let (revision, asked) = (self.snapshot.record.revision, self.world.now());
             self.refresh().await?;
-            if self.roll.record.phase == Phase::Holding
+            if self.snapshot.record.phase == Phase::Holding
                 && self.world.now() > start + self.goal.max_pause
             {
                 // A frozen member cannot let go for itself.
-                self.try_swap(self.roll.record.released(), None).await?;
+                self.try_swap(self.snapshot.record.released(), None).await?;
             }
             let silent = self
-                .roll
+                .snapshot
                 .members
                 .iter()
                 .find(|it| !it.is_live && !confirmed.contains(&it.id))
                 .cloned();
             match silent {
-                _ if self.roll.record.revision != revision => {}
+                _ if self.snapshot.record.revision != revision => {}
                 Some(silent) if self.world.can_kill() => self.fence(&silent).await?,
                 Some(Listing { id, address, .. }) => {
                     self.wait_for(Some(format!(
@@ -62,7 +62,7 @@ impl<W: World> Copier<'_, W> {
                         (self.world.now() - asked).saturating_sub(Duration::from_secs(1));
                 }
             }
-            if self.roll.record.revision != revision {
+            if self.snapshot.record.revision != revision {
                 confirmed.clear();
                 answering_since = self.world.now();
             }
@@ -74,9 +74,14 @@ impl<W: World> Copier<'_, W> {
         &mut self,
         confirmed: &mut BTreeSet<String>,
     ) -> Result<Option<(Listing, String)>> {
-        let (revision, term) = (self.roll.record.revision, self.roll.record.term);
-        let pending: Vec<_> =
-            self.roll.members.iter().filter(|it| !confirmed.contains(&it.id)).cloned().collect();
+        let (revision, term) = (self.snapshot.record.revision, self.snapshot.record.term);
+        let pending: Vec<_> = self
+            .snapshot
+            .members
+            .iter()
+            .filter(|it| !confirmed.contains(&it.id))
+            .cloned()
+            .collect();
         let request = |member: &Listing| Request {
             revision,
             term,
@@ -116,7 +121,7 @@ impl<W: World> Copier<'_, W> {
     }
 
     fn absorb(&mut self, member: &str, report: Report) {
-        self.pause_ms = self.pause_ms.max(if self.roll.record.phase == Phase::Cleaning {
+        self.pause_ms = self.pause_ms.max(if self.snapshot.record.phase == Phase::Cleaning {
             report.pause_ms
         } else {
             0.0
@@ -130,11 +135,11 @@ impl<W: World> Copier<'_, W> {
 
     /// Without a lease it opens no connection, and a new lease takes a swap, which this one would lose to.
     async fn fence(&mut self, member: &Listing) -> Result {
-        let connection = self.roll.record.member_connection(&member.id);
+        let connection = self.snapshot.record.member_connection(&member.id);
         if Rule::KillSilentMembers.holds() {
             self.world.kill(&|name| name == connection).await?;
         }
-        if !self.try_swap(self.roll.record.bereaved(None), Some(&member.id)).await? {
+        if !self.try_swap(self.snapshot.record.having_lost(None), Some(&member.id)).await? {
             self.refresh().await?;
         }
         Ok(())
@@ -144,6 +149,6 @@ impl<W: World> Copier<'_, W> {
     pub(super) fn is_lost(&self) -> bool {
         self.has_missed_writes
             || self.dirty.has_overflowed
-            || (self.losses != Some(self.roll.record.losses) && Rule::NoticeLostMember.holds())
+            || (self.losses != Some(self.snapshot.record.losses) && Rule::NoticeLostMember.holds())
     }
 }

@@ -197,6 +197,10 @@ impl Member {
 
     /// The record to swap in on leaving, with nothing in flight.
     pub fn farewell(&self, journal: &Journal) -> Record {
-        if self.has_handed_over(journal) { self.record.next() } else { self.record.bereaved(None) }
+        if self.has_handed_over(journal) {
+            self.record.next()
+        } else {
+            self.record.having_lost(None)
+        }
     }
 }

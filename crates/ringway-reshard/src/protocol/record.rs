@@ -83,7 +83,7 @@ pub struct Summary {
 
 /// The record and its members, as they were at one moment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Roll {
+pub struct Snapshot {
     pub record: Record,
     pub members: Vec<Listing>,
 }
@@ -196,7 +196,7 @@ impl Record {
     }
 
     /// A member is gone with its journal. `departed` is its id, unless its connections are closed.
-    pub fn bereaved(&self, departed: Option<&str>) -> Self {
+    pub fn having_lost(&self, departed: Option<&str>) -> Self {
         let mut next = Self { losses: self.losses + 1, ..self.released() };
         next.departed.splice(..0, departed.map(str::to_owned));
         next.departed.truncate(KEPT_DEPARTURES);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use ringway_store::__internal::Pace;
 
-use super::copier::{Copier, Step};
-use super::record::{Phase, Roll};
+use super::copier::{Activity, Copier};
+use super::record::{Phase, Snapshot};
 use super::rule::Rule;
 use super::world::World;
 use crate::{Error, Result};
@@ -36,13 +36,13 @@ impl<W: World> Copier<'_, W> {
     }
 
     async fn start_pass(&mut self) -> Result {
-        self.show(Step::Tracking, None);
+        self.show(Activity::Tracking, None);
         self.received.clear();
         self.gather().await?;
         // The scan will see all that was written up to here.
         self.dirty.forget_keys();
-        (self.losses, self.has_missed_writes) = (Some(self.roll.record.losses), false);
-        let Roll { record, members } = &self.roll;
+        (self.losses, self.has_missed_writes) = (Some(self.snapshot.record.losses), false);
+        let Snapshot { record, members } = &self.snapshot;
         // One that was forgotten and came back answers for its own connections.
         let departed = record.departed.iter().filter(|&id| members.iter().all(|it| it.id != *id));
         let departed: Vec<_> = departed.map(|id| record.member_connection(id)).collect();
@@ -53,7 +53,7 @@ impl<W: World> Copier<'_, W> {
     }
 
     async fn copy_all(&mut self, with_copies: bool) -> Result {
-        self.show(Step::Copying, Some(self.goal.expected_keys));
+        self.show(Activity::Copying, Some(self.goal.expected_keys));
         let (mut collected, mut pace) = (self.world.now(), Pace::new(self.goal.rate));
         while let Some(keys) = self.world.scan(with_copies).await? {
             // An empty page takes a turn too, so that journals are collected all through a long scan.
@@ -118,7 +118,7 @@ impl<W: World> Copier<'_, W> {
     async fn catch_up(&mut self) -> Result<bool> {
         let (mut previous, mut tries) = (Duration::MAX, 0);
         while !self.is_lost() {
-            self.show(Step::CatchingUp, None);
+            self.show(Activity::CatchingUp, None);
             if previous == Duration::MAX {
                 self.prepare_hold().await?;
             }
@@ -155,35 +155,35 @@ impl<W: World> Copier<'_, W> {
 
     /// Returns whether it committed.
     async fn hold(&mut self) -> Result<bool> {
-        self.show(Step::Holding, None);
-        while let Some(held) = self.roll.record.held().filter(|_| !self.is_lost()) {
+        self.show(Activity::Holding, None);
+        while let Some(held) = self.snapshot.record.held().filter(|_| !self.is_lost()) {
             if !self.try_swap(held, None).await? {
                 self.refresh().await?;
             }
         }
         let give_up = self.world.now() + self.goal.max_pause / 2;
-        while self.roll.record.phase == Phase::Holding {
+        while self.snapshot.record.phase == Phase::Holding {
             self.collect().await?;
-            if self.roll.record.phase != Phase::Holding {
+            if self.snapshot.record.phase != Phase::Holding {
                 break;
             }
             let next = if self.is_lost() {
-                self.roll.record.released()
+                self.snapshot.record.released()
             } else {
                 self.copy_dirty().await?;
                 if Rule::CheckServersBeforeCommit.holds() {
                     self.world.check().await?;
                 }
                 match self.are_copies_replicated(give_up).await? {
-                    true => self.roll.record.committed(),
-                    false => self.roll.record.released(),
+                    true => self.snapshot.record.committed(),
+                    false => self.snapshot.record.released(),
                 }
             };
             if !self.try_swap(next, None).await? {
                 self.settle().await?;
             }
         }
-        Ok(self.roll.record.phase == Phase::Cleaning)
+        Ok(self.snapshot.record.phase == Phase::Cleaning)
     }
 
     /// A failover just after the commit would lose every copy that its replica lacks.
@@ -202,10 +202,10 @@ impl<W: World> Copier<'_, W> {
     /// A commit that failed may yet land, and a copy made after it would undo a client's write.
     /// So this returns only once the record is past the revision that the commit named.
     async fn settle(&mut self) -> Result {
-        let revision = self.roll.record.revision;
+        let revision = self.snapshot.record.revision;
         self.refresh().await?;
-        while self.roll.record.revision == revision && Rule::SettleDoubtfulCommit.holds() {
-            if !self.try_swap(self.roll.record.next(), None).await? {
+        while self.snapshot.record.revision == revision && Rule::SettleDoubtfulCommit.holds() {
+            if !self.try_swap(self.snapshot.record.next(), None).await? {
                 self.refresh().await?;
             }
         }
@@ -215,7 +215,7 @@ impl<W: World> Copier<'_, W> {
     async fn collect(&mut self) -> Result {
         self.gather().await?;
         // After a commit whose answer was lost, what the servers report is for cleaning to judge.
-        if self.roll.record.phase.keeps_journals() {
+        if self.snapshot.record.phase.keeps_journals() {
             match self.world.written_keys().await? {
                 Some(keys) => keys.into_iter().for_each(|key| self.dirty.note(key)),
                 None => self.has_missed_writes = true,

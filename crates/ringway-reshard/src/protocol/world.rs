@@ -8,7 +8,7 @@ use ringway_backend::Key;
 
 use super::copier::Progress;
 use super::journal::{Journal, Report, Request};
-use super::record::{Listing, Record, Roll};
+use super::record::{Listing, Record, Snapshot};
 use crate::Result;
 
 #[allow(async_fn_in_trait, reason = "no world is sent between threads")]
@@ -18,7 +18,7 @@ pub trait World {
     fn is_interrupted(&self) -> bool;
     fn show(&self, progress: Progress);
 
-    async fn read(&mut self) -> Result<Roll>;
+    async fn read(&mut self) -> Result<Snapshot>;
     /// Also removes the member `leaver`. After an error, it may have happened or may yet.
     async fn swap(&mut self, before: &Record, after: &Record, leaver: Option<&str>)
     -> Result<bool>;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Registry;
-use crate::{AdminClient, Error, Listing, Record, Result, Roll, Swap, routes};
+use crate::{AdminClient, Error, Listing, Record, Result, Snapshot, Swap, routes};
 
 pub struct LoneProxy {
     pub client: AdminClient,
@@ -28,11 +28,11 @@ impl LoneProxy {
 }
 
 impl Registry for LoneProxy {
-    fn read(&self) -> Result<Roll> {
+    fn read(&self) -> Result<Snapshot> {
         let (id, record) = self.call(routes::READ, &())?;
         let (address, host) = (self.address.clone(), String::new());
         let members = vec![Listing { id, address, host, lease_ms: 0, is_live: true }];
-        Ok(Roll { record: Record::from_json(record)?, members })
+        Ok(Snapshot { record: Record::from_json(record)?, members })
     }
 
     /// The one member is never silent, so none leaves.

@@ -7,10 +7,10 @@ mod state_file;
 pub use lone_proxy::LoneProxy;
 pub use state_file::{StateFile, StateOfPool};
 
-use crate::{Record, Result, Roll};
+use crate::{Record, Result, Snapshot};
 
 pub trait Registry: Send + Sync {
-    fn read(&self) -> Result<Roll>;
+    fn read(&self) -> Result<Snapshot>;
 
     /// What the proxies serve, if the record has gone backwards and so cannot be read.
     fn topology_in_alarm(&self) -> Option<String> {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Registry;
-use crate::{Error, Record, Result, Roll};
+use crate::{Error, Record, Result, Snapshot};
 
 const FORMAT_VERSION: u64 = 1;
 const MAX_BYTES: u64 = 256 << 20;
@@ -82,8 +82,10 @@ impl StateFile {
         topology: String,
     ) -> Result<StateOfPool> {
         self.update(pool, |entry| {
-            let record = entry
-                .map_or_else(|| Record::new(topology), |it| it.record.bereaved(Some(&it.member)));
+            let record = entry.map_or_else(
+                || Record::new(topology),
+                |it| it.record.having_lost(Some(&it.member)),
+            );
             Some(Entry { member: member.to_owned(), record })
         })?;
         Ok(StateOfPool { file: Arc::clone(self), pool: pool.to_owned() })
@@ -151,8 +153,11 @@ fn checksum(pools: &Value) -> String {
 }
 
 impl Registry for StateOfPool {
-    fn read(&self) -> Result<Roll> {
-        Ok(Roll { record: lock(&self.file.pools)[&self.pool].record.clone(), members: Vec::new() })
+    fn read(&self) -> Result<Snapshot> {
+        Ok(Snapshot {
+            record: lock(&self.file.pools)[&self.pool].record.clone(),
+            members: Vec::new(),
+        })
     }
 
     fn swap(&self, before: &Record, after: &Record, _: Option<&str>) -> Result<bool> {

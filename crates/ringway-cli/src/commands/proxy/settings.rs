@@ -94,7 +94,7 @@ fn topology_pool(path: &Path, args: &Args) -> Result<PoolSettings> {
         placement: file.place()?,
         is_random: false,
         timeout: Some(DEFAULT_TIMEOUT),
-        lanes: NonZeroUsize::MIN,
+        connections_per_node: NonZeroUsize::MIN,
         preconnect: false,
         ejection: None,
         allows_flush: access.protocol == Protocol::Memcached,

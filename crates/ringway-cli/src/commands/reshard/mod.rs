@@ -105,9 +105,9 @@ impl Pool {
 
     fn forget(&self, proxy: &str) -> Result {
         loop {
-            let roll = self.registry.read()?;
-            let (record, id) = forget(&roll, proxy)?;
-            if self.registry.swap(&roll.record, &record, Some(id))? {
+            let snapshot = self.registry.read()?;
+            let (record, id) = forget(&snapshot, proxy)?;
+            if self.registry.swap(&snapshot.record, &record, Some(id))? {
                 output::note(format!("proxy {id} is no longer a member"));
                 return Ok(());
             }

@@ -6,7 +6,9 @@ use std::time::Instant;
 
 use ringway::Placement;
 use ringway_backend::lock;
-use ringway_reshard::{Checked, Finished, Intent, Observer, Phase, Reshard, Step, Stopped, Task};
+use ringway_reshard::{
+    Activity, Checked, Finished, Intent, Observer, Phase, Reshard, Stopped, Task,
+};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::{Args, Pool};
@@ -120,7 +122,7 @@ fn show(checked: &Checked<'_>, args: &Args) -> Result<MoveReport> {
 /// Draws the bar, and also says in a line each step and each wait, for those who read a log.
 fn observe(progress: &Progress) -> Arc<Observer> {
     let (draw, progress) = (progress.reporter(), progress.clone());
-    let said = Mutex::new((Step::Checking, None));
+    let said = Mutex::new((Activity::Checking, None));
     Observer::new(move |now| {
         let (step, waiting_for) = &mut *lock(&said);
         if std::mem::replace(step, now.step) != now.step {

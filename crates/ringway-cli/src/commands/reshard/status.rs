@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use ringway_reshard::{Listing, MemberStatus, Phase, Record, Roll, Step, Summary, routes};
+use ringway_reshard::{Activity, Listing, MemberStatus, Phase, Record, Snapshot, Summary, routes};
 use ringway_store::__internal::parallel_map;
 
 use super::{Args, Pool};
@@ -31,7 +31,7 @@ struct Report {
 
 #[derive(serde::Serialize)]
 struct Progress {
-    step: Step,
+    step: Activity,
     keys: u64,
     total_keys: Option<u64>,
     keys_per_second: f64,
@@ -49,14 +49,14 @@ struct Proxy {
 }
 
 pub fn run(pool: &Pool, args: &Args) -> Result {
-    let roll = pool.registry.read();
-    if let (Err(_), Some(path)) = (&roll, &args.write)
+    let snapshot = pool.registry.read();
+    if let (Err(_), Some(path)) = (&snapshot, &args.write)
         && let Some(topology) = pool.registry.topology_in_alarm()
     {
         output::write_file(path, &topology)?;
         output::note(format!("wrote {}, from the alarm", path.display()));
     }
-    let Roll { record, members } = roll?;
+    let Snapshot { record, members } = snapshot?;
     if let Some(path) = &args.write {
         output::write_file(path, record.serving())?;
     }
@@ -90,16 +90,16 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
     if args.json { output::print_json(&report) } else { output::print(&report.to_string()) }
 }
 
-pub fn words_for(step: Step) -> &'static str {
+pub fn words_for(step: Activity) -> &'static str {
     match step {
-        Step::Checking => "checking",
-        Step::Tracking => "tracking",
-        Step::Copying => "copying",
-        Step::CatchingUp => "catching up",
-        Step::Holding => "holding",
-        Step::Cleaning => "cleaning",
-        Step::Verifying => "verifying",
-        Step::Aborting => "aborting",
+        Activity::Checking => "checking",
+        Activity::Tracking => "tracking",
+        Activity::Copying => "copying",
+        Activity::CatchingUp => "catching up",
+        Activity::Holding => "holding",
+        Activity::Cleaning => "cleaning",
+        Activity::Verifying => "verifying",
+        Activity::Aborting => "aborting",
     }
 }
 

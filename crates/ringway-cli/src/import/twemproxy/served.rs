@@ -81,7 +81,8 @@ fn settings(name: Text, mut pool: Pool, service: Service) -> Result<PoolSettings
         retry_after: milliseconds(retry_after.unwrap_or(30_000)),
     };
     let nonzero = |number: Option<u32>| NonZeroUsize::new(number? as usize);
-    let lanes = number("server_connections", &service.server_connections, SERVER_CONNECTIONS)?;
+    let connections_per_node =
+        number("server_connections", &service.server_connections, SERVER_CONNECTIONS)?;
     let max_clients = number("client_connections", &service.client_connections, ANY)?;
     let backlog = number("backlog", &service.backlog, 0..=i32::MAX as u32)?.unwrap_or(512);
     for warning in warnings {
@@ -104,7 +105,7 @@ fn settings(name: Text, mut pool: Pool, service: Service) -> Result<PoolSettings
         is_random,
         access: Access { password: password.clone(), ..access },
         timeout,
-        lanes: nonzero(lanes).unwrap_or(NonZeroUsize::MIN),
+        connections_per_node: nonzero(connections_per_node).unwrap_or(NonZeroUsize::MIN),
         preconnect: flag(service.preconnect.as_ref())?,
         ejection: ejects.then_some(ejection),
         allows_flush: topology.option("protocol") == Some("memcached"),

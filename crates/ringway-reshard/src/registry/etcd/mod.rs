@@ -29,7 +29,7 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Registry;
-use crate::{Error, Listing, Record, Result, Roll};
+use crate::{Error, Listing, Record, Result, Snapshot};
 
 pub struct Etcd {
     gateway: Gateway,
@@ -72,7 +72,7 @@ impl Etcd {
     }
 
     /// Returns `None` if the pool has no record.
-    fn find(&self) -> Result<Option<Roll>> {
+    fn find(&self) -> Result<Option<Snapshot>> {
         // `0` comes right after `/`.
         let end = BASE64_STANDARD.encode(format!("/ringway/{}0", self.pool));
         let answer =
@@ -84,10 +84,10 @@ impl Etcd {
     /// Leaves out the members, or every proxy would read every other's entry.
     fn find_record(&self) -> Result<Option<Record>> {
         let (entries, _) = self.get(&["alarm", "layout", "record", "revision"])?;
-        Ok(self.decode(&entries)?.map(|roll| roll.record))
+        Ok(self.decode(&entries)?.map(|snapshot| snapshot.record))
     }
 
-    fn decode(&self, entries: &Entries) -> Result<Option<Roll>> {
+    fn decode(&self, entries: &Entries) -> Result<Option<Snapshot>> {
         if let Some(alarm) = Alarm::among(entries) {
             return Err(alarm.error());
         }
@@ -113,7 +113,7 @@ impl Etcd {
             })
         };
         let members = entries.iter().filter(|(key, _)| key.starts_with("members/")).map(member);
-        Ok(Some(Roll { record, members: members.collect::<Result<_>>()? }))
+        Ok(Some(Snapshot { record, members: members.collect::<Result<_>>()? }))
     }
 
     fn put(&self, name: &str, value: &str, lease: i64) -> Value {
@@ -161,7 +161,7 @@ fn head(record: &Record) -> Value {
 }
 
 impl Registry for Etcd {
-    fn read(&self) -> Result<Roll> {
+    fn read(&self) -> Result<Snapshot> {
         self.find()?.ok_or_else(|| {
             Error::Failed(format!(
                 "etcd has no pool {:?}; check --pool, or start a proxy with it first",

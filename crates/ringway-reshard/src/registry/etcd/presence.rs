@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tracing::{error, info, warn};
 
 use super::{Alarm, Etcd, Lease, Registry, head};
-use crate::{Error, Listing, Record, Result, Roll};
+use crate::{Error, Listing, Record, Result, Snapshot};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// After an outage, how long the running proxies get to notice that etcd was restored from a backup.
@@ -122,7 +122,7 @@ impl Presence {
         let precedes =
             |it: &&Listing| it.id != own.id && (&it.host, &it.address) == (&own.host, &own.address);
         while !self.is_leaving.load(Relaxed) {
-            if let Ok(Some(Roll { record, members })) = self.etcd.find() {
+            if let Ok(Some(Snapshot { record, members })) = self.etcd.find() {
                 let Some(Listing { id, is_live, .. }) =
                     members.iter().filter(precedes).min_by_key(|it| it.is_live)
                 else {
@@ -131,7 +131,7 @@ impl Presence {
                 if !is_live
                     && self
                         .etcd
-                        .swap(&record, &record.bereaved(Some(id)), Some(id))
+                        .swap(&record, &record.having_lost(Some(id)), Some(id))
                         .is_ok_and(|is_done| is_done)
                 {
                     continue;
