@@ -98,8 +98,8 @@ fn a_malformed_request_never_upsets_the_shared_connection() {
     // Releases disagree on these, so the node gets them in the plain form.
     assert_eq!(
         client
-            .lines("set k 0 0 +9\nflush_all\nms k 09\nflush_all\n set k 0 0 9\nflush_all\n get  k"),
-        "STORED|HD|STORED|VALUE k 0 9|flush_all|END"
+            .lines("set j 0 0 +9\nflush_all\nms j 09\nflush_all\n set j 0 0 9\nflush_all\n get  j"),
+        "STORED|HD|STORED|VALUE j 0 9|flush_all|END"
     );
     let set = "set noreply 0 0 1\nx";
     assert_eq!(

@@ -18,7 +18,7 @@ use crate::wire::{Dialect, Expect, Inbox, Rope, Spare};
 
 /// With this much unread, a client that has not authenticated gets no more requests taken.
 const MAX_STRANGER_BACKLOG: usize = 16 << 10;
-/// How long such a client, or one that is leaving, may go without reading anything.
+/// How long such a client, or one that has hung up, may go without reading anything.
 const MAX_STALL: Duration = Duration::from_secs(10);
 /// Replies wait for the rest of their batch, to be written as one, within these bounds.
 const MAX_BATCH_BYTES: usize = 16 << 10;
@@ -103,7 +103,7 @@ impl Client {
     /// What closing it would free.
     #[inline]
     pub(super) fn held_bytes(&self) -> usize {
-        self.input.inbox.len() + self.replies.held_bytes() + self.session.held_bytes()
+        self.input.inbox.held_bytes() + self.replies.held_bytes() + self.session.held_bytes()
     }
 
     #[inline]
@@ -239,7 +239,7 @@ impl Client {
     #[inline]
     fn is_over_its_share(&self, cx: &Context) -> bool {
         // The requests of one read are let through, or an inbox could keep its own client waiting.
-        let unread = || self.input.inbox.len().min(Inbox::READ_SIZE);
+        let unread = || self.input.inbox.held_bytes().min(2 * Inbox::READ_SIZE);
         cx.account.is_tight()
             && self.held_bytes().saturating_sub(unread()) + self.window.bytes()
                 > cx.account.small_share()
@@ -303,7 +303,7 @@ impl Client {
     }
 
     fn must_read(&self) -> bool {
-        self.is_backlogged() || self.pause == Pause::Closing
+        self.is_backlogged() || (self.pause == Pause::Closing && !self.session.is_authenticated())
     }
 
     /// When it must be served again even if nothing happens.

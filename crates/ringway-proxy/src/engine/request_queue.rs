@@ -83,7 +83,7 @@ impl RequestQueue {
     }
 
     pub(super) fn held_bytes(&self) -> usize {
-        self.outbox.len() + self.inbox.len() + self.len() * size_of::<Queued>()
+        self.outbox.len() + self.inbox.held_bytes() + self.len() * size_of::<Queued>()
     }
 
     /// How many requests there have been.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 const TRIM_EVERY: Duration = Duration::from_secs(1);
 /// Larger buffers are mapped afresh each time, and no more than this idles at a heap's end.
-const KEPT_BYTES: libc::c_int = 4 << 20;
+const KEPT_BYTES: libc::c_int = crate::wire::MAPPED_BYTES as _;
 
 #[expect(unsafe_code, reason = "no safe wrapper has these two calls")]
 pub(crate) async fn keep_trimming() {

@@ -316,7 +316,9 @@ impl World for Model {
         let is_first_copy = std::mem::take(&mut self.has_just_scanned);
         let lost = (is_first_copy && self.pool.setup.loses_copies).then(|| below(KEYS));
         for source in self.hosts() {
-            let keys = keys.iter().map(|key| crate::wire::number::<usize>(&key[1..]).expect("it is named by number"));
+            let keys = keys
+                .iter()
+                .map(|key| crate::wire::number::<usize>(&key[1..]).expect("it is named by number"));
             let keys: Vec<_> = keys.filter(|&key| self.leaves(source, key)).collect();
             if keys.is_empty() {
                 continue;

@@ -7,6 +7,9 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use super::rope::{Rope, SMALL};
 
+/// The allocator maps a buffer of this size afresh, so its room costs nothing until it is filled.
+pub(crate) const MAPPED_BYTES: usize = 4 << 20;
+
 /// A thread's one read buffer. Connections borrow it in turn, so that an idle one holds none.
 #[derive(Default)]
 pub(crate) struct Spare(BytesMut);
@@ -33,7 +36,9 @@ impl Inbox {
     /// Where to read to, with room for a frame of `expected` bytes.
     #[inline]
     pub(crate) fn buffer(&mut self, spare: &mut Spare, expected: usize) -> &mut BytesMut {
-        if self.origin == Origin::Remnant {
+        if self.origin == Origin::Remnant && self.len() > Self::READ_SIZE {
+            (self.origin, self.allocated) = (Origin::Grown, self.bytes.capacity());
+        } else if self.origin == Origin::Remnant {
             spare.0.reserve(Self::READ_SIZE);
             spare.0.extend_from_slice(&self.bytes);
             let allocated = spare.0.capacity();
@@ -47,11 +52,17 @@ impl Inbox {
         &mut self.bytes
     }
 
+    #[inline]
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.allocated.min(self.len() + MAPPED_BYTES).max(self.len())
+    }
+
     /// Gives the buffer back, unless much is left in it.
     #[inline]
     pub(crate) fn settle(&mut self, spare: &mut Spare) {
         let is_mostly_used_up = self.bytes.capacity() < self.allocated / 4;
-        if self.origin != Origin::Remnant && (self.len() <= SMALL || is_mostly_used_up) {
+        let little = if self.origin == Origin::Spare { Self::READ_SIZE / 4 } else { SMALL };
+        if self.origin != Origin::Remnant && (self.len() <= little || is_mostly_used_up) {
             let remnant = Self::from(&self[..]);
             if let Self { mut bytes, origin: Origin::Spare, .. } = mem::replace(self, remnant) {
                 bytes.clear();

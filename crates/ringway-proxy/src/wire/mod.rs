@@ -6,6 +6,8 @@ pub(crate) mod redis;
 mod rope;
 
 use bytes::Bytes;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub(crate) use inbox::MAPPED_BYTES;
 pub(crate) use inbox::{Inbox, Spare};
 pub(crate) use rope::Rope;
 

@@ -167,7 +167,7 @@ impl<'a> Line<'a> {
             },
             b"mn" => Ok(Request::Fixed("MN\r\n")),
             b"stats" if arguments.is_empty() => Ok(Request::Stats),
-            b"stats" => Err(
+            b"stats" if arguments != [b"noreply"] => Err(
                 "CLIENT_ERROR each node has its own such figures, so the proxy answers only plain stats; ask the nodes\r\n",
             ),
             b"version" => Ok(Request::Version),
