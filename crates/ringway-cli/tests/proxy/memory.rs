@@ -201,3 +201,32 @@ fn the_default_budget_is_below_the_limit_on_address_space() {
     let proxy = Proxy::start_with(shell, redis_pool(&servers), "--threads 1");
     assert!((1..1 << 30).contains(&proxy.metric(LIMIT)));
 }
+
+#[test]
+fn a_client_that_reads_slowly_is_served_at_its_own_pace() {
+    let (_servers, proxy) = with_redis(SMALL);
+    let mut client = proxy.connect();
+    client.ask(&format!("SET big {}", "x".repeat(100_000)));
+    client.ask("GET big");
+    client.send(encoded("GET big").repeat(1000));
+    for reply in 0..1000 {
+        assert_eq!(client.reply().matches('x').count(), 100_000);
+        thread::sleep(Duration::from_millis(if reply < 100 { 25 } else { 0 }));
+    }
+    assert_eq!(proxy.metric(EVICTED), 0);
+}
+
+#[test]
+fn a_frozen_node_costs_the_other_nodes_no_client_and_keeps_none_that_has_left() {
+    let (servers, proxy) = with_redis("--max-memory 64mb --threads 1 --timeout 600");
+    let (mut other, [frozen, alive]) = (proxy.connect(), [0, 1].map(|node| proxy.key_of(node)));
+    assert_eq!(other.ask(&format!("GET {frozen}")), "$-1");
+    servers[0].process.signal("STOP");
+    for _ in 0..80 {
+        proxy.connect().send(encoded(&format!("SET {frozen} {}", "x".repeat(950_000))));
+        assert_eq!(other.ask(&format!("SET {alive} {}", "x".repeat(200_000))), "+OK");
+    }
+    assert_eq!(proxy.metric(EVICTED), 0);
+    thread::sleep(Duration::from_secs(8));
+    eventually(|| proxy.metric(CLIENTS) == 1);
+}

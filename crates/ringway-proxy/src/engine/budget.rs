@@ -23,6 +23,8 @@ const NEGLIGIBLE_BYTES: usize = 8 << 10;
 pub(crate) struct Budget {
     limit: usize,
     used: AtomicUsize,
+    /// The part of that which closing clients would not free.
+    used_by_nodes: AtomicUsize,
     /// For each account, while memory is tight, the most that one client holds.
     largest: Mutex<Vec<usize>>,
 }
@@ -32,11 +34,27 @@ pub(super) struct Account {
     budget: Arc<Budget>,
     place: usize,
     limit: usize,
-    used: usize,
-    published: usize,
+    used: Count,
+    used_by_nodes: Count,
     tight_since: Option<Instant>,
     surveyed_at: Option<Instant>,
     is_full: bool,
+}
+
+#[derive(Default)]
+struct Count {
+    bytes: usize,
+    published: usize,
+}
+
+impl Count {
+    #[inline]
+    fn publish(&mut self, total: &AtomicUsize) {
+        if self.bytes != self.published {
+            total.fetch_add(self.bytes.wrapping_sub(self.published), Relaxed);
+            self.published = self.bytes;
+        }
+    }
 }
 
 /// What one client or connection has been counted as holding.
@@ -45,7 +63,7 @@ pub(super) struct Charge(usize);
 
 impl Budget {
     pub(crate) fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, used: 0.into(), largest: Mutex::default() })
+        Arc::new(Self { limit, used: 0.into(), used_by_nodes: 0.into(), largest: Mutex::default() })
     }
 
     pub(crate) fn limit(&self) -> usize {
@@ -69,8 +87,8 @@ impl Account {
             budget,
             place,
             limit,
-            used: 0,
-            published: 0,
+            used: Count::default(),
+            used_by_nodes: Count::default(),
             tight_since,
             surveyed_at,
             is_full: false,
@@ -79,17 +97,27 @@ impl Account {
 
     #[inline]
     pub(super) fn charge(&mut self, charge: &mut Charge, bytes: usize) {
-        self.used = self.used - charge.0 + bytes;
+        self.used.bytes = self.used.bytes - charge.0 + bytes;
         charge.0 = bytes;
+    }
+
+    #[inline]
+    pub(super) fn charge_node(&mut self, charge: &mut Charge, bytes: usize) {
+        self.used_by_nodes.bytes = self.used_by_nodes.bytes - charge.0 + bytes;
+        self.charge(charge, bytes);
+    }
+
+    /// Whether it has taken much more since it last balanced.
+    #[inline]
+    pub(super) fn has_grown(&self) -> bool {
+        self.used.bytes > self.used.published + self.small_share()
     }
 
     /// Publishes this thread's count, and takes in the others'.
     #[inline]
     pub(super) fn balance(&mut self, now: Instant) {
-        if self.used != self.published {
-            self.budget.used.fetch_add(self.used.wrapping_sub(self.published), Relaxed);
-            self.published = self.used;
-        }
+        self.used.publish(&self.budget.used);
+        self.used_by_nodes.publish(&self.budget.used_by_nodes);
         let used = self.budget.used();
         self.is_full = used >= self.limit;
         if used >= self.limit / 8 * 7 {
@@ -106,7 +134,7 @@ impl Account {
 
     /// Whether this thread must keep looking at the budget, even if nothing happens on it.
     pub(super) fn is_notable(&self) -> bool {
-        self.is_tight() || self.used > NEGLIGIBLE_BYTES
+        self.is_tight() || self.used.bytes > NEGLIGIBLE_BYTES
     }
 
     /// What a client may hold and still be served while memory is tight.
@@ -121,7 +149,26 @@ impl Account {
     /// Whether a buffer of this size, which belongs to no one client, must not grow.
     #[inline]
     pub(super) fn has_no_room_beside(&self, bytes: usize) -> bool {
-        self.is_full && bytes >= self.limit / 16
+        self.is_full && (bytes >= self.limit / 16 || self.is_crowding(bytes))
+    }
+
+    /// Whether a node's buffer of this size is among those that together hold half of the limit.
+    #[inline]
+    pub(super) fn is_crowding(&self, bytes: usize) -> bool {
+        bytes > self.small_share() && self.nodes_hold_most()
+    }
+
+    fn nodes_hold_most(&self) -> bool {
+        self.budget.used_by_nodes.load(Relaxed) >= self.limit / 2
+    }
+
+    /// How much a client that is reading may have unread before its requests wait.
+    pub(super) fn backlog(&self) -> usize {
+        (self.limit / 16).min(8 << 20)
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.is_full
     }
 
     /// Whether it is time to call [`Self::choose`], which costs a look at every client.
@@ -142,12 +189,12 @@ impl Account {
         let mut largest = lock(&self.budget.largest);
         largest[self.place] = holders.first().map_or(0, |&(bytes, _)| bytes);
         let tight_for = self.tight_since.map_or(Duration::ZERO, |since| now - since);
-        if !self.is_full && tight_for < PATIENCE {
+        if !self.is_full && (tight_for < PATIENCE || self.nodes_hold_most()) {
             return Vec::new();
         }
         // Much larger clients on another thread go first.
         let mut least = largest.iter().max().map_or(0, |most| most / 2);
-        if tight_for < SURVEY_TIME {
+        if tight_for < SURVEY_TIME || self.nodes_hold_most() {
             least = least.max(self.small_share());
         }
         let mut excess = self.budget.used().saturating_sub(self.limit / 4 * 3);

@@ -20,6 +20,9 @@ use crate::wire::{Dialect, Expect, Inbox, Rope, Spare};
 const MAX_STRANGER_BACKLOG: usize = 16 << 10;
 /// How long such a client, or one that has hung up, may go without reading anything.
 const MAX_STALL: Duration = Duration::from_secs(10);
+/// A client that has read within this time sets the pace of its own pipeline. One that has not may
+/// be waiting to have sent it all, so its requests are taken as Redis would take them.
+const READER_PAUSE: Duration = Duration::from_secs(2);
 /// Replies wait for the rest of their batch, to be written as one, within these bounds.
 const MAX_BATCH_BYTES: usize = 16 << 10;
 const MAX_BATCH_TIME: Duration = Duration::from_millis(5);
@@ -67,7 +70,9 @@ pub(super) enum Pause {
     /// A move holds its next request.
     Held,
     Memory,
+    /// It has not authenticated, and has left much unread.
     Backlog,
+    SlowReader,
     Closing,
 }
 
@@ -113,7 +118,13 @@ impl Client {
     }
 
     fn wants_input(&self) -> bool {
-        self.pause == Pause::NeedsInput && self.input.hung_up_at.is_none()
+        self.input.hung_up_at.is_none()
+            && match self.pause {
+                Pause::NeedsInput | Pause::SlowReader => true,
+                // So as to see it hang up.
+                Pause::Congestion | Pause::Memory => self.input.inbox.is_empty(),
+                _ => false,
+            }
     }
 
     #[inline]
@@ -158,6 +169,8 @@ impl Client {
                 return Pause::NeedsInput;
             } else if self.is_backlogged() {
                 return Pause::Backlog;
+            } else if self.replies.outbox.len() >= cx.account.backlog() && self.is_reading(cx.now) {
+                return Pause::SlowReader;
             } else if !self.replies.has_room()
                 || !self.window.has_room()
                 || (has_earlier && under != self.sent_under)
@@ -245,6 +258,15 @@ impl Client {
                 > cx.account.small_share()
     }
 
+    fn is_reading(&self, now: Instant) -> bool {
+        !matches!(self.output, Output::Blocked { since } if now >= since + READER_PAUSE)
+    }
+
+    /// Whether it is taking its replies, though more slowly than they come.
+    pub(super) fn is_catching_up(&self, now: Instant) -> bool {
+        matches!(self.output, Output::Blocked { .. }) && self.is_reading(now)
+    }
+
     fn is_backlogged(&self) -> bool {
         !self.session.is_authenticated() && self.replies.outbox.len() >= MAX_STRANGER_BACKLOG
     }
@@ -312,6 +334,9 @@ impl Client {
         match self.output {
             Output::Batching { since } => Some(since + MAX_BATCH_TIME),
             Output::Blocked { since } if self.must_read() => Some(since + MAX_STALL),
+            Output::Blocked { since } if self.pause == Pause::SlowReader => {
+                Some(since + READER_PAUSE)
+            }
             _ => self.input.hung_up_at.map(|at| at + MAX_STALL),
         }
     }

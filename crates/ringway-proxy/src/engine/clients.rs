@@ -113,7 +113,7 @@ impl Clients {
     pub(super) fn sent(&mut self, id: usize, sent: Sent, cx: &mut Context) {
         let Some(client) = self.get(id) else { return };
         client.sent(sent, cx.now);
-        if matches!(client.pause, Pause::Backlog | Pause::Memory) {
+        if matches!(client.pause, Pause::Backlog | Pause::SlowReader | Pause::Memory) {
             self.mark(id);
         } else {
             self.review(id, cx);
@@ -182,6 +182,10 @@ impl Clients {
         }
         let bytes = client.held_bytes();
         cx.account.charge(&mut client.charge, bytes);
+        // In one turn, every client could double its buffer.
+        if cx.account.has_grown() {
+            cx.account.balance(cx.now);
+        }
         match client.pause {
             Pause::Held => drop(self.held.insert(id)),
             Pause::Memory => drop(self.short_of_memory.insert(id)),
@@ -243,9 +247,12 @@ impl Clients {
 
     #[cold]
     fn evict_largest(&mut self, cx: &mut Context) {
+        let (is_full, now) = (cx.account.is_full(), cx.now);
         let holders = self.entries.iter().filter_map(|(id, entry)| match entry {
-            Entry::Open { client, .. } => Some((client.held_bytes(), id)),
-            Entry::Gone { .. } => None,
+            Entry::Open { client, .. } if is_full || !client.is_catching_up(now) => {
+                Some((client.held_bytes(), id))
+            }
+            _ => None,
         });
         for (bytes, id) in cx.account.choose(holders, cx.now) {
             let Some(ClientPermit { pool, id: client }) = &self.remove(id, cx) else { continue };

@@ -120,6 +120,7 @@ impl Connection {
         if unsent >= MAX_QUEUED_BYTES
             || self.requests.len() >= MAX_QUEUED_REQUESTS
             || cx.account.has_no_room_beside(unsent)
+            || (cx.account.is_crowding(unsent) && cx.now >= self.timer.progress_at + STALLED)
         {
             return Err(self.failure(request, &Fault::Overloaded, false));
         }
@@ -327,7 +328,7 @@ impl Connection {
     pub(super) fn discard(&mut self, cx: &mut Context) {
         self.close(cx);
         self.flush(cx);
-        cx.account.charge(&mut self.charge, 0);
+        cx.account.charge_node(&mut self.charge, 0);
     }
 
     fn close(&mut self, cx: &mut Context) {
@@ -380,7 +381,7 @@ impl Connection {
 
     fn publish(&mut self, cx: &mut Context) {
         self.requests.shrink();
-        cx.account.charge(&mut self.charge, self.requests.held_bytes());
+        cx.account.charge_node(&mut self.charge, self.requests.held_bytes());
         let traffic = self.requests.traffic();
         self.target.backend().counters.traffic.publish(&self.published, &traffic);
         self.published = traffic;
