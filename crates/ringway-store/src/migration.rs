@@ -251,3 +251,34 @@ impl fmt::Debug for Migration {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ringway::Node;
+    use ringway_backend::{Access, Op};
+
+    use super::*;
+
+    #[test]
+    fn a_key_that_was_met_twice_is_cleaned_in_either_order() -> Result {
+        let options = Options::default();
+        let [old, new] = ["a", "z"].map(|name| {
+            let topology = Topology::builder().node(Node::new(name)).build().unwrap();
+            Pool::new(&topology, &Access::memory(), &[]).unwrap()
+        });
+        let keys: Vec<_> = (0..KEYS_A_BATCH).map(|number| format!("key:{number}")).collect();
+        let sets: Vec<_> = keys.iter().map(|key| Op::Set(key.as_bytes(), b"v", None)).collect();
+        old.hosts[0].connect("test")?.run(|it| it.execute(&sets, false))?;
+
+        let migration = Migration::for_store(&old, &new, &options, true)?;
+        let (first, second) = (migration.connect()?, migration.connect()?);
+        migration.copy(&first, None, true)?;
+        migration.copy(&second, None, true)?;
+        let source = migration.checked.job.fleet.of_old[0].unwrap();
+        for batch in first.copied(source).batches(KEYS_A_BATCH) {
+            batch?.iter().try_for_each(|entry| second.copied(source).push(entry))?;
+        }
+        assert_eq!(second.clean(true)?, KEYS_A_BATCH as u64);
+        Ok(())
+    }
+}

@@ -216,6 +216,7 @@ impl Run {
             || may_be_twice
             || self.job.options.cache
             || self.contains(entry.to, &[&entry.key])? == [false]
+            || self.was_copied_twice(place, &entry.key)?
         {
             return Ok(());
         }
@@ -229,6 +230,15 @@ impl Run {
             ))
             .of_key(&entry.key),
         ))
+    }
+
+    /// Where batches overlap, a key's second entry may be cleaned before its first.
+    fn was_copied_twice(&self, place: usize, key: &[u8]) -> Result<bool> {
+        let mut count = 0;
+        for batch in self.copied(place).batches(self.batch_size) {
+            count += batch?.iter().filter(|entry| entry.key == key).count();
+        }
+        Ok(count > 1)
     }
 
     pub(super) fn late_write(&self, place: usize, key: &[u8]) -> Error {
