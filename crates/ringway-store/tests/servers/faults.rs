@@ -1,10 +1,11 @@
 //! What goes wrong in the middle of a move.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use ringway::Topology;
 use ringway_store::{Audit, Migration, OnConflict, Options, Step, Store};
-use ringway_testkit::{Memcached, Redis, Relay, eventually, pool};
+use ringway_testkit::{DelayRelay, Memcached, Redis, Relay, eventually, pool};
 
 use crate::support::*;
 
@@ -91,6 +92,24 @@ fn a_write_during_the_move_is_never_deleted_and_never_passes_for_success() {
             assert_eq!(store.get(key).unwrap(), Some("written late".into()));
             store.delete(key).unwrap();
         }
+    }
+}
+
+#[test]
+fn overlapping_batches_from_a_distant_source_keep_a_late_write() {
+    for servers in Servers::networked() {
+        let relay = DelayRelay::to(servers.addresses[0].clone(), Duration::from_millis(2));
+        let [old, new] =
+            full_source(servers.protocol, relay.address(), servers.addresses[1].clone());
+        let writer = Store::open(&old).unwrap();
+        let options =
+            once_at(Step::Cleaning, 0, move || writer.set("key:7", "late", None).unwrap());
+        assert_fails(migrate(&old, &new, &options), &["took a write to \"key:7\""]);
+        migrate(&old, &new, &Options::default().on_conflict(OnConflict::KeepSource)).unwrap();
+        let store = Store::open(&new).unwrap();
+        assert_eq!(store.get("key:7").unwrap(), Some("late".into()));
+        store.set("key:7", "key:7", None).unwrap();
+        assert_settled(&new, KEYS);
     }
 }
 
