@@ -153,6 +153,17 @@ impl Process {
         let status =
             Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status();
         assert!(status.unwrap().success());
+        // On a busy machine, threads go on serving until the one that takes the signal has run.
+        if name == "STOP" {
+            eventually(|| self.has_stopped());
+        }
+    }
+
+    fn has_stopped(&self) -> bool {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id())).into_iter().flatten();
+        let mut stats =
+            threads.flatten().filter_map(|it| fs::read_to_string(it.path().join("stat")).ok());
+        stats.all(|stat| stat.rsplit_once(") ").is_none_or(|it| it.1.starts_with(['T', 'Z'])))
     }
 
     pub fn kill(&mut self) {
