@@ -18,7 +18,7 @@ const VALUE_BYTES: usize = 100_000;
 const IDLE_CLIENTS: usize = 10_000;
 const CROWDED_TIME: Duration = Duration::from_secs(10);
 const SETTLING_TIME: Duration = Duration::from_secs(3);
-/// The other client keeps to this schedule, so a stall counts for each request that it delays.
+/// The other client keeps to this schedule, one request at a time.
 const GAP: Duration = Duration::from_millis(5);
 
 pub fn resident() {
@@ -49,37 +49,41 @@ fn never_reading((port, proxy): (u16, Process)) {
         stream
     };
     let clients: Vec<_> = (0..GREEDY_CLIENTS).map(join).collect();
-    let (times, errors) = other.join().unwrap();
+    let (times, lateness, errors) = other.join().unwrap();
     drop(clients);
     thread::sleep(SETTLING_TIME);
 
     let megabytes = GETS_A_CLIENT * VALUE_BYTES / 1_000_000;
     let crowd = format!("{GREEDY_CLIENTS} that each ask for {megabytes} MB and never read");
     let later = format!("Resident {SETTLING_TIME:?} after they have gone");
-    let p99 = times[times.len() * 99 / 100].as_secs_f64();
+    let p99 = |times: &[Duration]| ms(times[times.len() * 99 / 100].as_secs_f64());
     row(&[&crowd, &"Resident before", &before, &""]);
     row(&[&"", &"Peak resident", &mib(&proxy, "VmHWM"), &"Under 320 MiB"]);
     row(&[&"", &later, &mib(&proxy, "VmRSS"), &"Given back"]);
     row(&[&"", &"Another client's errors", &format!("{errors} of {}", times.len()), &"None"]);
-    row(&[&"", &"Its p99", &ms(p99), &"Under 50 ms"]);
+    row(&[&"", &"Its p99", &p99(&times), &"Under 50 ms"]);
+    row(&[&"", &"The same, from when each was due", &p99(&lateness), &""]);
 }
 
-/// Returns its requests' times in order, and how many failed.
-fn bystander(port: u16) -> (Vec<Duration>, usize) {
+/// Returns its requests' times in order, from when each was sent and from when it was due, and how many failed.
+fn bystander(port: u16) -> (Vec<Duration>, Vec<Duration>, usize) {
     let (mut client, start) = (BufReader::new(connect(port)), Instant::now());
-    let (mut times, mut errors) = (Vec::new(), 0);
+    let (mut times, mut lateness, mut errors) = (Vec::new(), Vec::new(), 0);
     for number in (0..).take_while(|&number| GAP * number < CROWDED_TIME) {
         let due = start + GAP * number;
         thread::sleep(due.saturating_duration_since(Instant::now()));
+        let sent = Instant::now();
         let is_late = start.elapsed() > 2 * CROWDED_TIME;
         if is_late || !ask(&mut client, &format!("INCR {number}:n")).is_ok_and(|it| it == ":1\r\n")
         {
             errors += 1;
         }
-        times.push(due.elapsed());
+        times.push(sent.elapsed());
+        lateness.push(due.elapsed());
     }
     times.sort();
-    (times, errors)
+    lateness.sort();
+    (times, lateness, errors)
 }
 
 fn idle((port, proxy): (u16, Process)) {

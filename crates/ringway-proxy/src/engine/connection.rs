@@ -11,6 +11,7 @@ use bytes::BytesMut;
 use ringway_backend::{ConnectionId, Greeting};
 use ringway_reshard::{Drain, Rule};
 
+use super::batching::Batching;
 use super::budget::Charge;
 use super::clients::Clients;
 use super::failure::{Applied, Failure};
@@ -26,7 +27,10 @@ use crate::wire::{Dialect, Expect, Rope, Spare, redis};
 const MAX_QUEUED_BYTES: usize = 1 << 30;
 const MAX_QUEUED_REQUESTS: usize = 1 << 20;
 /// Beyond this much traffic in flight, heavy clients take turns. A light one waits behind no more.
-const CONGESTED_BYTES: usize = 4 << 20;
+const NEAR_CAPACITY: usize = 1 << 20;
+/// A distant node needs more in flight to be kept busy, so the time that connecting took can raise it.
+const CAPACITY_A_MILLISECOND: usize = 128 << 10;
+const MAX_CAPACITY: usize = 16 << 20;
 /// A node that is silent for this long keeps no client from the other nodes.
 const STALLED: Duration = Duration::from_millis(50);
 /// How long requests wait for a node that timed out and has not answered since.
@@ -42,8 +46,10 @@ pub(super) struct Connection {
     requests: RequestQueue,
     unconfirmed: UnconfirmedWrites,
     timer: Timer,
+    batching: Batching,
     /// Clients that send no more until there is room.
     waiters: VecDeque<usize>,
+    capacity: usize,
     published: Traffic,
     charge: Charge,
 }
@@ -51,7 +57,10 @@ pub(super) struct Connection {
 enum State {
     Closed,
     /// With the lease that it is being named under.
-    Connecting(Option<Arc<dyn Lease>>),
+    Connecting {
+        lease: Option<Arc<dyn Lease>>,
+        since: Instant,
+    },
     /// Connected, but a write on an abandoned socket could still land after those sent now.
     Fencing {
         id: Option<ConnectionId>,
@@ -78,9 +87,11 @@ impl Connection {
             timer: Timer::new(pool.started),
             pool,
             target,
+            batching: Batching::default(),
             state: State::Closed,
             unconfirmed: UnconfirmedWrites::default(),
             waiters: VecDeque::new(),
+            capacity: NEAR_CAPACITY,
             published: Traffic::default(),
             charge: Charge::default(),
         }
@@ -95,7 +106,7 @@ impl Connection {
     }
 
     pub(super) fn is_congested(&self) -> bool {
-        self.requests.expected_bytes() > CONGESTED_BYTES
+        self.requests.expected_bytes() > self.capacity
     }
 
     pub(super) fn add_waiter(&mut self, client: usize) {
@@ -164,8 +175,9 @@ impl Connection {
     pub(super) fn connect(&mut self, cx: &mut Context) {
         if matches!(self.state, State::Closed) {
             let (target, kill) = (self.target.clone(), self.unconfirmed.killable());
-            let lease = target.view.stage.lease.clone();
-            self.state = State::Connecting(lease.filter(|_| target.purpose != Purpose::Control));
+            let lease =
+                target.view.stage.lease.clone().filter(|_| target.purpose != Purpose::Control);
+            self.state = State::Connecting { lease, since: cx.now };
             cx.actions.push_back(Action::Connect { connection: self.id, target, kill });
         }
     }
@@ -177,12 +189,15 @@ impl Connection {
         cx: &mut Context,
     ) {
         self.unconfirmed.note_killed(&greeting.killed, cx);
+        let State::Connecting { lease, since } = &self.state else { return };
         // A copier that fenced this proxy may have killed its connections before this had a name.
-        if matches!(&self.state, State::Connecting(Some(lease)) if !lease.is_live())
+        if lease.as_ref().is_some_and(|lease| !lease.is_live())
             && Rule::CheckLeaseAfterConnecting.holds()
         {
             return self.fail(&Fault::Unleased, clients, cx);
         }
+        let distance = (cx.now - *since).as_millis() as usize;
+        self.capacity = (distance * CAPACITY_A_MILLISECOND).clamp(NEAR_CAPACITY, MAX_CAPACITY);
         self.target.backend().counters.connections.add(1);
         self.state = State::Fencing { id: greeting.id, until: cx.now + FENCE_WAIT };
         self.timer = Timer::new(cx.now);
@@ -204,6 +219,7 @@ impl Connection {
             Received::End => Err(Fault::Closed),
             Received::Bytes(bytes) => {
                 self.requests.note_received(bytes);
+                self.batching.note_reply(cx.now);
                 self.timer = Timer::new(cx.now);
                 self.hand_out(clients, cx)
             }
@@ -256,8 +272,11 @@ impl Connection {
             self.state = State::Open { id: id.take(), is_blocked: false };
         }
         self.unconfirmed.note_ended(self.requests.ended(), cx);
+        let unsent = self.requests.outbox.len();
+        let is_due = unsent > 0 && !self.batching.may_wait(unsent, cx.now);
         match self.state {
-            State::Open { is_blocked, .. } if is_blocked || self.requests.outbox.len() > 0 => {
+            State::Open { is_blocked, .. } if is_blocked || is_due => {
+                self.batching.note_written(self.requests.has_sent_none(), cx.now);
                 let (connection, reads_first) = (self.id, self.may_be_fenced());
                 cx.actions.push_back(Action::WriteNode { connection, reads_first });
             }
@@ -335,10 +354,13 @@ impl Connection {
         let connection = self.id;
         let id = match mem::replace(&mut self.state, State::Closed) {
             State::Closed => return,
-            State::Connecting(_) => return cx.actions.push_back(Action::Disconnect(connection)),
+            State::Connecting { .. } => {
+                return cx.actions.push_back(Action::Disconnect(connection));
+            }
             State::Fencing { id, .. } | State::Open { id, .. } => id,
         };
         self.target.backend().counters.connections.subtract(1);
+        self.batching = Batching::default();
         self.requests.forget_input(self.target.dialect);
         let action = match self.requests.has_sent_a_write() {
             true => Action::Abandon { connection, socket: self.unconfirmed.abandon(id, cx) },

@@ -6,6 +6,7 @@
 //! every ready client is served before any node is written to.
 
 mod action;
+mod batching;
 mod budget;
 mod client;
 mod clients;

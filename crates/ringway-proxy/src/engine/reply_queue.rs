@@ -79,6 +79,10 @@ impl ReplyQueue {
     }
 
     pub(super) fn await_one(&mut self, dialect: Dialect) {
+        // Most clients never have two.
+        if self.slots.capacity() == 0 {
+            self.slots.reserve_exact(1);
+        }
         self.slots.push_back(Slot::Awaited(dialect));
     }
 

@@ -181,6 +181,10 @@ impl RequestQueue {
         mem::take(&mut self.queue).into_iter().map(move |it| (it.request, it.start < sent))
     }
 
+    pub(super) fn has_sent_none(&self) -> bool {
+        self.queue.front().is_none_or(|oldest| oldest.start >= self.sent_bytes())
+    }
+
     pub(super) fn has_sent_a_write(&self) -> bool {
         self.queue.iter().any(|it| it.request.is_write && it.start < self.sent_bytes())
     }

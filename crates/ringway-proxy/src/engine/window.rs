@@ -6,8 +6,10 @@ use super::request_queue::Request;
 const MAX_BYTES: usize = 8 << 20;
 /// A client with no more than this in flight never waits for a turn on a congested connection.
 const LIGHT_BYTES: usize = 8 << 10;
-const LEAST_GUESS: u32 = 512;
-const FIRST_READ_GUESS: u32 = 4000;
+const LEAST_GUESS: u32 = 256;
+/// High, so that a crowd of new clients cannot flood a node. It costs a first long pipeline one
+/// more round trip.
+const FIRST_READ_GUESS: u32 = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Window {

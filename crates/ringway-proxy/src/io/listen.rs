@@ -15,6 +15,9 @@ use crate::config::listen::{Address, Listen};
 
 /// How long to leave connections waiting when there is no descriptor for them.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// The system would take megabytes for each client that does not read, outside the memory budget.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT_BYTES: u32 = 128 << 10;
 
 pub(crate) struct Listener {
     socket: Listening,
@@ -129,6 +132,8 @@ impl Accepted {
         }
         self.socket.set_tcp_nodelay(true)?;
         self.socket.set_keepalive(keepalive)?;
+        #[cfg(target_os = "linux")]
+        self.socket.set_tcp_notsent_lowat(MAX_UNSENT_BYTES).ok();
         Ok(Box::new(tokio::net::TcpStream::from_std(self.socket.into())?))
     }
 }
