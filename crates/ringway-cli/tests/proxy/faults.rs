@@ -42,7 +42,7 @@ fn a_frozen_node_times_out_and_no_write_is_sent_twice() {
     let replies: Vec<_> = (0..2000).map(|_| client.reply()).collect();
     assert!(replies.iter().all(|reply| reply.contains("timed out")));
     let uncertain = replies.iter().filter(|reply| reply.contains("may have been applied")).count();
-    assert!((1..=2000).contains(&uncertain));
+    assert!(uncertain > 0);
     assert!(proxy.metric("ringway_node_timeouts_total{node=\"a\",pool=\"default\"}") < 10);
 
     servers[0].process.signal("CONT");

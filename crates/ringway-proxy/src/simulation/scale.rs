@@ -1,6 +1,5 @@
 //! One move of a pool with more proxies than a machine can run.
 
-use std::num::NonZeroU32;
 use std::time::Duration;
 
 use super::executor::{SECOND, now, sleep};
@@ -13,7 +12,7 @@ use super::setup::{Kind, Setup};
 pub struct Figures {
     /// The longest that any proxy held requests for moving keys.
     pub pause_ms: f64,
-    /// How long the move took. Most of it is copying, at a limited rate.
+    /// How long the move took.
     pub duration: Duration,
     pub transactions: u64,
     pub lost_transactions: u64,
@@ -41,7 +40,7 @@ pub fn at_scale(proxies: usize) -> Figures {
         topologies: vec!["012".into(), "0123".into()],
         lease: 10 * SECOND,
         max_pause: SECOND,
-        rate: NonZeroU32::new(1),
+        rate: None,
         writes: 2,
         reported_writes: 2,
         is_feed_noisy: false,
@@ -55,8 +54,11 @@ pub fn at_scale(proxies: usize) -> Figures {
         pool.move_to(&pool.setup.topologies[1]).await;
         // The proxies have yet to hear that it is over.
         sleep(SECOND / 10).await;
-        let (registry, duration) = (pool.registry.borrow(), now() - start);
-        let Load { transactions, lost_transactions, reads, watch_events, .. } = registry.load;
+        let (load, duration) = (pool.registry.borrow().load, now() - start);
+        let Load { transactions, lost_transactions, reads, watch_events, keep_alives } = load;
+        // The move is too short to show the rate of renewals.
+        sleep(pool.setup.lease).await;
+        let registry = pool.registry.borrow();
         Ok(Figures {
             pause_ms: registry.record.last_move.as_ref().expect("it has moved").pause_ms,
             duration,
@@ -64,7 +66,8 @@ pub fn at_scale(proxies: usize) -> Figures {
             lost_transactions,
             reads,
             watch_events,
-            keep_alives_a_second: registry.load.keep_alives as f64 / duration.as_secs_f64(),
+            keep_alives_a_second: (registry.load.keep_alives - keep_alives) as f64
+                / pool.setup.lease.as_secs_f64(),
         })
     });
     figures.expect("a move with no faults succeeds")

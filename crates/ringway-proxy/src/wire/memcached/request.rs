@@ -243,9 +243,9 @@ fn meta<'a>(
             | b'I' => {
                 out.word(&[letter]);
             }
-            b'N' | b'R' | b'T' => drop(out.number::<i32>(&prefix, value, BAD_TOKEN)?),
-            b'D' | b'J' => drop(out.number::<u64>(&prefix, value, BAD_TOKEN)?),
-            b'F' => drop(out.number::<u32>(&prefix, value, BAD_FORMAT)?),
+            b'N' | b'R' | b'T' => out.number::<i32>(&prefix, value, BAD_TOKEN).map(drop)?,
+            b'D' | b'J' => out.number::<u64>(&prefix, value, BAD_TOKEN).map(drop)?,
+            b'F' => out.number::<u32>(&prefix, value, BAD_FORMAT).map(drop)?,
             b'E' if number(value).is_some_and(|token: u64| token >= OWN_TOKENS) => {
                 return Err(
                     "CLIENT_ERROR the proxy takes a CAS value of your own only below 2^63\r\n",
