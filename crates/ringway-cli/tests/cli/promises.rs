@@ -99,7 +99,8 @@ fn the_json_fields_and_the_metrics_are_as_listed() {
     assert_listed("json-fields.txt", fields);
 
     let series = |line: &str| {
-        let (name, labels) = line.split_once('{')?;
+        let series = line.split(' ').next().filter(|it| it.starts_with("ringway_"))?;
+        let (name, labels) = series.split_once('{').unwrap_or((series, ""));
         let labels: Vec<_> =
             labels.split(',').filter_map(|label| Some(label.split_once('=')?.0)).collect();
         Some(format!("{name}{{{}}}", labels.join(",")))
