@@ -93,8 +93,9 @@ fn the_sources_are_kept_if_a_destination_is_emptied_just_as_the_move_commits() {
 fn an_eviction_blocks_the_commit() {
     let rig = Rig::lone("redis");
     let (traffic, mut copier) = (rig.traffic(PATIENT), rig.stopped_at("catching up", b"PING"));
+    // Any command makes Redis evict. A write that got in between two rounds would be a stray.
     rig.server('d').ask(
-        "CONFIG SET maxmemory-policy allkeys-random\nCONFIG SET maxmemory 1\nSET k v\nCONFIG SET maxmemory 0",
+        "CONFIG SET maxmemory-policy allkeys-random\nCONFIG SET maxmemory 1\nPING\nCONFIG SET maxmemory 0",
     );
     rig.relay.resume();
     assert_fails(&mut copier, &["evicted keys", "The old owners still serve"]);

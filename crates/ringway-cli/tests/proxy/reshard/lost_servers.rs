@@ -130,7 +130,7 @@ fn the_sources_are_kept_if_a_destination_evicts_after_the_commit() {
     let rig = Rig::lone("redis");
     rig.stopped_in("cleaning").kill();
     let key = rig.moving_key();
-    rig.server('d').ask(&format!("SET {key} v EX 999\nCONFIG SET maxmemory-policy volatile-random\nCONFIG SET maxmemory 1\nSET k v\nCONFIG SET maxmemory 0"));
+    rig.server('d').ask(&format!("SET {key} v EX 999\nCONFIG SET maxmemory-policy volatile-random\nCONFIG SET maxmemory 1\nPING\nCONFIG SET maxmemory 0"));
     assert_has(rig.refused("abcd.toml"), &["\"d\"", "evicted data since the commit", "--cache"]);
 }
 
