@@ -45,6 +45,9 @@ pub const RESERVED: &str = "__ringway__:";
 /// After the pool's prefix and [`RESERVED`], the key that marks an unfinished move.
 pub const MARKER: &str = "move";
 
+/// A move publishes here on each of its servers, after its last copy and before it tries to commit.
+pub const SEAL_CHANNEL: &str = "__ringway__:seal";
+
 pub fn is_reserved(key: &[u8]) -> bool {
     key.contains(&b'_') && key.windows(RESERVED.len()).any(|window| window == RESERVED.as_bytes())
 }

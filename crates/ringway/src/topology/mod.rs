@@ -18,8 +18,8 @@ use crate::error::{Error, quoted, suggest};
 use crate::lookup::NodeIndex;
 use crate::schemes::{Scheme, Traits, Weights};
 
-/// The version of the file format that this release reads and writes.
-const FORMAT_VERSION: i64 = 1;
+/// The newest version of the file format that this release reads.
+const NEWEST_FORMAT: i64 = 2;
 
 /// Leaves the last index free to mean "no node".
 const MAX_NODES: usize = NodeIndex::MAX as usize;
@@ -176,6 +176,11 @@ impl Topology {
         names().position(|other| other == name).ok_or_else(|| {
             Error::new(format!("no node is named {}; {}", quoted(name), suggest(name, names())))
         })
+    }
+
+    /// The oldest that has all its keys, so that earlier releases read whatever they can.
+    fn format_version(&self) -> i64 {
+        if options::SINCE_FORMAT_2.iter().any(|key| self.option(key).is_some()) { 2 } else { 1 }
     }
 
     pub(crate) fn traits(&self) -> Traits {

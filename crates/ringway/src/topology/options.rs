@@ -38,6 +38,8 @@ pub(crate) const BRACES_ONLY: OptionRule =
 const ACCESS: &[OptionRule] = &[
     optional("protocol", Values::OneOf(&["redis", "memcached"])),
     optional("db", Values::Number(0..=u32::MAX >> 1)),
+    optional("databases", Values::Number(1..=1024)),
+    optional("split_transactions", Values::Flag),
     optional("key_prefix", Values::Text),
     optional("username", Values::Text),
     optional("password_env", Values::Text),
@@ -47,6 +49,8 @@ const ACCESS: &[OptionRule] = &[
     optional("tls_cert_file", Values::Text),
     optional("tls_key_file", Values::Text),
 ];
+
+pub(super) const SINCE_FORMAT_2: [&str; 2] = ["databases", "split_transactions"];
 
 const fn optional(key: &'static str, values: Values) -> OptionRule {
     OptionRule { key, values, default: Fallback::Absent }
@@ -103,7 +107,21 @@ impl Options {
                 options.0.push((rule, rule.accept(value)?));
             }
         }
-        Ok(options)
+        options.check_redis_keys().map(|()| options)
+    }
+
+    fn check_redis_keys(&self) -> Result<(), Error> {
+        let given =
+            ["databases", "split_transactions"].into_iter().find(|it| self.get(it).is_some());
+        if let Some(key) = given.filter(|_| self.get("protocol") == Some("memcached")) {
+            return Err(Error::in_option(key, format!("`{key}` works only with Redis; remove it")));
+        }
+        if self.get("db").is_some() && self.get("databases").is_some() {
+            let message = "`db` names the pool's only database, and `databases` gives it several, \
+                           from 0 up; remove one of the two";
+            return Err(Error::in_option("db", message));
+        }
+        Ok(())
     }
 
     pub(crate) fn get(&self, key: &str) -> Option<&str> {

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use toml_edit::{Document, Item, Table, TableLike, TomlError, Value};
 
-use super::{FORMAT_VERSION, Node, Topology, options};
+use super::{NEWEST_FORMAT, Node, Topology, options};
 use crate::error::{Error, Site, quoted, suggest};
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
@@ -82,12 +82,13 @@ impl Reader<'_> {
     fn check_version(&self, item: Option<&Item>) -> Result<(), Error> {
         let Some(item) = item else { return Ok(()) };
         let message = match item.as_integer() {
-            Some(FORMAT_VERSION) => return Ok(()),
-            Some(version) if version > FORMAT_VERSION => format!(
-                "the file has format version {version}, but this release reads only version \
-                 {FORMAT_VERSION}; upgrade Ringway"
+            // Whoever adds a newer key to a file need not change its version too.
+            Some(1..=NEWEST_FORMAT) => return Ok(()),
+            Some(version) if version > NEWEST_FORMAT => format!(
+                "the file has format version {version}, but this release reads only up to version \
+                 {NEWEST_FORMAT}; upgrade Ringway"
             ),
-            _ => format!("`version` is that of the file format; write version = {FORMAT_VERSION}"),
+            _ => "`version` is that of the file format; write version = 1".to_owned(),
         };
         Err(self.fault(item.span(), message))
     }

@@ -4,11 +4,11 @@ use std::fmt;
 
 use toml_edit::Value;
 
-use super::{FORMAT_VERSION, Topology, Values};
+use super::{Topology, Values};
 
 impl fmt::Display for Topology {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "version = {FORMAT_VERSION}")?;
+        writeln!(f, "version = {}", self.format_version())?;
         write_text(f, "scheme", Some(self.scheme().name()))?;
         for (rule, value) in self.resolved().iter() {
             match rule.values {

@@ -82,8 +82,16 @@ fn each_refusal_gives_the_line_the_cause_and_the_cure() {
         ("name = 'a'".into(), "line 1: `name` is in the wrong place", "under a [[nodes]]"),
         ("\nscheme = 'rnig'".into(), "line 2: unknown scheme \"rnig\"", "did you mean \"ring\"?"),
         ("scheme = 'xyz'".into(), "line 1: unknown scheme", "use one of ring"),
-        ("\nversion = 2\nfuture = 1".into(), "line 2: the file has format version 2", "upgrade"),
+        ("\nversion = 3\nfuture = 1".into(), "line 2: the file has format version 3", "upgrade"),
         ("version = '1'".into(), "line 1: `version`", "write version = 1"),
+        ("databases = 0".into(), "line 1: `databases` cannot be", "from 1 to 1024"),
+        ("databases = 2\ndb = 0".into(), "line 2: `db` names the pool's only", "remove one"),
+        ("protocol = 'memcached'\ndatabases = 2".into(), "line 2: `databases` works", "remove"),
+        (
+            "protocol = 'memcached'\nsplit_transactions = true".into(),
+            "line 2: `split_transactions` works only with Redis",
+            "remove it",
+        ),
         ("points = 0".into(), "line 1: `points` cannot be \"0\"", "from 1 to"),
         ("points = 1.5".into(), "line 1: `points` must be", "whole number"),
         (format!("points = 99999999\n{}", node("")), "line 1: these weights", "set points"),
@@ -160,6 +168,23 @@ fn the_fingerprint_follows_placement_and_nothing_else() {
     ] {
         assert_ne!(fingerprint(from, to), original, "{from}");
     }
+}
+
+#[test]
+fn only_a_topology_with_a_newer_key_is_written_in_format_2() {
+    let plain: Topology = FULL.parse().unwrap();
+    for line in ["databases = 16", "split_transactions = true"] {
+        for version in ["", "version = 1", "version = 2"] {
+            let text = FULL.replace("version = 1", &format!("{version}\n{line}"));
+            let topology: Topology = text.parse().unwrap();
+            let written = topology.to_string();
+            assert!(written.starts_with("version = 2\n") && written.contains(line), "{written}");
+            assert_eq!(written.parse::<Topology>().unwrap(), topology);
+            assert_eq!(topology.fingerprint(), plain.fingerprint());
+        }
+    }
+    let needless: Topology = FULL.replace("version = 1", "version = 2").parse().unwrap();
+    assert_eq!(needless.to_string(), FULL.trim_start());
 }
 
 #[test]
