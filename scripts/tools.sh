@@ -46,6 +46,14 @@ need_redis() {
   need_server redis-server redis-server redis-tools
 }
 
+need_redisearch() {
+  [ -e "$tools/usr/lib/redis/modules/redisearch.so" ] && return
+  apt_ready redis-redisearch
+  mkdir -p "$tools/packages"
+  (cd "$tools/packages" && apt-get download -qq redis-redisearch 2>&1 | sed '/unsandboxed/d' >&2)
+  dpkg-deb --extract "$tools/packages/redis-redisearch_"*.deb "$tools"
+}
+
 need_memcached() {
   need_server memcached memcached
 }

@@ -27,7 +27,7 @@ pub(crate) fn tool_of_version(version: &str, name: &str) -> Command {
     Command::new(path)
 }
 
-fn installed(folder: &str) -> PathBuf {
+pub(crate) fn installed(folder: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools").join(folder)
 }
 

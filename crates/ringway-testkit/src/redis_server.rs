@@ -1,6 +1,6 @@
 use std::process::Command;
 
-use crate::process::{tool_of_version, version_after};
+use crate::process::{installed, tool_of_version, version_after};
 use crate::{Process, free_port, tool};
 
 /// A Redis server that saves nothing. It also listens on a Unix socket.
@@ -29,6 +29,13 @@ impl Redis {
         let account = tool("redis-server").arg("--version").output().unwrap().stdout;
         let has_setting = version_after(" v=", &String::from_utf8_lossy(&account)) >= (7, 0, 0);
         Self::with(if has_setting { &["--enable-debug-command", "yes"] } else { &[] })
+    }
+
+    /// One with RediSearch 1.2, whose indexes are keys of the module's own types.
+    pub fn with_search() -> Self {
+        let module = installed("usr/lib/redis/modules/redisearch.so");
+        assert!(module.exists(), "there is no {module:?}; scripts/test unpacks it");
+        Self::with(&["--loadmodule", module.to_str().unwrap()])
     }
 
     pub(crate) fn run(mut command: Command, port: u16, arguments: &[&str]) -> Self {
