@@ -18,11 +18,15 @@ pub struct Handshake<'a> {
 #[derive(Default)]
 pub struct Wants<'a> {
     pub resp3: bool,
-    pub database: bool,
+    /// Counted from the pool's first.
+    pub database: Option<u32>,
     /// What a copier finds the connection by, to kill it.
     pub name: Option<&'a str>,
     pub id: bool,
     pub kill: &'a [ConnectionId],
+    pub release: bool,
+    /// For a connection that one client will have to itself.
+    pub census: bool,
 }
 
 /// A reply's text, or that of a Redis error.
@@ -40,6 +44,20 @@ pub struct Greeting {
     pub id: Option<ConnectionId>,
     /// Those that can apply no more writes.
     pub killed: Vec<ConnectionId>,
+    /// The server's name and version, as `HELLO` gives them.
+    pub release: Option<(String, String)>,
+    pub census: Census,
+}
+
+/// Each part is `None` where the server will not say.
+#[derive(Default)]
+pub struct Census {
+    /// What `CLIENT UNBLOCK` knows the connection by.
+    pub client_id: Option<u64>,
+    /// Tells when two addresses lead to one server.
+    pub run_id: Option<String>,
+    pub clients: Option<u64>,
+    pub max_clients: Option<u64>,
 }
 
 /// What Redis needs to kill a connection. An id alone could be a stranger's after a restart.
@@ -52,11 +70,14 @@ pub struct ConnectionId {
 #[derive(Clone, Copy)]
 enum Question {
     Password,
-    Resp3,
+    Hello,
     Database,
     Name,
     Id,
     Kill(usize),
+    ClientId,
+    Server,
+    Clients,
     Version,
 }
 
@@ -121,11 +142,11 @@ impl<'a> Handshake<'a> {
             (None, Some(password)) => ask(Question::Password, &["AUTH", password]),
             (_, None) => {}
         }
-        if wants.resp3 {
-            ask(Question::Resp3, &["HELLO", "3"]);
+        if wants.resp3 || wants.release {
+            ask(Question::Hello, &["HELLO", if wants.resp3 { "3" } else { "2" }]);
         }
-        if wants.database && access.db != 0 {
-            ask(Question::Database, &["SELECT", &access.db.to_string()]);
+        if let Some(db @ 1..) = wants.database.map(|it| access.db + i64::from(it)) {
+            ask(Question::Database, &["SELECT", &db.to_string()]);
         }
         if let Some(name) = wants.name {
             ask(Question::Name, &["CLIENT", "SETNAME", name]);
@@ -135,6 +156,11 @@ impl<'a> Handshake<'a> {
         }
         for (place, id) in wants.kill.iter().enumerate() {
             ask(Question::Kill(place), &id.kill_command());
+        }
+        if wants.census {
+            ask(Question::ClientId, &["CLIENT", "ID"]);
+            ask(Question::Server, &["INFO", "server"]);
+            ask(Question::Clients, &["INFO", "clients"]);
         }
         match self.asked.len() {
             0 => Round::Done(Greeting::default()),
@@ -160,12 +186,25 @@ impl<'a> Handshake<'a> {
                         "needs a password (NOAUTH); give the pool one, as with `password_env` or `password_file`",
                     );
                 }
-                (Question::Resp3, Err(_)) => {
+                (Question::Hello, Err(_)) if self.wants.resp3 => {
                     return refused("does not speak RESP3; have the client use RESP2");
                 }
                 (Question::Database, Err(error)) => {
                     let error = error.replace(char::is_control, " ");
                     return refused(&format!("refused to select the pool's database ({error})"));
+                }
+                (Question::Hello, Ok(hello)) => {
+                    let value = |name| hello.lines().skip_while(|line| *line != name).nth(2);
+                    let release = value("server").zip(value("version"));
+                    greeting.release = release.map(|(name, it)| (name.to_owned(), it.to_owned()));
+                }
+                (Question::ClientId, Ok(id)) => {
+                    greeting.census.client_id = id.trim_start_matches(':').parse().ok();
+                }
+                (Question::Server, Ok(info)) => greeting.census.run_id = field(info, "run_id:"),
+                (Question::Clients, Ok(info)) => {
+                    greeting.census.clients = field(info, "connected_clients:");
+                    greeting.census.max_clients = field(info, "maxclients:");
                 }
                 (Question::Name, Ok(_)) => greeting.is_named = true,
                 (Question::Id, Ok(info)) => greeting.id = ConnectionId::read(info),
@@ -181,18 +220,20 @@ impl<'a> Handshake<'a> {
 
 impl ConnectionId {
     /// Once Redis has answered this, nothing more from that connection is carried out.
-    pub(crate) fn kill_command(&self) -> [&str; 6] {
+    pub fn kill_command(&self) -> [&str; 6] {
         ["CLIENT", "KILL", "ID", &self.id, "ADDR", &self.address]
     }
 
     fn read(client_info: &str) -> Option<Self> {
-        let field = |name| {
-            let mut words = client_info.split_whitespace().map(|it| it.trim_start_matches("txt:"));
-            words.find_map(|word| word.strip_prefix(name)).map(str::to_owned)
-        };
+        let field = |name| field::<String>(client_info, name);
         // All clients of a Unix socket have one address.
         Some(Self { id: field("id=")?, address: field("addr=").filter(|it| !it.ends_with(":0"))? })
     }
+}
+
+fn field<T: std::str::FromStr>(text: &str, name: &str) -> Option<T> {
+    let mut words = text.split_whitespace().map(|it| it.trim_start_matches("txt:"));
+    words.find_map(|word| word.strip_prefix(name))?.parse().ok()
 }
 
 fn refused<T>(cause: &str) -> Result<T> {

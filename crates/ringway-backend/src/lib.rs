@@ -31,7 +31,7 @@ pub use connection::{
     Values,
 };
 pub use error::{Error, Result};
-pub use handshake::{Answer, ConnectionId, Greeting, Handshake, Round, Wants};
+pub use handshake::{Answer, Census, ConnectionId, Greeting, Handshake, Round, Wants};
 pub use item::{Field, Item, Usage};
 pub use server::{Server, lock, nonce};
 pub use status::{Release, Replica, Status};

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use ringway::{Node, Placement, Topology};
 
 use crate::PoolSettings;
-use crate::engine::session::{Decision, Part, Session};
+use crate::engine::session::{Decision, Part, Question, Session};
 use crate::routing::{Pool, Route, View};
 use crate::wire::{Dialect, Expect, Framed, Framer, Inbox, Rope};
 
@@ -72,6 +72,18 @@ fn decide(
         loop {
             match session.next(&mut inbox, &mut Route::new(pool, &view, false, pool.started)) {
                 Decision::Incomplete => break,
+                // Its parts are checked, and it is then answered as if by nodes that refuse all.
+                Decision::Ask(question) => {
+                    let parts = match *question {
+                        Question::Shared(parts, _)
+                        | Question::Blocking(parts, _)
+                        | Question::Watching(parts, _) => parts,
+                        Question::Subscription(_) | Question::Clients(_) => Vec::new(),
+                    };
+                    let answers = vec![Ok(Bytes::from("-ERR no\r\n")); parts.len().max(1)];
+                    session.redis_mut().expect("it has asked").answers = answers;
+                    parts.into_iter().for_each(|part| each(Ok(part)));
+                }
                 last @ Decision::ReplyAndClose(_) => return each(Err(last)),
                 Decision::Forward { node, length, expect } => {
                     let mut request = Rope::default();
@@ -97,10 +109,10 @@ fn requests(pool: &Pool, pieces: &mut dyn Iterator<Item = &[u8]>) -> Vec<Bytes> 
         [format!("{node} {expect:?} ").as_bytes(), &request].concat().into()
     };
     decide(pool, pieces, |decided| match decided {
-        Ok(part) => log.push(sent(part.node, part.expect, joined(&part.request))),
+        Ok(part) => log.push(sent(part.node, part.expect, part.request.to_bytes())),
         Err(Decision::Scatter(parts, _)) => {
             log.extend(
-                parts.iter().map(|part| sent(part.node, part.expect, joined(&part.request))),
+                parts.iter().map(|part| sent(part.node, part.expect, part.request.to_bytes())),
             );
         }
         Err(Decision::Reply(reply)) => {
@@ -168,13 +180,9 @@ fn merge(pool: &Pool, requests: &[u8], input: &[u8]) {
             let (replies, mut out) =
                 (replies.iter().cycle().take(parts.len()).cloned(), Rope::default());
             merge.write(&replies.collect::<Vec<_>>(), &[], &mut out);
-            assert_one_reply(dialect, &joined(&out));
+            assert_one_reply(dialect, &out.to_bytes());
         }
     });
-}
-
-fn joined(rope: &Rope) -> Bytes {
-    rope.slices().collect::<Vec<_>>().concat().into()
 }
 
 #[cfg(test)]

@@ -198,7 +198,10 @@ impl Proxy {
                 None => {
                     let (pool, membership) = joined.next().expect("each new pool has joined");
                     self.service.add_pool(Arc::clone(&pool), membership);
-                    tokio::spawn(probe::keep_probing_ejected(Arc::clone(&pool)));
+                    tokio::spawn(probe::keep_probing_ejected(
+                        Arc::clone(&pool),
+                        Arc::clone(&self.service),
+                    ));
                     pool
                 }
             };

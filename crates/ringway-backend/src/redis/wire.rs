@@ -65,7 +65,7 @@ impl Wire {
     pub(super) fn connect(peer: &Peer, name: &str) -> Result<Self> {
         let (stream, access) = (peer.connect()?, &peer.access);
         let mut wire = Self { stream, is_named: false, is_owed_echo: false, line: Vec::new() };
-        let wants = Wants { database: true, name: Some(name), ..Wants::default() };
+        let wants = Wants { database: Some(0), name: Some(name), ..Wants::default() };
         let (mut handshake, mut answers) = (Handshake::new(access, wants), Vec::new());
         loop {
             let (bytes, commands) = match handshake.next(&answers)? {

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::net::Shutdown;
 
 use redis::Commands;
-use ringway_testkit::Redis;
+use ringway_testkit::{Redis, eventually};
 
 use crate::support::*;
 
@@ -29,7 +29,7 @@ fn a_handshake_with_an_unknown_command_gets_every_reply() {
     assert_has(&replies[2], &["txt:# Server", "loading:0"]);
     assert_eq!(
         [&replies[1], &replies[3], &replies[4], &replies[5]],
-        ["+OK", "+OK", "-ERR unknown command 'NOSUCH'", "+PONG"]
+        ["+OK", "+OK", "-ERR unknown command 'NOSUCH', with args beginning with: ", "+PONG"]
     );
 }
 
@@ -142,13 +142,11 @@ fn unsupported_commands_leave_the_connection_open() {
     let (_servers, proxy) = with_redis("");
     let mut client = proxy.connect();
     for command in [
-        "BLPOP k 0",
-        "SUBSCRIBE c",
-        "WATCH k",
-        "XREAD BLOCK 0 STREAMS k $",
+        "SUBSCRIBE __ringway__:seal",
+        "CONFIG SET maxmemory 1",
+        "CLIENT TRACKING on",
         "COPY k k DB 1",
         "MOVE k 1",
-        "CLIENT KILL ID 1",
         "SHUTDOWN",
         "GET",
         "MSET a 1 b",
@@ -174,7 +172,7 @@ fn a_transaction_runs_on_one_node_or_not_at_all() {
         client.ask("MULTI\nEXEC\nMULTI\nINCR {t}a\nDISCARD\nGET {t}a"),
         "+OK *0 +OK +QUEUED +OK $1 2"
     );
-    for spoiler in [&format!("SET {b} 1"), "NOSUCH", "DBSIZE", "SELECT 0"] {
+    for spoiler in [&format!("SET {b} 1"), "NOSUCH", "DBSIZE", "SUBSCRIBE c"] {
         let replies =
             client.pipeline(&format!("MULTI\nSET {a} 1\n{spoiler}\nEXEC\nEXISTS {a} {b}"));
         assert!(
@@ -254,7 +252,9 @@ fn a_pool_with_a_prefix_keeps_to_it() {
 fn an_option_ends_at_a_nul_as_it_does_in_redis() {
     let (_servers, proxy) = with_redis("");
     let (mut client, [a, b]) = (proxy.connect(), [0, 1].map(|node| proxy.key_of(node)));
-    assert_has(client.ask("XREAD BLOCK\0x 0 STREAMS s $"), &["-ERR", "BLOCK"]);
-    assert_has(client.ask("COPY {k}a {k}b DB\0 1"), &["COPY cannot take DB"]);
+    let mut blocked = proxy.connect();
+    blocked.send(encoded("XREAD BLOCK\0x 0 STREAMS s $"));
+    eventually(|| client.ask("CLIENT LIST").contains("flags=b"));
+    assert_has(client.ask("COPY {k}a {k}b DB\0 1"), &["out of range"]);
     assert_has(client.ask(&format!("SORT {a} STORE\0 {b}")), &["-ERR", "tag"]);
 }

@@ -20,6 +20,13 @@ pub(crate) enum Address {
     Path(PathBuf, Option<u32>),
 }
 
+impl Listen {
+    /// 0 on a path.
+    pub(crate) fn port(&self) -> u16 {
+        if let Address::Tcp(address) = self.address { address.port() } else { 0 }
+    }
+}
+
 impl FromStr for Listen {
     type Err = String;
 

@@ -24,6 +24,10 @@ pub(crate) fn check(
     if has_record {
         return Ok(());
     }
+    let [had, has] = [before, after].map(|it| it.option("databases")?.parse::<u32>().ok());
+    if has.unwrap_or(1) < had.unwrap_or(1) {
+        return Err("it would have fewer databases".to_owned());
+    }
     if before.option("hash_tag") != after.option("hash_tag") {
         return Err("another hash_tag would move keys".to_owned());
     }

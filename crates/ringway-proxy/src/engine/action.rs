@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ringway_backend::ConnectionId;
 
-use crate::routing::{Backend, ClientPermit, Purpose, View};
-use crate::wire::Dialect;
+use super::ClientQuery;
+use crate::routing::{Backend, ClientPermit, ConnectionKind, View};
 
 pub(crate) enum Action {
     /// Go on reading a client that was left unread.
@@ -38,6 +38,8 @@ pub(crate) enum Action {
     ForgetAbandoned(u64),
     /// The requests that this barrier waited for have ended.
     Drained(u64),
+    /// Put this to every thread's engine, and give this client all their lines.
+    AskThreads(usize, Box<ClientQuery>),
 }
 
 /// Where a connection leads, and what it is for.
@@ -45,8 +47,7 @@ pub(crate) enum Action {
 pub(crate) struct Target {
     pub(crate) view: Arc<View>,
     pub(crate) node: usize,
-    pub(crate) dialect: Dialect,
-    pub(crate) purpose: Purpose,
+    pub(crate) kind: ConnectionKind,
 }
 
 #[derive(Clone, Copy, PartialEq)]

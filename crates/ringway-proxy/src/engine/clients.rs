@@ -9,13 +9,14 @@ use bytes::Bytes;
 use slab::Slab;
 use tracing::{debug, warn};
 
-use super::client::{Client, End, Pause, unless_silent};
-use super::connections::Connections;
+use super::client::{Client, ClientQuery, End, Pause, Verb, unless_silent};
+use super::connections::{Connections, Table, UnblockOutcome};
 use super::failure::Failure;
+use super::hold::Pending;
 use super::request_queue::Request;
 use super::window::note_length;
 use super::{Action, Context, Received, Sent};
-use crate::routing::{ClientPermit, View};
+use crate::routing::{ClientPermit, Pool, View};
 use crate::wire::Inbox;
 
 #[derive(Default)]
@@ -76,6 +77,60 @@ impl Clients {
         self.mark_each(held);
     }
 
+    /// Something has happened to a connection that it has borrowed.
+    pub(super) fn wake(&mut self, id: usize, cx: &mut Context) {
+        self.mark(id).into_iter().for_each(|client| client.wake(None, cx));
+    }
+
+    /// They share `barrier` until they are ready for the pool's new view.
+    pub(super) fn wake_subscribers(
+        &mut self,
+        pool: &Pool,
+        barrier: Option<Pending>,
+        cx: &mut Context,
+    ) {
+        for id in 0..self.entries.capacity() {
+            if self.get(id).is_some_and(|it| it.is_subscriber() && it.permit.pool.id == pool.id) {
+                self.mark(id).into_iter().for_each(|client| client.wake(barrier, cx));
+            }
+        }
+    }
+
+    /// Takes a message for a subscriber.
+    pub(super) fn hear(&mut self, id: usize, connection: usize, frame: &[u8], cx: &mut Context) {
+        cx.unwritten_message_bytes += frame.len();
+        self.mark(id).into_iter().for_each(|client| client.hear(connection, frame));
+    }
+
+    /// Returns a line for each client that the query has applied to.
+    pub(super) fn query(
+        &mut self,
+        query: &ClientQuery,
+        table: &mut Table,
+        cx: &mut Context,
+    ) -> String {
+        let mut lines = String::new();
+        for id in 0..self.entries.capacity() {
+            let Some(client) = self.get(id).filter(|it| it.matches(query, cx.now)) else {
+                continue;
+            };
+            let line = client.line(cx.now);
+            match query.verb {
+                Verb::Kill if client.permit.id != query.asker => {
+                    self.finish(id, End::Killed, table, cx)
+                }
+                Verb::List | Verb::Kill => {}
+                Verb::Unblock { with_error } if client.cancel_wait(with_error) => {
+                    client.interrupt(table, cx);
+                    self.mark(id);
+                }
+                Verb::Unblock { .. } => continue,
+            }
+            lines += &line;
+        }
+        lines
+    }
+
     /// Its turn on a congested connection has come.
     pub(super) fn admit(&mut self, id: usize) {
         if let Some(client) = self.mark(id).filter(|it| it.pause == Pause::Congestion) {
@@ -105,18 +160,18 @@ impl Clients {
         client.received(received, cx);
         if received != Received::Nothing || cx.stop.is_some() {
             client.serve(connections, cx);
-            self.review(id, cx);
+            self.review(id, connections.table(), cx);
         }
     }
 
     #[inline]
-    pub(super) fn sent(&mut self, id: usize, sent: Sent, cx: &mut Context) {
+    pub(super) fn sent(&mut self, id: usize, sent: Sent, table: &mut Table, cx: &mut Context) {
         let Some(client) = self.get(id) else { return };
         client.sent(sent, cx.now);
         if matches!(client.pause, Pause::Backlog | Pause::SlowReader | Pause::Memory) {
             self.mark(id);
         } else {
-            self.review(id, cx);
+            self.review(id, table, cx);
         }
     }
 
@@ -132,7 +187,15 @@ impl Clients {
         if !request.is_write {
             note_length(&mut cx.recent_reply_bytes, length);
         }
-        let Some(client) = self.redeem(request) else { return inbox.skip(length) };
+        let Some(client) = self.redeem(request) else {
+            // Only a busy node may answer otherwise later.
+            let is_refused = inbox[0] == b'-' && !inbox.starts_with(b"-BUSY");
+            let outcome =
+                if is_refused { UnblockOutcome::Refused } else { UnblockOutcome::Answered };
+            cx.unblock_outcomes
+                .extend(request.ticket.unblocked_connection().map(|id| (id, outcome)));
+            return inbox.skip(length);
+        };
         client.window.note_reply(request, length);
         client.replies.receive(request.ticket, inbox, length, cx.account.largest_reply());
     }
@@ -142,8 +205,10 @@ impl Clients {
         &mut self,
         request: Request,
         answer: Result<Bytes, Failure>,
-        cx: &Context,
+        cx: &mut Context,
     ) {
+        let unblocked = request.ticket.unblocked_connection();
+        cx.unblock_outcomes.extend(unblocked.map(|id| (id, UnblockOutcome::Unknown)));
         if let Some(client) = self.redeem(request) {
             let answer = unless_silent(request.expect, answer);
             client.replies.fill(request.ticket, answer, cx.account.largest_reply());
@@ -168,17 +233,17 @@ impl Clients {
         if let Some(Entry::Open { client, is_marked, .. }) = self.entries.get_mut(id) {
             *is_marked = false;
             client.serve(connections, cx);
-            self.review(id, cx);
+            self.review(id, connections.table(), cx);
         }
         true
     }
 
     /// Closes it, or else notes what it holds and what it waits for.
     #[inline]
-    fn review(&mut self, id: usize, cx: &mut Context) {
+    fn review(&mut self, id: usize, table: &mut Table, cx: &mut Context) {
         let Entry::Open { client, is_watched, .. } = &mut self.entries[id] else { return };
         if let Some(end) = client.end(cx) {
-            return self.finish(id, end, cx);
+            return self.finish(id, end, table, cx);
         }
         let bytes = client.held_bytes();
         cx.account.charge(&mut client.charge, bytes);
@@ -197,14 +262,23 @@ impl Clients {
         }
     }
 
-    fn finish(&mut self, id: usize, end: End, cx: &mut Context) {
-        let Some(permit) = self.remove(id, cx) else { return };
+    fn finish(&mut self, id: usize, end: End, table: &mut Table, cx: &mut Context) {
+        let Some(permit) = self.remove(id, table, cx) else { return };
         let pool = &permit.pool;
         match end {
             End::Dismissed => {
                 return cx.actions.push_back(Action::CloseClientGracefully(id, permit));
             }
             End::HungUp => drop(pool.counters.client_eofs.add(1)),
+            End::Killed => {}
+            End::FellBehind => {
+                pool.counters.evicted.add(1);
+                warn!(
+                    pool = pool.name,
+                    client = permit.id,
+                    "closed a subscriber that has left 32 MiB of messages unread"
+                );
+            }
             End::StoppedReading => {
                 pool.counters.client_errors.add(1);
                 warn!(pool = pool.name, "dropped a client: it has stopped reading its replies");
@@ -213,30 +287,37 @@ impl Clients {
         cx.actions.push_back(Action::CloseClient(id));
     }
 
-    pub(super) fn lose(&mut self, id: usize, error: &dyn Display, cx: &mut Context) {
-        let Some(ClientPermit { pool, .. }) = &self.remove(id, cx) else { return };
+    pub(super) fn lose(
+        &mut self,
+        id: usize,
+        error: &dyn Display,
+        table: &mut Table,
+        cx: &mut Context,
+    ) {
+        let Some(ClientPermit { pool, .. }) = &self.remove(id, table, cx) else { return };
         pool.counters.client_errors.add(1);
         debug!(pool = pool.name, "lost a client: {error}");
         cx.actions.push_back(Action::CloseClient(id));
     }
 
-    fn remove(&mut self, id: usize, cx: &mut Context) -> Option<ClientPermit> {
+    fn remove(&mut self, id: usize, table: &mut Table, cx: &mut Context) -> Option<ClientPermit> {
         let entry = match self.get(id)?.window.parts() {
             0 => self.entries.remove(id),
             parts => mem::replace(&mut self.entries[id], Entry::Gone { parts }),
         };
         let Entry::Open { mut client, .. } = entry else { return None };
         client.release_buffer(&mut cx.spare);
+        client.give_back_all(table, cx);
         cx.account.charge(&mut client.charge, 0);
         Some(client.permit)
     }
 
     /// Returns whether that has given anything more to do.
     #[inline]
-    pub(super) fn keep_to_budget(&mut self, cx: &mut Context) -> bool {
+    pub(super) fn keep_to_budget(&mut self, table: &mut Table, cx: &mut Context) -> bool {
         cx.account.balance(cx.now);
         if cx.account.is_survey_due(cx.now) {
-            self.evict_largest(cx);
+            self.evict_largest(table, cx);
         }
         if !cx.account.is_tight() && !self.short_of_memory.is_empty() {
             let paused = mem::take(&mut self.short_of_memory);
@@ -246,7 +327,7 @@ impl Clients {
     }
 
     #[cold]
-    fn evict_largest(&mut self, cx: &mut Context) {
+    fn evict_largest(&mut self, table: &mut Table, cx: &mut Context) {
         let (is_full, now) = (cx.account.is_full(), cx.now);
         let holders = self.entries.iter().filter_map(|(id, entry)| match entry {
             Entry::Open { client, .. } if is_full || !client.is_catching_up(now) => {
@@ -255,7 +336,9 @@ impl Clients {
             _ => None,
         });
         for (bytes, id) in cx.account.choose(holders, cx.now) {
-            let Some(ClientPermit { pool, id: client }) = &self.remove(id, cx) else { continue };
+            let Some(ClientPermit { pool, id: client, .. }) = &self.remove(id, table, cx) else {
+                continue;
+            };
             pool.counters.evicted.add(1);
             warn!(
                 pool = pool.name,

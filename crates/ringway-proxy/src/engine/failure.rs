@@ -25,6 +25,11 @@ pub(crate) enum Fault {
     ReplyTooLarge,
     RefusedMulti,
     Replica,
+    /// It is too near its `maxclients` for one more client to have a connection to itself.
+    Crowded,
+    NoDescriptors,
+    /// The proxy has ended a blocking command's wait, and the command has done nothing.
+    Interrupted,
 }
 
 #[derive(Clone)]
@@ -47,6 +52,12 @@ pub(super) enum Applied {
 }
 
 impl Failure {
+    /// Whether it changed nothing, and might succeed another time.
+    pub(super) fn is_safe_to_retry(&self) -> bool {
+        self.applied != Applied::Maybe
+            && !matches!(self.cause, Fault::ReplyTooLarge | Fault::RefusedMulti)
+    }
+
     pub(super) fn reply(&self, dialect: Dialect) -> Bytes {
         let outcome = match self.applied {
             Applied::NotSent => "; the request was not sent",
@@ -79,6 +90,13 @@ impl fmt::Display for Fault {
             }
             Self::RefusedMulti => "refused MULTI, so it took the commands one by one",
             Self::Replica => "is a replica, so writes to it fail; give the address of its primary",
+            Self::Crowded => {
+                "has no room for another client that blocks, watches or subscribes; raise its maxclients"
+            }
+            Self::NoDescriptors => {
+                "needs another connection, and the proxy has no descriptor for it; raise `ulimit -n`"
+            }
+            Self::Interrupted => "was not waited for",
         })
     }
 }

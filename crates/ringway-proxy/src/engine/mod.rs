@@ -33,8 +33,10 @@ use ringway_reshard::Drain;
 pub(crate) use self::action::{Action, Received, Sent, Stop, Target};
 use self::budget::Account;
 pub(crate) use self::budget::Budget;
+use self::client::Client;
+pub(crate) use self::client::ClientQuery;
 use self::clients::Clients;
-use self::connections::Connections;
+use self::connections::{Connections, UnblockOutcome};
 pub(crate) use self::failure::Fault;
 use self::hold::Hold;
 use crate::routing::{ClientPermit, Pool};
@@ -57,6 +59,10 @@ struct Context {
     /// How long replies to reads have lately been: the guess for a client that has had none.
     recent_reply_bytes: u32,
     sockets_abandoned: u64,
+    /// Each after the connection that the `CLIENT UNBLOCK` was aimed at.
+    unblock_outcomes: VecDeque<(usize, UnblockOutcome)>,
+    /// Since actions were last carried out.
+    unwritten_message_bytes: usize,
 }
 
 impl Engine {
@@ -70,6 +76,8 @@ impl Engine {
             stop: None,
             recent_reply_bytes: 0,
             sockets_abandoned: 0,
+            unblock_outcomes: VecDeque::new(),
+            unwritten_message_bytes: 0,
         };
         Self { clients: Clients::default(), connections: Connections::default(), cx }
     }
@@ -83,12 +91,21 @@ impl Engine {
     #[inline]
     pub(crate) fn next_action(&mut self) -> Option<Action> {
         let Self { clients, connections, cx } = self;
+        cx.unwritten_message_bytes = 0;
         while cx.actions.is_empty()
-            && (clients.serve_next(connections, cx)
+            && (connections.note_next_unblock(cx)
+                || clients.serve_next(connections, cx)
                 || connections.flush_next(clients, cx)
-                || clients.keep_to_budget(cx))
+                || clients.keep_to_budget(connections.table(), cx))
         {}
         cx.actions.pop_front()
+    }
+
+    /// Whether to carry out the actions before reporting more. One message to thousands of subscribers
+    /// could otherwise pass the budget within a turn.
+    #[inline]
+    pub(crate) fn must_act(&self) -> bool {
+        self.cx.unwritten_message_bytes > self.cx.account.small_share()
     }
 
     /// Whether anything waits for [`Self::tick`].
@@ -113,12 +130,14 @@ impl Engine {
     /// The pool is new, or has a new view.
     pub(crate) fn refresh(&mut self, pool: &Arc<Pool>) {
         self.connections.of(pool, &mut self.cx);
+        self.clients.wake_subscribers(pool, None, &mut self.cx);
     }
 
     /// A move has changed the view. [`Action::Drained`] follows once the requests named have ended.
     pub(crate) fn adopt(&mut self, pool: &Arc<Pool>, drain: Drain, barrier: u64) {
         let pending = self.cx.hold.start_barrier(barrier);
         self.connections.drain(pool, drain, pending, &mut self.cx);
+        self.clients.wake_subscribers(pool, Some(pending), &mut self.cx);
         self.cx.end(pending);
         self.clients.release_held();
     }
@@ -162,11 +181,20 @@ impl Engine {
 
     #[inline]
     pub(crate) fn client_sent(&mut self, client: usize, sent: Sent) {
-        self.clients.sent(client, sent, &mut self.cx);
+        self.clients.sent(client, sent, self.connections.table(), &mut self.cx);
     }
 
     pub(crate) fn client_lost(&mut self, client: usize, error: &dyn std::fmt::Display) {
-        self.clients.lose(client, error, &mut self.cx);
+        self.clients.lose(client, error, self.connections.table(), &mut self.cx);
+    }
+
+    /// This thread's part of an [`Action::AskThreads`].
+    pub(crate) fn query_clients(&mut self, query: &ClientQuery) -> String {
+        self.clients.query(query, self.connections.table(), &mut self.cx)
+    }
+
+    pub(crate) fn threads_answered(&mut self, client: usize, lines: String) {
+        self.clients.answer(Client::query_request(client), Ok(lines.into()), &mut self.cx);
     }
 }
 

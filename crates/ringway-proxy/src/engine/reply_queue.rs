@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use super::failure::Failure;
-use super::session::Merge;
+use super::session::{Answer, Merge};
 use crate::wire::{Dialect, Inbox, Rope};
 
 /// How far one client may run ahead of the nodes. The rest of its pipeline waits in its socket.
@@ -19,8 +19,10 @@ pub(super) struct ReplyQueue {
     slots: VecDeque<Slot>,
     /// The number of the request in the first slot.
     first: u32,
-    /// Of the replies in the slots.
+    /// Of the replies in the slots, and of the answers.
     waiting_bytes: usize,
+    /// To the parts of a question that the session has asked. There are then no slots.
+    answers: Option<Box<[Option<Answer>]>>,
 }
 
 /// Where a node's reply belongs.
@@ -34,6 +36,15 @@ pub(super) struct Ticket {
 impl Ticket {
     /// For the proxy's own requests.
     pub(super) const NOBODY: Self = Self { client: u32::MAX, request: 0, part: 0 };
+
+    /// For the `CLIENT UNBLOCK` that is aimed at this connection.
+    pub(super) fn unblocking(connection: usize) -> Self {
+        Self { client: u32::MAX - 1, request: connection as u32, part: 0 }
+    }
+
+    pub(super) fn unblocked_connection(self) -> Option<usize> {
+        (self.client == u32::MAX - 1).then_some(self.request as usize)
+    }
 }
 
 enum Slot {
@@ -94,6 +105,32 @@ impl ReplyQueue {
         self.slots.push_back(Slot::Gathering(Box::new(gathering)));
     }
 
+    pub(super) fn await_answers(&mut self, parts: usize) {
+        self.answers = Some(vec![None; parts].into());
+    }
+
+    #[inline]
+    pub(super) fn awaits_answers(&self) -> bool {
+        self.answers.is_some()
+    }
+
+    pub(super) fn answer(&mut self, part: u32, answer: Answer) {
+        if let Some(answers) = &mut self.answers {
+            self.waiting_bytes += answer.as_ref().map_or(0, Bytes::len);
+            answers[part as usize] = Some(answer);
+        }
+    }
+
+    pub(super) fn has_all_answers(&self) -> bool {
+        self.answers.iter().flatten().all(Option::is_some)
+    }
+
+    /// Those that come later are dropped.
+    pub(super) fn take_answers(&mut self) -> Vec<Answer> {
+        self.waiting_bytes = 0;
+        self.answers.take().into_iter().flatten().flatten().collect()
+    }
+
     pub(super) fn add_own(&mut self, reply: Bytes) {
         if self.is_settled() {
             return self.outbox.push(reply);
@@ -111,7 +148,7 @@ impl ReplyQueue {
         length: usize,
         most: usize,
     ) {
-        if ticket.request == self.first && matches!(self.slots[0], Slot::Awaited(_)) {
+        if ticket.request == self.first && matches!(self.slots.front(), Some(Slot::Awaited(_))) {
             inbox.move_to(length, &mut self.outbox);
             self.pop();
             return self.collect();
@@ -119,8 +156,11 @@ impl ReplyQueue {
         self.fill(ticket, Ok(inbox.take(length)), most);
     }
 
-    pub(super) fn fill(&mut self, ticket: Ticket, answer: Result<Bytes, Failure>, most: usize) {
-        let slot = &mut self.slots[ticket.request.wrapping_sub(self.first) as usize];
+    pub(super) fn fill(&mut self, ticket: Ticket, answer: Answer, most: usize) {
+        let Some(slot) = self.slots.get_mut(ticket.request.wrapping_sub(self.first) as usize)
+        else {
+            return self.answer(ticket.part, answer);
+        };
         match slot {
             Slot::Gathering(all) => {
                 let reply = answer.unwrap_or_else(|failure| {
@@ -192,7 +232,7 @@ mod tests {
         for part in 0..3 {
             replies.fill(Ticket { client: 0, request: 0, part }, Ok(vec![0; 40].into()), 100);
         }
-        let reply = replies.outbox.slices().collect::<Vec<_>>().concat();
+        let reply = replies.outbox.to_bytes();
         assert!(reply.starts_with(b"SERVER_ERROR the reply is over 1 GiB"));
         assert_eq!(replies.held_bytes(), reply.len());
     }

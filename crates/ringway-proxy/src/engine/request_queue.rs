@@ -32,6 +32,13 @@ pub(super) struct Request {
     pub(super) expected_bytes: u32,
 }
 
+impl Request {
+    /// One that the proxy makes for itself.
+    pub(super) fn of_proxy(ticket: Ticket, expect: Expect) -> Self {
+        Self { ticket, expect, is_write: false, expected_bytes: 0 }
+    }
+}
+
 struct Queued {
     request: Request,
     /// How many bytes the connection had been given before it.
@@ -167,6 +174,33 @@ impl RequestQueue {
             return Ok(Some((request, answer)));
         }
         Ok(None)
+    }
+
+    /// For a subscriber's connection: the length of the next frame, if all of it is here.
+    pub(super) fn next_frame(&mut self, account: &Account) -> Result<Option<usize>, Fault> {
+        self.reply.at_least = 0;
+        match self.reply.framer.frame(&self.inbox, Expect::One) {
+            Framed::Whole { length, .. } => Ok(Some(length)),
+            Framed::Partial { at_least } => {
+                self.reply.await_rest(at_least, &mut self.inbox, account);
+                if self.reply.is_discarded { Err(Fault::ReplyTooLarge) } else { Ok(None) }
+            }
+            Framed::Malformed => Err(Fault::Malformed),
+        }
+    }
+
+    /// Counts such a frame, which is no message, towards the oldest request, and returns that.
+    pub(super) fn confirm(&mut self, is_error: bool) -> Result<Request, Fault> {
+        let request = &mut self.queue.front_mut().ok_or(Fault::Malformed)?.request;
+        let whole = *request;
+        match &mut request.expect {
+            Expect::Confirmations(missing @ 2..) if !is_error => *missing -= 1,
+            _ => {
+                self.queue.pop_front();
+                self.traffic.replies += 1;
+            }
+        }
+        Ok(whole)
     }
 
     /// The socket has gone, and with it any part of a reply.

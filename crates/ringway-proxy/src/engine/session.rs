@@ -1,9 +1,11 @@
 //! One client's side of the conversation, in either protocol, and what it makes of each request.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 
 use super::failure::{Applied, Failure, PARTLY_APPLIED};
-use super::{memcached, redis};
+use super::{ClientQuery, memcached, redis};
 use crate::routing::{Route, View};
 use crate::wire::{Dialect, Expect, Inbox, Rope, line};
 
@@ -16,13 +18,15 @@ pub(crate) enum Session {
     Memcached(memcached::Session),
 }
 
-/// What to do about the next request. All but the first four have taken it already.
+/// What to do about the next request. All but the first five have taken it already.
 pub(crate) enum Decision {
     Incomplete,
     /// Ask again under the next view.
     Held,
     /// Ask again once the client's earlier requests are answered.
     AfterEarlier,
+    /// Ask again once the session has the answers. The client has nothing else in flight.
+    Ask(Box<Question>),
     /// Have the session forward the inbox's first `length` bytes.
     Forward {
         node: usize,
@@ -33,6 +37,22 @@ pub(crate) enum Decision {
     Reply(Bytes),
     ReplyAndClose(Bytes),
 }
+
+/// One step of a request that takes several, or that needs a connection of its own.
+pub(crate) enum Question {
+    Shared(Vec<Part>, Dialect),
+    /// Each node's parts go down a connection that is borrowed for them. The last may block this long.
+    Blocking(Vec<Part>, Duration),
+    /// Down the connection that the client keeps while it watches, which is in this database.
+    Watching(Vec<Part>, u32),
+    /// For every server. The one answer is empty, or else why it failed.
+    Subscription(redis::Change),
+    /// The one answer is a line for each client that matches.
+    Clients(Box<ClientQuery>),
+}
+
+/// A node's reply, errors included, or why there is none.
+pub(crate) type Answer = Result<Bytes, Failure>;
 
 pub(crate) struct Part {
     pub(crate) node: usize,
@@ -80,6 +100,20 @@ impl Session {
         }
     }
 
+    #[inline]
+    pub(super) fn database(&self) -> u32 {
+        self.redis().map_or(0, |it| it.database)
+    }
+
+    #[inline]
+    pub(super) fn redis(&self) -> Option<&redis::State> {
+        if let Self::Redis(session) = self { Some(&session.state) } else { None }
+    }
+
+    pub(crate) fn redis_mut(&mut self) -> Option<&mut redis::State> {
+        if let Self::Redis(session) = self { Some(&mut session.state) } else { None }
+    }
+
     pub(super) fn is_authenticated(&self) -> bool {
         match self {
             Self::Redis(session) => session.is_authenticated(),
@@ -96,6 +130,12 @@ impl Session {
 impl Decision {
     pub(super) fn reply(text: &'static str) -> Self {
         Self::Reply(Bytes::from_static(text.as_bytes()))
+    }
+}
+
+impl Part {
+    pub(super) fn new(node: usize, request: Bytes) -> Self {
+        Self { node, request: request.into(), expect: Expect::One }
     }
 }
 
@@ -147,6 +187,9 @@ impl Merge {
     }
 
     pub(super) fn too_large(&self) -> Bytes {
+        if let Self::Redis(redis::Merge::Nothing) = self {
+            return Bytes::new();
+        }
         self.dialect()
             .error("the reply is over 1 GiB, or too large for --max-memory; ask for less at once")
     }

@@ -83,6 +83,10 @@ impl UnconfirmedWrites {
         }
     }
 
+    pub(super) fn is_tracking(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
     pub(super) fn has_abandoned(&self) -> bool {
         !self.abandoned.is_empty()
     }

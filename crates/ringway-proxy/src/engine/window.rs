@@ -18,6 +18,10 @@ pub(super) struct Window {
     bytes: usize,
     /// How long its replies have lately been, to reads and to writes. 0 before the first.
     recent: [u32; 2],
+    /// The node that holds all those parts, if one does.
+    pub(super) only_node: Option<u16>,
+    /// One bit for each node that the client has ever written to.
+    pub(super) written_nodes: u64,
 }
 
 impl Window {
@@ -45,6 +49,13 @@ impl Window {
             recent => recent.max(LEAST_GUESS),
         };
         reply.saturating_add(length as u32)
+    }
+
+    /// Comes before the request is opened.
+    #[inline]
+    pub(super) fn note_node(&mut self, node: u16, written_bit: u64) {
+        self.only_node = Some(node).filter(|_| self.parts == 0 || self.only_node == Some(node));
+        self.written_nodes |= written_bit;
     }
 
     #[inline]

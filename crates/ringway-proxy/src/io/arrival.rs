@@ -15,7 +15,10 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const LINGER_QUIET: Duration = Duration::from_millis(100);
 const LINGER_MOST: Duration = Duration::from_secs(2);
 
-pub(super) fn greet(accepted: Accepted, permit: ClientPermit, commands: &Commands) {
+pub(super) fn greet(accepted: Accepted, mut permit: ClientPermit, commands: &Commands) {
+    let [peer, local] =
+        [accepted.socket.peer_addr(), accepted.socket.local_addr()].map(|it| it.ok()?.as_socket());
+    permit.addresses = peer.zip(local).map(Into::into);
     let settings = &permit.pool.view().settings;
     let Ok(stream) = accepted.into_stream(settings.listen.keepalive) else { return };
     let Some(identity) = &settings.client_tls else {

@@ -13,7 +13,8 @@ use tokio::net::{TcpStream, UnixStream};
 
 use super::socket::Io;
 use crate::engine::{Fault, Target};
-use crate::routing::{Purpose, View};
+use crate::lock;
+use crate::routing::{ConnectionKind, Purpose, View};
 use crate::wire::{Dialect, Expect, Framed, Framer};
 
 const KEEPALIVE: TcpKeepalive =
@@ -35,7 +36,7 @@ pub(super) async fn dial(
         let mut stream = connect(&target.view, target.node).await?;
         shake_hands(&mut stream, target, kill).await.map(|greeting| (stream, greeting))
     };
-    let time = target.purpose.stretch(target.view.settings.access.timeout);
+    let time = target.kind.purpose.stretch(target.view.settings.access.timeout);
     tokio::time::timeout(time, dialling).await.map_err(|_| Fault::TimedOut)?
 }
 
@@ -58,13 +59,19 @@ async fn shake_hands(
     target: &Target,
     kill: &[ConnectionId],
 ) -> Result<Greeting, Fault> {
-    let Target { view, dialect, purpose, .. } = target;
+    let Target { view, kind: ConnectionKind { purpose, dialect, database }, .. } = target;
     let name = Some(view.stage.connection_name.as_deref().unwrap_or("ringway-proxy"));
     let wants = match purpose {
-        Purpose::Shared => {
-            Wants { resp3: *dialect == Dialect::Resp3, database: true, name, id: true, kill }
-        }
         Purpose::Control => Wants::default(),
+        _ => Wants {
+            resp3: *dialect == Dialect::Resp3,
+            database: Some(*database),
+            name,
+            id: true,
+            kill,
+            release: *purpose == Purpose::Shared,
+            census: *purpose == Purpose::Own,
+        },
     };
     let needs_name = view.stage.lease.is_some() && wants.name.is_some() && view.settings.is_redis();
     let (mut handshake, mut answers) = (Handshake::new(&view.settings.access, wants), Vec::new());
@@ -82,7 +89,12 @@ async fn shake_hands(
                     "refused CLIENT SETNAME, without which a proxy cannot be fenced; allow it",
                 ));
             }
-            Round::Done(greeting) => return Ok(greeting),
+            Round::Done(greeting) => {
+                if greeting.release.is_some() {
+                    lock(&target.backend().release).clone_from(&greeting.release);
+                }
+                return Ok(greeting);
+            }
         }
     }
 }

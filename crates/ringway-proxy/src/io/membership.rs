@@ -268,7 +268,8 @@ impl Membership {
         if state.member.record().phase.keeps_journals() {
             journal.scripts.extend(lock(&self.pool.scripts).hand_over(request.received.is_none()));
         }
-        let report = state.member.answer(request, &mut journal);
+        let mut report = state.member.answer(request, &mut journal);
+        report.objection = state.placed.new.as_ref().and_then(|next| self.pool.objection_to(next));
         self.changed.notify_all();
         Ok(report)
     }

@@ -8,8 +8,10 @@ use futures_util::future::join_all;
 use tracing::warn;
 
 use super::dial::{dial, exchange};
+use super::service::Service;
+use super::worker::Command;
 use crate::engine::{Fault, Target};
-use crate::routing::{Pool, Purpose, View};
+use crate::routing::{ConnectionKind, Pool, Purpose, View};
 use crate::wire::Dialect;
 use crate::wire::redis::reply::{elements, string};
 use crate::wire::redis::{NodeError, encode, node_error};
@@ -33,7 +35,8 @@ pub(crate) async fn probe_members(view: &Arc<View>) -> Vec<Health> {
 }
 
 async fn probe(view: Arc<View>, node: usize) -> Health {
-    let target = Target { dialect: view.dialect(), view, node, purpose: Purpose::Shared };
+    let kind = ConnectionKind { purpose: Purpose::Shared, dialect: view.dialect(), database: 0 };
+    let target = Target { view, node, kind };
     let asked =
         tokio::time::timeout(PROBE_TIME, ask(&target)).await.unwrap_or(Err(Fault::TimedOut));
     asked.unwrap_or_else(|fault| Health { fault: Some(fault), warning: None })
@@ -41,12 +44,12 @@ async fn probe(view: Arc<View>, node: usize) -> Health {
 
 async fn ask(target: &Target) -> Result<Health, Fault> {
     let (mut stream, _) = dial(target, &[]).await?;
-    if target.dialect == Dialect::Memcached {
+    if target.kind.dialect == Dialect::Memcached {
         return Ok(Health::default());
     }
     // Every user may send HELLO, which is not so of INFO or ROLE.
     let requests = [encode(["PING"]), encode(["HELLO", "2"])].concat();
-    let replies = exchange(&mut stream, target.dialect, &requests, 2).await?;
+    let replies = exchange(&mut stream, target.kind.dialect, &requests, 2).await?;
     if node_error(&replies[0]) == Some(NodeError::Unavailable) {
         let error = replies[0][1..].trim_ascii_end().escape_ascii();
         return Err(Fault::Refused(format!("answers {error}").into()));
@@ -76,7 +79,7 @@ pub(crate) async fn warn_of_unfit_nodes(pool: Arc<Pool>) {
 }
 
 /// Probes each ejected node when its time has come.
-pub(crate) async fn keep_probing_ejected(pool: Arc<Pool>) {
+pub(crate) async fn keep_probing_ejected(pool: Arc<Pool>, service: Arc<Service>) {
     loop {
         let view = pool.view();
         let due = view.ejected.iter().filter(|(_, probe_at)| *probe_at <= Instant::now());
@@ -85,6 +88,9 @@ pub(crate) async fn keep_probing_ejected(pool: Arc<Pool>) {
             let has_answered =
                 matches!(probe(Arc::clone(&view), node).await.fault, None | Some(Fault::Replica));
             pool.note_probe(&view.backends[node], has_answered, Instant::now());
+            if has_answered {
+                service.tell_workers(|| Command::Refresh(Arc::clone(&pool)));
+            }
         }))
         .await;
         tokio::time::sleep(if view.settings.ejection.is_some() { LOOK_EVERY } else { PROBE_TIME })

@@ -28,8 +28,8 @@ pub(crate) struct Service {
     next_worker: AtomicUsize,
     pub(crate) budget: Arc<Budget>,
     descriptors: usize,
-    /// How many clients the descriptors allow, over all pools.
-    most_clients: Counter,
+    /// How many clients and own connections the descriptors allow, over all pools.
+    most_sockets: Counter,
     pub(crate) admin_token: Mutex<Option<Secret>>,
     pub(crate) is_draining: AtomicBool,
     pub(crate) reloads: Counter,
@@ -38,6 +38,7 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) fn new(workers: Vec<Commands>, budget: Arc<Budget>, descriptors: usize) -> Self {
+        workers.iter().for_each(|worker| drop(worker.send(Command::Meet(workers.clone()))));
         Self {
             pools: Mutex::default(),
             memberships: Mutex::default(),
@@ -45,7 +46,7 @@ impl Service {
             next_worker: 0.into(),
             budget,
             descriptors,
-            most_clients: Counter::default(),
+            most_sockets: Counter::default(),
             admin_token: Mutex::default(),
             is_draining: false.into(),
             reloads: Counter::default(),
@@ -82,13 +83,16 @@ impl Service {
     /// Keeps back enough for the connections, so that clients cannot crowd out the nodes.
     pub(crate) fn budget_descriptors(&self) {
         let connections = |view: Arc<View>| {
+            // Two dialects, and two databases where there are several. Few clients use more.
+            let kinds = if view.databases > Some(1) { 4 } else { 2 };
             view.members.len()
-                * ((2 * view.settings.connections_per_node.get() + 1) * self.workers.len() + 1)
+                * ((kinds * view.settings.connections_per_node.get() + 1) * self.workers.len() + 1)
         };
         let connections: usize = self.pools().iter().map(|pool| connections(pool.view())).sum();
         let kept_back = SPARE_DESCRIPTORS + 4 * self.workers.len() + connections;
-        self.most_clients
-            .set(self.descriptors.saturating_sub(kept_back).max(self.descriptors / 4) as u64);
+        let most = self.descriptors.saturating_sub(kept_back).max(self.descriptors / 4) as u64;
+        self.most_sockets.set(most);
+        self.pools().iter().for_each(|pool| pool.most_sockets.set(most));
     }
 
     pub(crate) async fn accept(self: Arc<Self>, listener: Arc<Listener>, pool: Arc<Pool>) {
@@ -96,7 +100,8 @@ impl Service {
             let (accepted, view) = (listener.accept().await, pool.view());
             let is_full = |most: NonZeroUsize| pool.counters.clients.get() >= most.get() as u64;
             if view.settings.max_clients.is_some_and(is_full)
-                || self.clients() >= self.most_clients.get()
+                || lock(&self.pools).iter().map(|it| it.sockets()).sum::<u64>()
+                    >= self.most_sockets.get()
             {
                 turn_away(&accepted, &pool, &view);
             } else {

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{io, mem, thread};
@@ -24,7 +24,8 @@ use super::dial::{NodeStream, dial, has_input};
 use super::listen::Accepted;
 use super::socket::{Socket, Stream};
 use super::wake::{Token, Wakeups};
-use crate::engine::{Action, Budget, Engine, Fault, Received, Sent, Stop};
+use crate::engine::{Action, Budget, ClientQuery, Engine, Fault, Received, Sent, Stop};
+use crate::lock;
 use crate::routing::{ClientPermit, Pool};
 use crate::wire::Dialect;
 
@@ -39,6 +40,8 @@ const CLIENT_READS: usize = 4;
 const NODE_READS: usize = 8;
 
 pub(crate) enum Command {
+    /// All the workers, this one too.
+    Meet(Vec<Commands>),
     Accept(Accepted, ClientPermit),
     /// The client has got through TLS.
     Serve(Stream, ClientPermit),
@@ -47,6 +50,9 @@ pub(crate) enum Command {
     KeepAlive(Arc<Pool>),
     Forget(Arc<Pool>),
     Stop(Stop),
+    /// Add this thread's lines to the others'.
+    QueryClients(Arc<ClientQuery>, Arc<Mutex<String>>, Arc<Countdown>),
+    ThreadsAnswered(usize, String),
     AbandonedClosed {
         connection: usize,
         socket: u64,
@@ -55,7 +61,7 @@ pub(crate) enum Command {
 
 pub(crate) type Commands = UnboundedSender<Command>;
 
-/// Does something once every worker has drained.
+/// Does something once every worker has done its part.
 pub(crate) struct Countdown {
     left: AtomicUsize,
     then: Box<dyn Fn() + Send + Sync>,
@@ -79,6 +85,7 @@ struct Worker {
     engine: Engine,
     commands: UnboundedReceiver<Command>,
     own_commands: Commands,
+    workers: Vec<Commands>,
     wakeups: Wakeups,
     tokens: Vec<Token>,
     /// By the engine's ids.
@@ -102,6 +109,7 @@ pub(crate) fn spawn(budget: Arc<Budget>) -> io::Result<Commands> {
             engine: Engine::new(budget, Instant::now()),
             commands,
             own_commands,
+            workers: Vec::new(),
             wakeups: Wakeups::default(),
             tokens: Vec::new(),
             clients: Vec::new(),
@@ -148,6 +156,9 @@ impl Worker {
                 Token::Node(id) => self.poll_node(id),
                 Token::Client(id) => self.poll_client(id),
             }
+            if self.engine.must_act() {
+                self.act();
+            }
         }
         self.tokens = tokens;
         if self.is_ticking && self.tick.as_mut().poll(cx).is_ready() {
@@ -168,6 +179,15 @@ impl Worker {
 
     fn obey(&mut self, command: Command) {
         match command {
+            Command::Meet(workers) => self.workers = workers,
+            Command::QueryClients(query, lines, countdown) => {
+                let own_lines = self.engine.query_clients(&query);
+                // Those that it has killed are gone before the reply says so.
+                self.act();
+                lock(&lines).push_str(&own_lines);
+                countdown.count();
+            }
+            Command::ThreadsAnswered(client, lines) => self.engine.threads_answered(client, lines),
             Command::Accept(accepted, permit) => {
                 arrival::greet(accepted, permit, &self.own_commands)
             }
@@ -208,8 +228,8 @@ impl Worker {
                     }
                 }
                 Action::Connect { connection, target, kill } => {
-                    let splits_last_byte =
-                        target.dialect == Dialect::Memcached && target.view.connector.is_some();
+                    let splits_last_byte = target.kind.dialect == Dialect::Memcached
+                        && target.view.connector.is_some();
                     let waker = self.wakeups.waker(Token::Node(connection));
                     waker.wake_by_ref();
                     let dialling = Box::pin(async move { dial(&target, &kill).await });
@@ -225,8 +245,21 @@ impl Worker {
                     self.abandoned.remove(&socket).iter().for_each(AbortHandle::abort)
                 }
                 Action::Drained(barrier) => self.barriers.remove(barrier as usize).count(),
+                Action::AskThreads(client, query) => self.ask_threads(client, query.into()),
             }
         }
+    }
+
+    fn ask_threads(&self, client: usize, query: Arc<ClientQuery>) {
+        let lines = Arc::new(Mutex::default());
+        let (asker, gathered) = (self.own_commands.clone(), Arc::clone(&lines));
+        let countdown = Countdown::new(self.workers.len(), move || {
+            asker.send(Command::ThreadsAnswered(client, mem::take(&mut lock(&gathered)))).ok();
+        });
+        let command = || {
+            Command::QueryClients(Arc::clone(&query), Arc::clone(&lines), Arc::clone(&countdown))
+        };
+        self.workers.iter().for_each(|worker| drop(worker.send(command())));
     }
 
     fn poll_client(&mut self, id: usize) {

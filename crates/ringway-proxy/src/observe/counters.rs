@@ -8,10 +8,12 @@ pub(crate) struct Counter(AtomicU64);
 #[derive(Default)]
 pub(crate) struct PoolCounters {
     pub(crate) clients: Counter,
+    pub(crate) own_connections: Counter,
     pub(crate) accepted: Counter,
     pub(crate) refused: Counter,
     pub(crate) client_eofs: Counter,
     pub(crate) client_errors: Counter,
+    pub(crate) subscriber_faults: Counter,
     pub(crate) evicted: Counter,
     pub(crate) ejections: Counter,
     pub(crate) failed_requests: Counter,

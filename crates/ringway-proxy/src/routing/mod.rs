@@ -7,7 +7,7 @@ mod scripts;
 mod stage;
 mod view;
 
-pub(crate) use pool::{ClientPermit, Pool, unix_time};
+pub(crate) use pool::{ClientPermit, ConnectionKind, Pool, unix_time};
 pub(crate) use route::{Purpose, Refusal, Route};
 pub(crate) use scripts::Scripts;
 pub(crate) use stage::{Adopted, Lease, Stage, Tracked};

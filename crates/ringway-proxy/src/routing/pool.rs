@@ -1,12 +1,18 @@
 //! What all threads share about one pool: its current view, and its counts.
 
+use std::collections::{BTreeSet, HashMap};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::{Scripts, View};
+use ringway::Placement;
+
+use super::{Purpose, Scripts, View};
 use crate::lock;
-use crate::observe::counters::PoolCounters;
+use crate::observe::counters::{Counter, PoolCounters};
+use crate::wire::Dialect;
+use crate::wire::redis::command_info::CommandInfo;
 
 pub(crate) struct Pool {
     /// No other pool of this process has had it.
@@ -16,19 +22,39 @@ pub(crate) struct Pool {
     started_in_unix_time: Duration,
     pub(crate) counters: PoolCounters,
     pub(crate) scripts: Mutex<Scripts>,
+    /// Those that the proxy's table lacks, by name.
+    pub(crate) learned_commands: Mutex<HashMap<String, Arc<CommandInfo>>>,
+    /// The first command that was run and that works only on a pool of one node.
+    pub(crate) one_node_command: Mutex<Option<String>>,
+    /// What any thread has needed. All keep such connections ready, where they may not always open one.
+    pub(crate) connection_kinds: Mutex<BTreeSet<ConnectionKind>>,
+    /// How many clients and own connections the descriptors allow.
+    pub(crate) most_sockets: Counter,
     view: Mutex<Arc<View>>,
     /// Rises with every new view, so that a worker can check its own without the lock.
     serial: AtomicU64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ConnectionKind {
+    pub(crate) purpose: Purpose,
+    pub(crate) dialect: Dialect,
+    /// As clients number it.
+    pub(crate) database: u32,
 }
 
 /// Counts as a connected client until it is dropped.
 pub(crate) struct ClientPermit {
     pub(crate) pool: Arc<Pool>,
     pub(crate) id: u64,
+    /// The client's and the proxy's, on TCP.
+    pub(crate) addresses: Option<[SocketAddr; 2]>,
 }
 
 impl Pool {
     pub(crate) fn new(id: usize, view: View) -> Self {
+        let most_sockets = Counter::default();
+        most_sockets.set(u64::MAX);
         Self {
             id,
             name: view.settings.name.clone(),
@@ -36,6 +62,10 @@ impl Pool {
             started_in_unix_time: unix_time(),
             counters: PoolCounters::default(),
             scripts: Mutex::default(),
+            learned_commands: Mutex::default(),
+            one_node_command: Mutex::default(),
+            connection_kinds: Mutex::default(),
+            most_sockets,
             view: Mutex::new(Arc::new(view)),
             serial: AtomicU64::new(0),
         }
@@ -58,6 +88,21 @@ impl Pool {
         }
     }
 
+    /// Its clients, and the connections that they may have to themselves.
+    pub(crate) fn sockets(&self) -> u64 {
+        self.counters.clients.get() + self.counters.own_connections.get()
+    }
+
+    /// Why the pool must not move to `next`. The words follow the proxy's name.
+    pub(crate) fn objection_to(&self, next: &Placement) -> Option<String> {
+        let owners = next.topology().nodes().iter().filter(|node| node.weight() > 0.0);
+        let command = lock(&self.one_node_command).clone().filter(|_| owners.count() > 1)?;
+        Some(format!(
+            "has clients that use {}, which works only on a pool of one node; keep to one node, or stop using it and restart the proxy",
+            command.to_uppercase()
+        ))
+    }
+
     /// The time since 1970, by the steady clock.
     pub(crate) fn unix_time_at(&self, now: Instant) -> Duration {
         self.started_in_unix_time + now.saturating_duration_since(self.started)
@@ -67,7 +112,7 @@ impl Pool {
 impl ClientPermit {
     pub(crate) fn take(pool: &Arc<Pool>) -> Self {
         pool.counters.clients.add(1);
-        Self { pool: Arc::clone(pool), id: pool.counters.accepted.add(1) }
+        Self { pool: Arc::clone(pool), id: pool.counters.accepted.add(1), addresses: None }
     }
 }
 

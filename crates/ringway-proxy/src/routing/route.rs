@@ -15,6 +15,12 @@ pub(crate) struct Route<'a> {
     pub(crate) now: Instant,
     /// Whether the client has requests in flight.
     pub(crate) has_earlier: bool,
+    /// The node that all of those went to, if there is one.
+    pub(crate) earlier_node: Option<usize>,
+    /// The [`Backend::bit`](super::Backend::bit) of each node that the client has written to.
+    pub(crate) written_nodes: u64,
+    /// The client has hung up, or the proxy is stopping. No wait may begin.
+    pub(crate) is_leaving: bool,
     pub(crate) purpose: Purpose,
     /// Whether the request may change anything.
     pub(crate) is_write: bool,
@@ -25,12 +31,14 @@ pub(crate) struct Route<'a> {
 }
 
 /// Which kind of connection to a node a request takes.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Purpose {
     /// Many clients' requests go down it, one behind another.
     Shared,
-    /// For killing a script, so it must not wait behind one. It touches no key.
+    /// For killing a script or ending a wait, so it must not queue behind others. It touches no key.
     Control,
+    /// One client has it to itself while it blocks, watches or subscribes.
+    Own,
 }
 
 impl Purpose {
@@ -56,6 +64,9 @@ impl<'a> Route<'a> {
             view,
             now,
             has_earlier,
+            earlier_node: None,
+            written_nodes: 0,
+            is_leaving: false,
             purpose: Purpose::Shared,
             is_write: false,
             drawn: None,
@@ -110,6 +121,11 @@ impl<'a> Route<'a> {
             .as_ref()
             .and(self.view.stage.movement.as_ref())
             .map_or(Gate::Open, |it| it.gate)
+    }
+
+    /// Whether a move keeps the request from being sent now.
+    pub(crate) fn is_stopped(&self) -> bool {
+        matches!(self.gate(), Gate::Hold | Gate::Refuse)
     }
 
     /// Checks that a request may wipe every server.

@@ -58,6 +58,11 @@ pub(crate) struct Tracked {
 }
 
 impl Stage {
+    /// Whether the move may be committed at any moment, or may have been.
+    pub(crate) fn is_holding(&self) -> bool {
+        self.movement.as_ref().is_some_and(|it| matches!(it.gate, Gate::Hold | Gate::Refuse))
+    }
+
     pub(crate) fn is_abandoned(&self, node: usize) -> bool {
         self.movement.as_ref().is_some_and(|it| it.fates.get(node) == Some(&Fate::Abandoned))
     }

@@ -1,8 +1,8 @@
 //! A pool's settings and nodes at one moment. A change makes a new view, swapped in whole.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use ringway::{Node, Placement, Scheme};
@@ -24,7 +24,14 @@ pub(crate) struct View {
     pub(crate) backends: Vec<Arc<Backend>>,
     /// The nodes that own keys, by name, so that every proxy has them in the same order.
     pub(crate) members: Vec<usize>,
+    /// The nodes that own no key yet, and will once the move is committed.
+    pub(crate) arriving: Vec<usize>,
+    /// Whether the commit will make another node the first by name.
+    pub(crate) home_will_change: bool,
     pub(crate) key_prefix: Option<Box<[u8]>>,
+    /// How many the topology says that the pool has. Without that, it has one.
+    pub(crate) databases: Option<u32>,
+    pub(crate) splits_transactions: bool,
     /// Each ejected node, and when it is next probed.
     pub(crate) ejected: Vec<(usize, Instant)>,
     /// twemproxy builds its ring again without the ejected nodes. With it go their indices here.
@@ -34,11 +41,24 @@ pub(crate) struct View {
 /// A node at one address. It outlives views, and so do its counts and its connections.
 #[derive(Default)]
 pub(crate) struct Backend {
+    /// Stands for it in a set of 64 bits. It is shared only where there have been more nodes.
+    pub(crate) bit: u64,
+    /// The server's name and version, once it has been connected to.
+    pub(crate) release: Mutex<Option<(String, String)>>,
     pub(crate) name: String,
     pub(crate) address: String,
     pub(crate) counters: NodeCounters,
     pub(crate) failures_in_a_row: Counter,
     pub(crate) is_failing: AtomicBool,
+    pub(crate) has_refused_unblock: AtomicBool,
+}
+
+impl Backend {
+    fn new(name: &str, address: &str) -> Self {
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let bit = 1_u64.rotate_left(MADE.fetch_add(1, Relaxed));
+        Self { bit, name: name.into(), address: address.into(), ..Self::default() }
+    }
 }
 
 impl View {
@@ -84,21 +104,38 @@ impl View {
         let known: HashMap<_, _> = known.iter().map(|it| ((&*it.name, &*it.address), it)).collect();
         let backend = |node: &Node| {
             let (name, address) = identity(node);
-            known.get(&(name, address)).copied().cloned().unwrap_or_else(|| {
-                Arc::new(Backend { name: name.into(), address: address.into(), ..<_>::default() })
-            })
+            known
+                .get(&(name, address))
+                .copied()
+                .cloned()
+                .unwrap_or_else(|| Arc::new(Backend::new(name, address)))
         };
         let topology = settings.placement.topology();
         let nodes = topology.nodes();
-        let present: HashSet<_> = nodes.iter().map(identity).collect();
-        let next = stage.movement.iter().flat_map(|movement| movement.next.topology().nodes());
-        let arriving =
-            next.filter(|node| node.weight() > 0.0 && !present.contains(&identity(node)));
         let mut members: Vec<_> = (0..nodes.len()).filter(|&it| nodes[it].weight() > 0.0).collect();
         members.sort_by_key(|&node| nodes[node].name());
+        let present: HashMap<_, _> = nodes.iter().map(identity).zip(0..).collect();
+        let next = stage.movement.iter().flat_map(|movement| movement.next.topology().nodes());
+        let next = next.filter(|node| node.weight() > 0.0);
+        let next_home = next.clone().map(identity).min();
+        let (mut backends, mut arriving) = (Vec::from_iter(nodes.iter().map(backend)), Vec::new());
+        for node in next {
+            match present.get(&identity(node)) {
+                Some(&place) if nodes[place].weight() > 0.0 => {}
+                Some(&drained) => arriving.push(drained),
+                None => {
+                    arriving.push(backends.len());
+                    backends.push(backend(node));
+                }
+            }
+        }
         Self {
             connector,
-            backends: nodes.iter().chain(arriving).map(backend).collect(),
+            backends,
+            arriving,
+            home_will_change: next_home.is_some_and(|it| it != identity(&nodes[members[0]])),
+            databases: topology.option("databases").and_then(|count| count.parse().ok()),
+            splits_transactions: topology.option("split_transactions") == Some("true"),
             stage,
             members,
             key_prefix: topology.option("key_prefix").map(|prefix| prefix.as_bytes().into()),
@@ -113,9 +150,8 @@ impl View {
         if self.settings.is_redis() { Dialect::Resp2 } else { Dialect::Memcached }
     }
 
-    /// The nodes that a move is to add.
-    pub(crate) fn arriving(&self) -> std::ops::Range<usize> {
-        self.settings.placement.topology().nodes().len()..self.backends.len()
+    pub(crate) fn has_database(&self, database: i64) -> bool {
+        (0..self.databases.map_or(1, i64::from)).contains(&database)
     }
 
     /// `ejected` leaves at least one member.
@@ -163,8 +199,8 @@ impl View {
         self.serving().filter(move |&node| seen.insert(&self.backends[node].address))
     }
 
-    /// For a request that any node can answer. It is the same one while that works.
-    pub(crate) fn any_node(&self) -> usize {
+    /// Where requests with no keys go: the first node by name, while that works.
+    pub(crate) fn home(&self) -> usize {
         let is_failing = |&node: &usize| {
             self.backends[node].is_failing.load(Relaxed) || self.stage.is_abandoned(node)
         };

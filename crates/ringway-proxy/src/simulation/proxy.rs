@@ -209,6 +209,10 @@ impl Proxy {
                 // To hear of it later all the same does no harm.
                 Action::ForgetAbandoned(_) => {}
                 Action::Drained(barrier) => drained.push(barrier),
+                Action::AskThreads(client, query) => {
+                    let lines = engine.query_clients(&query);
+                    engine.threads_answered(client, lines);
+                }
             }
         }
         if engine.needs_ticks() && !self.is_ticking.replace(true) {
@@ -255,5 +259,5 @@ impl Proxy {
 }
 
 pub(super) fn take_bytes(rope: &mut Rope) -> Vec<u8> {
-    std::mem::take(rope).slices().collect::<Vec<_>>().concat()
+    std::mem::take(rope).to_bytes().into()
 }

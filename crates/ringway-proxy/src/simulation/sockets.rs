@@ -64,7 +64,8 @@ impl Proxy {
             let server_id = (own.pool.setup.kind.is_redis && one_in(2))
                 .then(|| ConnectionId { id: attempt.to_string(), address: String::new() });
             let socket = own.sockets.borrow_mut().add(id, attempt, connection);
-            let greeting = Greeting { is_named: true, id: server_id, killed: kill.into() };
+            let greeting =
+                Greeting { is_named: true, id: server_id, killed: kill.into(), ..<_>::default() };
             own.tell(|engine| engine.connected(id, greeting));
 
             socket.connection.closed.wait(FOR_EVER, || !socket.connection.is_open.get()).await;

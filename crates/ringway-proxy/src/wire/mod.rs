@@ -29,7 +29,7 @@ impl Limits {
 pub(crate) const MAX_REPLY_BYTES: usize = 1 << 30;
 
 /// What one connection speaks. Replies are not translated, so each has its own connections to the nodes.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub(crate) enum Dialect {
     Resp2,
     Resp3,
@@ -53,6 +53,8 @@ pub(crate) enum Expect {
         others: u32,
         has_begun: bool,
     },
+    /// A subscriber's: this many replies that are not messages, or else one error.
+    Confirmations(u32),
     /// memcached's `noreply`: the node is asked to reply, but the client hears nothing.
     Silence,
     /// memcached's quiet mode: whatever comes before the reply to an added `mn`.
@@ -84,6 +86,14 @@ impl Dialect {
             Self::Memcached => memcached::is_error(reply),
             _ => redis::reply::is_error(reply),
         }
+    }
+
+    pub(crate) fn nil(self) -> &'static str {
+        if self == Self::Resp3 { "_\r\n" } else { "$-1\r\n" }
+    }
+
+    pub(crate) fn nil_array(self) -> &'static str {
+        if self == Self::Resp3 { "_\r\n" } else { "*-1\r\n" }
     }
 
     /// The proxy's own failure, as a reply.

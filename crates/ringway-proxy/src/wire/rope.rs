@@ -77,6 +77,10 @@ impl Rope {
         self.chunks.iter().map(|chunk| &chunk[..]).chain([&self.tail[..]])
     }
 
+    pub(crate) fn to_bytes(&self) -> Bytes {
+        self.slices().collect::<Vec<_>>().concat().into()
+    }
+
     pub(crate) fn advance(&mut self, mut count: usize) {
         if count == self.len() {
             self.chunks.clear();

@@ -186,6 +186,7 @@ impl Member {
             hand_overs: self.hand_overs,
             journal: handed,
             pause_ms: self.longest_pause.as_secs_f64() * 1e3,
+            objection: None,
         }
     }
 

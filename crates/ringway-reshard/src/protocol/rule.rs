@@ -36,6 +36,19 @@ rules! {
     CheckLeaseAfterConnecting,
     SwapByRevision,
     NoteWritesWhenTheyEnd,
+    DrainBlockedCommands,
+    KeepReplyThatBeatsUnblock,
+    AwaitUnblockBeforeLending,
+    ResolveLastIdBeforeBlocking,
+    FailWatchOfMovedKeys,
+    FailWatchOfBrokenConnection,
+    ListenBeforePublishing,
+    HoldPublishes,
+    DrainOldHomeFirst,
+    DrainLeavingNodes,
+    CloseSubscriberThatMayMiss,
+    FilterEventsByOwner,
+    SwitchFilterAtSeal,
 }
 
 #[cfg(feature = "simulation")]

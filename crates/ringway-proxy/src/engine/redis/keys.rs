@@ -1,17 +1,20 @@
 //! Which words of a command are keys.
 
 use crate::routing::{Refusal, Route, View};
+use crate::wire::redis::command_info::KeySpec;
 use crate::wire::redis::request::Command;
 use crate::wire::{Effect, number};
 
 /// Positions count from the command's name, which is word 0.
 #[derive(Clone, Copy, PartialEq, Debug)]
-pub(super) enum Keys {
+pub(super) enum Keys<'a> {
     None,
     At(usize),
     FirstTwo,
     /// From this word to the end, in steps.
     From(usize, usize),
+    /// All but the name and the last, which is a time-out.
+    AllButLast,
     /// This word counts the keys that follow it, in steps.
     Counted(usize, usize),
     /// A destination, and then a count of sources.
@@ -21,10 +24,11 @@ pub(super) enum Keys {
     Sort,
     /// The first, and any `STORE` among the options that start at this word.
     Geo(usize),
-    Copy,
+    /// As a node has described them.
+    Listed(&'a [KeySpec]),
 }
 
-impl Keys {
+impl Keys<'_> {
     /// Visits the position of each key. A command that is too malformed to tell may have none:
     /// any node then gives it Redis's own error.
     #[inline]
@@ -43,18 +47,18 @@ impl Keys {
             Self::At(at) => visit(at),
             Self::FirstTwo => (1..3).try_for_each(visit),
             Self::From(first, step) => (first..end).step_by(step).try_for_each(visit),
+            Self::AllButLast => (1..end - 1).try_for_each(visit),
             Self::Counted(at, step) => counted(at, step).try_for_each(visit),
             Self::StoreCounted => (1..2).chain(counted(2, 1)).try_for_each(visit),
-            Self::Streams => streams(command)?.try_for_each(visit),
+            Self::Streams => stream_options(command).0.try_for_each(visit),
             Self::Sort => (1..2).chain(sort_values(command, &["store"])).try_for_each(visit),
             Self::Geo(options) => {
                 let stores = values(command, options, &["store", "storedist"], &[("count", 1)]);
                 (1..2).chain(stores).try_for_each(visit)
             }
-            Self::Copy if (3..end).any(|at| command.word_is(at, "db")) => {
-                Err(Refusal("COPY cannot take DB here, as a pool has one database; leave it out"))
+            Self::Listed(specs) => {
+                specs.iter().flat_map(|it| it.positions(command)).try_for_each(visit)
             }
-            Self::Copy => (1..3).try_for_each(visit),
         }
     }
 
@@ -90,16 +94,21 @@ impl SharedNode {
         effect: Effect,
         route: &mut Route<'_>,
     ) -> Result<(), Refusal> {
-        let node = route.owner(key, effect)?;
-        if *self.0.get_or_insert(node) == node { Ok(()) } else { Err(spread(route.view)) }
+        if self.joins(route.owner(key, effect)?) { Ok(()) } else { Err(spread(route.view)) }
+    }
+
+    /// Returns whether it is the same node as for the earlier keys.
+    #[inline]
+    pub(super) fn joins(&mut self, node: usize) -> bool {
+        *self.0.get_or_insert(node) == node
     }
 
     #[inline]
-    pub(super) fn or_any(self, route: &mut Route<'_>) -> usize {
+    pub(super) fn or_home(self, route: &mut Route<'_>) -> usize {
         self.0.unwrap_or_else(|| {
             // A script may use keys that it does not declare.
             route.join_move();
-            route.view.any_node()
+            route.view.home()
         })
     }
 }
@@ -115,6 +124,17 @@ pub(super) fn spread(view: &View) -> Refusal {
     })
 }
 
+pub(super) fn spread_transaction(view: &View) -> Refusal {
+    Refusal(match view.splits_transactions {
+        true => {
+            "the keys of this transaction are on different nodes, and split_transactions splits only plain string commands, expiries and deletes, with no WATCH; give the keys one hash tag, as in {user1}:a and {user1}:b"
+        }
+        false => {
+            "the keys of this transaction are on different nodes; give them one hash tag, as in {user1}:a and {user1}:b, or set split_transactions = true if it need not be atomic"
+        }
+    })
+}
+
 /// Whether every key that starts so is hashed by the same tag.
 fn has_tag(start: &[u8], view: &View) -> bool {
     let tag = view.settings.placement.topology().option("hash_tag");
@@ -124,15 +144,22 @@ fn has_tag(start: &[u8], view: &View) -> bool {
     tag_length.is_some_and(|length| length > 0)
 }
 
-fn streams(command: Command<'_>) -> Result<std::ops::Range<usize>, Refusal> {
-    let others = &[("group", 2), ("count", 1), ("claim", 1)];
-    match values(command, 1, &["streams", "block"], others).next() {
-        Some(at) if command.word_is(at - 1, "block") => Err(Refusal(
-            "BLOCK is not supported, as it would stall a shared connection; poll without it",
-        )),
-        Some(first) => Ok(first..first + (command.len() - first) / 2),
-        None => Ok(0..0),
+/// The positions of the streams in `XREAD` or `XREADGROUP`, and that of the time to block.
+pub(super) fn stream_options(command: Command<'_>) -> (std::ops::Range<usize>, Option<usize>) {
+    let (others, mut block) = (&[("group", 2), ("count", 1), ("claim", 1)], None);
+    for at in values(command, 1, &["streams", "block"], others) {
+        if command.word_is(at - 1, "streams") {
+            return (at..at + (command.len() - at) / 2, block);
+        }
+        block = Some(at);
     }
+    (0..0, block)
+}
+
+/// The position of each stream that is to be read from `$`, and that of the `$`.
+pub(super) fn last_ids(command: Command<'_>) -> impl Iterator<Item = (usize, usize)> {
+    let (streams, _) = stream_options(command);
+    streams.clone().zip(streams.end..).filter(move |&(_, id)| command.word_is(id, "$"))
 }
 
 fn sort_values(command: Command<'_>, wanted: &[&str]) -> impl Iterator<Item = usize> {

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::info::Info;
+use super::server;
 use crate::routing::View;
 use crate::wire::redis::error;
 use crate::wire::redis::reply::{elements, integer, is_error, string};
@@ -20,8 +22,13 @@ pub(crate) enum Merge {
     Differences,
     /// For each key in turn, the part that has its value.
     Values(Vec<u16>),
-    /// There is one part.
-    Only,
+    /// The client has turned replies off.
+    Nothing,
+    /// The proxy has the reply already, and there are no parts.
+    Fixed(&'static str),
+    /// Each reply is to a transaction of flushes.
+    Flushed,
+    Least,
     /// The first reply that is no error, if there is one.
     Killed,
     /// 1 for each script that every server has.
@@ -30,6 +37,14 @@ pub(crate) enum Merge {
     Keys(Arc<View>, Vec<usize>),
     /// As `Keys`, from this one of the view's members.
     Scan(Arc<View>, usize),
+    /// As `Keys`. With none, it is this nil.
+    RandomKey(Arc<View>, Vec<usize>, &'static str),
+    /// Of the nodes that answer.
+    Info(Box<Info>),
+    /// With the pool's number of databases.
+    Settings(u32),
+    Channels,
+    MemoryStats,
 }
 
 /// A place in a scan of the whole pool: one of the view's members, and that node's own cursor.
@@ -40,6 +55,12 @@ pub(super) struct Cursor {
 
 impl Merge {
     pub(crate) fn write(&self, replies: &[Bytes], out: &mut Rope) {
+        match self {
+            Self::Nothing => return,
+            Self::Fixed(reply) => return out.write(reply.as_bytes()),
+            Self::Info(info) => return out.push(info.write(replies)),
+            _ => {}
+        }
         let rank = |reply: &&Bytes| match self {
             // A node that runs no script says least about the one that cannot be killed.
             Self::Killed => (is_error(reply), reply.starts_with(b"-NOTBUSY")),
@@ -49,16 +70,13 @@ impl Merge {
         if is_error(foremost) {
             return out.push(foremost.clone());
         }
-        match self {
-            Self::Only | Self::Killed => out.push(foremost.clone()),
-            _ => self.combine(replies, out).unwrap_or_else(|| {
-                out.push(error("a node's reply is not of the kind that this command gives"));
-            }),
-        }
+        self.combine(foremost, replies, out).unwrap_or_else(|| {
+            out.push(error("a node's reply is not of the kind that this command gives"));
+        });
     }
 
     pub(crate) fn is_write(&self) -> bool {
-        matches!(self, Self::Same(Effect::Write) | Self::Sum(Effect::Write))
+        matches!(self, Self::Same(Effect::Write) | Self::Sum(Effect::Write) | Self::Flushed)
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
@@ -66,10 +84,28 @@ impl Merge {
     }
 
     /// Writes nothing unless it can write the whole reply.
-    fn combine(&self, replies: &[Bytes], out: &mut Rope) -> Option<()> {
+    fn combine(&self, foremost: &Bytes, replies: &[Bytes], out: &mut Rope) -> Option<()> {
         let arrays = || replies.iter().map(|reply| elements(reply)).collect::<Option<Vec<_>>>();
         match self {
-            Self::Same(_) | Self::Only | Self::Killed => out.push(replies[0].clone()),
+            Self::Same(_) | Self::Killed | Self::Nothing | Self::Fixed(_) | Self::Info(_) => {
+                out.push(foremost.clone());
+            }
+            Self::Flushed => {
+                out.write(
+                    arrays()?.into_iter().flatten().find(|it| is_error(it)).unwrap_or(b"+OK\r\n"),
+                );
+            }
+            Self::Least => out.push(replies.iter().min_by_key(|it| integer(it))?.clone()),
+            Self::RandomKey(view, nodes, nil) => {
+                out.push(
+                    server::random_key(view, nodes, replies).cloned().unwrap_or((*nil).into()),
+                );
+            }
+            Self::Settings(databases) => server::write_settings(foremost, *databases, out)?,
+            Self::Channels => server::write_channels(foremost, out)?,
+            Self::MemoryStats => {
+                server::write_summed(&replies.iter().map(|it| &it[..]).collect::<Vec<_>>(), out)?
+            }
             Self::Sum(_) => {
                 let sum = replies.iter().try_fold(0, |sum, it| integer(it)?.checked_add(sum))?;
                 write!(out, ":{sum}\r\n");
@@ -127,7 +163,7 @@ fn served<'a>(
 }
 
 /// Each element comes after the reply that it lies in.
-fn write_array(elements: &[(&Bytes, &[u8])], out: &mut Rope) {
+pub(super) fn write_array(elements: &[(&Bytes, &[u8])], out: &mut Rope) {
     write!(out, "*{}\r\n", elements.len());
     elements.iter().for_each(|(reply, element)| out.push_part(reply, element));
 }

@@ -1,19 +1,56 @@
 //! What becomes of each Redis command.
 
+mod blocking;
+mod client_commands;
+mod databases;
+mod exec;
+mod info;
 mod keys;
+mod learning;
 mod local;
 mod merge;
+mod pubsub;
+mod server;
 mod session;
 mod spread;
+mod state;
 mod table;
 #[cfg(test)]
 mod table_tests;
 mod transaction;
+mod wait;
+mod watch;
 
 pub(super) use merge::Merge;
+pub(super) use pubsub::{Change, ChangeKind, Subscriptions};
 pub(super) use session::Session;
+pub(super) use state::State;
+
+use super::session::{Answer, Decision, Question};
+use crate::wire::Dialect;
+
+const OK: &str = "+OK\r\n";
+const NOT_AN_INTEGER: &str = "value is not an integer or out of range";
+const SYNTAX_ERROR: &str = "syntax error";
+
+/// An error is the text after `ERR`.
+type Planned = Result<Decision, String>;
 
 /// A client's word, short enough to repeat in an error.
 fn shown(word: &[u8]) -> String {
     word[..word.len().min(64)].escape_ascii().to_string()
+}
+
+/// Redis takes no plus sign and no leading zero.
+fn strict_integer(word: &[u8]) -> Option<i64> {
+    crate::wire::number::<i64>(word).filter(|it| itoa::Buffer::new().format(*it).as_bytes() == word)
+}
+
+fn ask(question: Question) -> Decision {
+    Decision::Ask(Box::new(question))
+}
+
+/// Gives the client a node's reply, or the reason why there is none.
+fn pass_on(answer: Answer) -> Decision {
+    Decision::Reply(answer.unwrap_or_else(|failure| failure.reply(Dialect::Resp2)))
 }

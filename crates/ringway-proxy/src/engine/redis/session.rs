@@ -3,11 +3,15 @@
 use bytes::Bytes;
 use ringway_reshard::Gate;
 
-use super::keys::SharedNode;
-use super::local::{NO_AUTH, State};
+use super::blocking::{self, Timeout};
+use super::keys::{Keys, SharedNode};
+use super::learning::{self, Learned};
+use super::local::{Local, NO_AUTH};
 use super::merge::Merge;
-use super::spread::Shares;
-use super::table::{self, Kind};
+use super::spread::{Shares, Span};
+use super::state::{Replies, State};
+use super::table::{self, Kind, Spec};
+use super::{databases, pubsub};
 use crate::engine::session::{self, Decision, Part, UNSETTLED};
 use crate::lock;
 use crate::routing::{Route, Scripts};
@@ -17,7 +21,7 @@ use crate::wire::{Dialect, Effect, Expect, Inbox, Limits};
 
 pub(crate) struct Session {
     parser: Parser,
-    state: State,
+    pub(in crate::engine) state: State,
 }
 
 enum Plan {
@@ -42,7 +46,7 @@ impl Session {
 
     #[inline]
     pub(crate) fn held_bytes(&self) -> usize {
-        self.parser.held_bytes() + self.state.transaction.as_ref().map_or(0, |it| it.held_bytes())
+        self.parser.held_bytes() + self.state.held_bytes()
     }
 
     pub(crate) fn next(&mut self, inbox: &mut Inbox, route: &mut Route<'_>) -> Decision {
@@ -53,27 +57,33 @@ impl Session {
                 return Decision::ReplyAndClose(error(&format!("Protocol error: {cause}")));
             }
         };
-        let command = self.parser.command(inbox);
+        let (command, replies) = (self.parser.command(inbox), self.state.replies);
         let plan = plan(&mut self.state, command, route)
-            .unwrap_or_else(|cause| Plan::Decided(refuse(&mut self.state, command, &cause)));
+            .unwrap_or_else(|cause| Plan::Decided(refuse(&mut self.state, &cause)));
         let decision = match plan {
             _ if route.gate() == Gate::Hold => return Decision::Held,
-            _ if route.gate() == Gate::Refuse => {
+            Plan::Decided(unfinished @ (Decision::AfterEarlier | Decision::Ask(_))) => {
+                return unfinished;
+            }
+            Plan::Whole(node)
+                if !route.is_stopped()
+                    && self.parser.encoded().is_none()
+                    && replies == Replies::On =>
+            {
+                self.parser.reset();
+                return Decision::Forward { node, length, expect: Expect::One };
+            }
+            _ if route.is_stopped() => {
                 inbox.skip(length);
                 Decision::Reply(self.dialect().try_again(UNSETTLED))
             }
-            Plan::Decided(Decision::AfterEarlier) => return Decision::AfterEarlier,
-            Plan::Whole(node) if self.parser.encoded().is_none() => {
-                Decision::Forward { node, length, expect: Expect::One }
-            }
             Plan::Whole(node) => {
-                let request = self.take_frame(inbox, length).into();
-                let merge = session::Merge::Redis(Merge::Only);
-                Decision::Scatter(vec![Part { node, request, expect: Expect::One }], merge)
+                let merge = session::Merge::Redis(Merge::Same(Effect::Read));
+                Decision::Scatter(vec![Part::new(node, self.take_frame(inbox, length))], merge)
             }
             Plan::Split(shares) => {
                 let frame = self.take_frame(inbox, length);
-                shares.scatter(&frame, self.parser.command(&frame))
+                shares.scatter(&frame, self.parser.command(&frame)).into()
             }
             Plan::Decided(decision) => {
                 inbox.skip(length);
@@ -81,7 +91,28 @@ impl Session {
             }
         };
         self.parser.reset();
-        decision
+        (self.state.step, self.state.answers) = (None, Vec::new());
+        if replies == Replies::On { decision } else { self.mute(decision, replies) }
+    }
+
+    /// `before` is what `CLIENT REPLY` had set when the request came.
+    #[cold]
+    fn mute(&mut self, decision: Decision, before: Replies) -> Decision {
+        let state = &mut self.state;
+        if ["client|reply", "reset"].contains(&state.last_command) {
+            return decision;
+        } else if before == Replies::Skip {
+            state.replies = Replies::On;
+        }
+        match decision {
+            // To Redis, these are no replies.
+            _ if state.last_command.ends_with("subscribe") => decision,
+            Decision::Scatter(parts, _) => {
+                Decision::Scatter(parts, session::Merge::Redis(Merge::Nothing))
+            }
+            Decision::ReplyAndClose(_) => Decision::ReplyAndClose(Bytes::new()),
+            _ => Decision::reply(""),
+        }
     }
 
     fn take_frame(&self, inbox: &mut Inbox, length: usize) -> Bytes {
@@ -96,36 +127,143 @@ fn plan(state: &mut State, command: Command<'_>, route: &mut Route<'_>) -> Resul
     if command.len() == 0 {
         return Ok(Plan::Decided(Decision::reply("")));
     }
-    let spec = table::find(command)?;
-    let is_open = |kind| matches!(kind, Kind::Local(local) if local.is_open_to_strangers());
+    state.last_command = "unknown";
+    let Some(spec) = table::find(command)? else { return plan_unknown(state, command, route) };
+    state.last_command = spec.name;
     if route.view.stage.connection_name.is_some() && state.is_authenticated {
         note_script(spec.name, command, route);
     }
-    let plan = match (spec.kind, &mut state.transaction) {
-        (kind, _) if !state.is_authenticated && !is_open(kind) => {
-            Ok(Plan::Decided(Decision::reply(NO_AUTH)))
+    match spec.kind {
+        Kind::Whole(keys) if state.is_plain() => whole(keys, spec.effect, command, route),
+        _ => plan_any(state, spec, command, route),
+    }
+}
+
+#[cold]
+fn plan_unknown(
+    state: &mut State,
+    command: Command<'_>,
+    route: &mut Route<'_>,
+) -> Result<Plan, String> {
+    // A web page can make a browser post commands here, after headers that would be mere errors.
+    if command.word_is(0, "post") || command.word_is(0, "host:") {
+        return Ok(Plan::Decided(Decision::ReplyAndClose(error(
+            "this port speaks the Redis protocol, not HTTP",
+        ))));
+    }
+    match state.learn(command, route)? {
+        Learned::Command(info) => plan_any(state, &learning::spec(&info, command)?, command, route),
+        Learned::NotYet(decision) => {
+            let has_failed = matches!(decision, Decision::Reply(_));
+            state.transaction.iter_mut().filter(|_| has_failed).for_each(|it| it.abort());
+            Ok(Plan::Decided(decision))
         }
+    }
+}
+
+fn plan_any(
+    state: &mut State,
+    spec: &Spec<'_>,
+    command: Command<'_>,
+    route: &mut Route<'_>,
+) -> Result<Plan, String> {
+    if !state.is_authenticated
+        && !matches!(spec.kind, Kind::Local(local) if local.is_open_to_strangers())
+    {
+        return Ok(Plan::Decided(Decision::reply(NO_AUTH)));
+    }
+    check(state, spec, command, route)?;
+    let effect = spec.effect;
+    let decision = match (spec.kind, &mut state.transaction) {
         (Kind::Local(local), open) if open.is_none() || local.is_never_queued() => {
-            Ok(Plan::Decided(state.answer(local, command, route)?))
+            state.answer(local, command, route)?
         }
-        (_, Some(transaction)) => transaction
-            .queue(spec, command, route)
-            .map(|()| Plan::Decided(Decision::reply("+QUEUED\r\n"))),
-        (Kind::Whole(keys), None) => {
-            let mut node = SharedNode::default();
-            route.is_write = spec.effect == Effect::Write;
-            keys.each_routed(command, route.view, |key| node.add(key, spec.effect, route))
-                .map(|()| Plan::Whole(node.or_any(route)))
+        (_, Some(transaction)) => {
+            transaction.queue(spec, command, state.watch.as_deref(), route).map_err(|it| it.0)?;
+            Decision::reply("+QUEUED\r\n")
+        }
+        (Kind::Whole(keys) | Kind::ToDatabase(keys), None) => {
+            return whole(keys, effect, command, route);
+        }
+        (Kind::Block(keys, Timeout::AfterBlock), None)
+            if Timeout::AfterBlock.position(command).is_none() =>
+        {
+            return whole(keys, effect, command, route);
+        }
+        (Kind::Block(keys, timeout), None) => {
+            state.block((keys, timeout, effect), command, route)?
+        }
+        (Kind::OneNode(false), None) => return whole(Keys::None, effect, command, route),
+        (Kind::OneNode(true), None) => {
+            state.block((Keys::None, Timeout::Unknown, effect), command, route)?
         }
         (Kind::Split(split), None) => {
             split.check(command)?;
-            let shares = split.share(command, spec.effect, route);
-            shares.map(|shares| shares.only_node().map_or(Plan::Split(shares), Plan::Whole))
+            let shares = split.share(command, effect, route).map_err(|it| it.0)?;
+            return Ok(shares.only_node().map_or(Plan::Split(shares), Plan::Whole));
         }
-        (Kind::Span(span), None) => span.scatter(command, spec.effect, route).map(Plan::Decided),
+        (Kind::Span(Span::Kill), None) if route.has_earlier => Decision::AfterEarlier,
+        (Kind::Span(span), None) => {
+            span.scatter(command, effect, (state, state.database, false), route)?.into()
+        }
+        (Kind::Wait, None) => state.wait(command, route),
+        (Kind::Publish, None) => return Ok(publish(pubsub::home(route), route)),
+        (Kind::PublishToShard, None) => {
+            return Ok(publish(pubsub::shard_of(command.word(1), route), route));
+        }
+        (Kind::Subscribe(topic, subscribes), None) => {
+            state.subscribe(topic, subscribes, command, route)?
+        }
         (Kind::Local(_) | Kind::Subcommands, None) => return Err(table::wrong_arity(spec.name)),
     };
-    Ok(plan.map_err(|it| it.0)?)
+    Ok(Plan::Decided(decision))
+}
+
+/// What is refused both inside a transaction and outside.
+fn check(
+    state: &State,
+    spec: &Spec<'_>,
+    command: Command<'_>,
+    route: &Route<'_>,
+) -> Result<(), String> {
+    match spec.kind {
+        Kind::Subscribe(..) | Kind::Local(Local::Ping | Local::Quit | Local::Reset) => Ok(()),
+        _ if state.subscriptions.is_some() && state.dialect == Dialect::Resp2 => Err(format!(
+            "Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
+            spec.name
+        )),
+        Kind::ToDatabase(_) => databases::check_destination(command, route.view),
+        // One that is blocked may have its reply already.
+        Kind::OneNode(_) if state.answers.iter().all(blocking::is_interrupted) => {
+            learning::check_one_node(spec, route)
+        }
+        Kind::Publish | Kind::PublishToShard => {
+            Ok(pubsub::check_channel(command.word(1)).map_err(|it| it.0)?)
+        }
+        _ => Ok(()),
+    }
+}
+
+#[inline]
+fn whole(
+    keys: Keys<'_>,
+    effect: Effect,
+    command: Command<'_>,
+    route: &mut Route<'_>,
+) -> Result<Plan, String> {
+    let mut node = SharedNode::default();
+    route.is_write = effect == Effect::Write;
+    keys.each_routed(command, route.view, |key| node.add(key, effect, route)).map_err(|it| it.0)?;
+    Ok(Plan::Whole(node.or_home(route)))
+}
+
+/// Whoever gets the message must find what the client wrote before it.
+fn publish(node: usize, route: &mut Route<'_>) -> Plan {
+    route.is_write = true;
+    match route.has_earlier && route.earlier_node != Some(node) {
+        true => Plan::Decided(Decision::AfterEarlier),
+        false => Plan::Whole(node),
+    }
 }
 
 #[inline]
@@ -139,11 +277,7 @@ fn note_script(name: &str, command: Command<'_>, route: &Route<'_>) {
 }
 
 #[cold]
-fn refuse(state: &mut State, command: Command<'_>, cause: &str) -> Decision {
-    // A web page can make a browser post commands here, after headers that would be mere errors.
-    if command.word_is(0, "post") || command.word_is(0, "host:") {
-        return Decision::ReplyAndClose(error("this port speaks the Redis protocol, not HTTP"));
-    }
+fn refuse(state: &mut State, cause: &str) -> Decision {
     if let Some(transaction) = &mut state.transaction {
         transaction.abort();
     }

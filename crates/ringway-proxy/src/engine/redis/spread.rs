@@ -6,8 +6,10 @@ use bytes::Bytes;
 use ringway_backend::{MARKER, RESERVED};
 use rustc_hash::FxHashMap;
 
+use super::info::Info;
 use super::merge::{Cursor, Merge};
-use super::table;
+use super::state::State;
+use super::{OK, databases, table, transaction};
 use crate::engine::session::{self, Decision, Part};
 use crate::routing::{Purpose, Refusal, Route};
 use crate::wire::redis::encode;
@@ -26,13 +28,26 @@ pub(super) enum Span {
     /// Every server gets it, and gives the same reply.
     Same,
     Flush,
-    /// Becomes `FLUSHDB`, since other databases are not the pool's.
     FlushAll,
     Kill,
     ScriptExists,
     Size,
     Keys,
     Scan,
+    RandomKey,
+    SwapDatabases,
+    Info,
+    LastSave,
+    MemoryStats,
+    Role,
+    /// These two are asked of home alone.
+    Settings,
+    Channels,
+}
+
+pub(super) struct Scattered {
+    pub(super) parts: Vec<Part>,
+    pub(super) merge: Merge,
 }
 
 /// Which part of a split request each key goes in.
@@ -82,7 +97,7 @@ impl Shares {
     }
 
     /// `command` lies in `frame`.
-    pub(super) fn scatter(self, frame: &Bytes, command: Command<'_>) -> Decision {
+    pub(super) fn scatter(self, frame: &Bytes, command: Command<'_>) -> Scattered {
         let (step, name) = (self.split.step(), command.word(0));
         let start = |&(node, keys): &(usize, usize)| {
             let mut request = Rope::default();
@@ -104,51 +119,97 @@ impl Shares {
             Split::Pairs => Merge::Same(self.effect),
             Split::Count => Merge::Sum(self.effect),
         };
-        Decision::Scatter(parts, session::Merge::Redis(merge))
+        Scattered { parts, merge }
+    }
+}
+
+impl From<Scattered> for Decision {
+    fn from(Scattered { parts, merge }: Scattered) -> Self {
+        match merge {
+            Merge::Fixed(reply) => Self::reply(reply),
+            _ => Self::Scatter(parts, session::Merge::Redis(merge)),
+        }
     }
 }
 
 impl Span {
+    pub(super) fn needs_only_home(self) -> bool {
+        matches!(self, Self::Settings | Self::Channels)
+    }
+
+    /// The client is in `database` by then. If the command `is_queued`, no part is a transaction.
     pub(super) fn scatter(
         self,
         command: Command<'_>,
         effect: Effect,
+        (state, database, is_queued): (&State, u32, bool),
         route: &mut Route<'_>,
-    ) -> Result<Decision, Refusal> {
-        let view = route.view;
-        let with_word = |replaced: usize, word: &[u8]| {
-            encode(
-                (0..command.len()).map(|at| if at == replaced { word } else { command.word(at) }),
-            )
+    ) -> Result<Scattered, String> {
+        let (view, fixed) =
+            (route.view, |reply| Ok(Scattered { parts: Vec::new(), merge: Merge::Fixed(reply) }));
+        let mut requests = vec![Bytes::copy_from_slice(command.frame)];
+        let mut nodes: Vec<_> =
+            if self.needs_only_home() { vec![view.home()] } else { view.servers().collect() };
+        let has_marker = || {
+            encode([
+                b"EXISTS",
+                &[
+                    view.key_prefix.as_deref().unwrap_or_default(),
+                    RESERVED.as_bytes(),
+                    MARKER.as_bytes(),
+                ]
+                .concat()[..],
+            ])
         };
-        let mut request = Bytes::copy_from_slice(command.frame);
-        let mut nodes: Vec<_> = view.servers().collect();
-        route.is_write = effect == Effect::Write;
-        if let Some(tracked) = (self != Self::Kill).then(|| route.join_move()).flatten() {
-            tracked.changes_functions = self == Self::Same && effect == Effect::Write;
+        route.is_write |= effect == Effect::Write;
+        // These two must answer even when a move is stuck.
+        if let Some(tracked) =
+            (!matches!(self, Self::Kill | Self::Info)).then(|| route.join_move()).flatten()
+        {
+            tracked.changes_functions |= self == Self::Same && effect == Effect::Write;
+        }
+        if matches!(self, Self::Flush | Self::FlushAll | Self::SwapDatabases) {
+            route.allow_flush().map_err(|it| it.0)?;
         }
         let merge = match self {
-            Self::Same => Merge::Same(effect),
-            Self::Kill if route.has_earlier => return Ok(Decision::AfterEarlier),
+            Self::Same | Self::Flush => Merge::Same(effect),
             Self::Kill => {
                 route.purpose = Purpose::Control;
                 Merge::Killed
             }
             Self::ScriptExists => Merge::Everywhere,
-            Self::Flush | Self::FlushAll => {
-                route.allow_flush()?;
-                if self == Self::FlushAll {
-                    request = with_word(0, b"FLUSHDB");
+            Self::FlushAll => {
+                requests = databases::flush_each(command, database, view);
+                if requests.len() > 1 && !is_queued {
+                    let parts = nodes.iter().map(|&node| transaction::part(node, requests.clone()));
+                    return Ok(Scattered { parts: parts.collect(), merge: Merge::Flushed });
                 }
                 Merge::Same(effect)
             }
+            Self::SwapDatabases => {
+                command
+                    .words_from(1)
+                    .try_for_each(|word| databases::named(word, view).map(drop))?;
+                match nodes.len() {
+                    _ if view.databases.is_none() => return fixed(OK),
+                    1 => Merge::Same(effect),
+                    _ => {
+                        return Err(
+                            "SWAPDB cannot be atomic across nodes; use it on a pool of one node"
+                                .into(),
+                        );
+                    }
+                }
+            }
             Self::Size if view.key_prefix.is_some() => {
-                return Err(Refusal(
-                    "DBSIZE would also count keys outside the pool's key_prefix; count with SCAN",
-                ));
+                return Err(
+                    "DBSIZE would also count keys outside the pool's key_prefix; count with SCAN"
+                        .into(),
+                );
             }
             Self::Size if view.stage.is_moving => {
-                return Ok(count_without_markers(&nodes, &request));
+                requests.push(has_marker());
+                Merge::Differences
             }
             Self::Size => Merge::Sum(effect),
             Self::Keys => {
@@ -156,26 +217,36 @@ impl Span {
                 Merge::Keys(Arc::clone(view), nodes.clone())
             }
             Self::Scan => {
-                let cursor = number(command.word(1)).ok_or(Refusal("invalid cursor"))?;
+                let cursor = number(command.word(1)).ok_or("invalid cursor")?;
                 let Some(cursor) = Cursor::read(cursor, view) else {
-                    return Ok(Decision::reply("*2\r\n$1\r\n0\r\n*0\r\n"));
+                    return fixed("*2\r\n$1\r\n0\r\n*0\r\n");
                 };
-                request = with_word(1, cursor.inner.to_string().as_bytes());
+                requests = vec![command.with_words(&[(1, cursor.inner.to_string())])];
                 nodes = vec![view.members[cursor.member]];
                 Merge::Scan(Arc::clone(view), cursor.member)
             }
+            Self::RandomKey => {
+                // A draw may be a copy, a marker or another pool's key.
+                let draws = if view.stage.is_moving || view.key_prefix.is_some() { 32 } else { 3 };
+                requests = [encode(["DBSIZE"])]
+                    .into_iter()
+                    .chain(vec![requests.remove(0); draws])
+                    .collect();
+                nodes = view.serving().collect();
+                Merge::RandomKey(Arc::clone(view), nodes.clone(), state.dialect.nil())
+            }
+            Self::Info => {
+                requests.extend(view.stage.is_moving.then(has_marker));
+                Merge::Info(Box::new(Info::new(command, state.dialect, database, route)))
+            }
+            Self::LastSave => Merge::Least,
+            Self::MemoryStats => Merge::MemoryStats,
+            Self::Role if nodes.len() > 1 => return fixed("*3\r\n$6\r\nmaster\r\n:0\r\n*0\r\n"),
+            Self::Role => Merge::Same(effect),
+            Self::Settings => Merge::Settings(view.databases.unwrap_or(1)),
+            Self::Channels => Merge::Channels,
         };
-        let part = |node| Part { node, request: request.clone().into(), expect: Expect::One };
-        Ok(Decision::Scatter(nodes.into_iter().map(part).collect(), session::Merge::Redis(merge)))
+        let parts = |node| requests.iter().map(move |request| Part::new(node, request.clone()));
+        Ok(Scattered { parts: nodes.into_iter().flat_map(parts).collect(), merge })
     }
-}
-
-fn count_without_markers(nodes: &[usize], count: &Bytes) -> Decision {
-    let requests = [count.clone(), encode(["EXISTS", &format!("{RESERVED}{MARKER}")])];
-    let parts =
-        |&node| requests.clone().map(|it| Part { node, request: it.into(), expect: Expect::One });
-    Decision::Scatter(
-        nodes.iter().flat_map(parts).collect(),
-        session::Merge::Redis(Merge::Differences),
-    )
 }

@@ -4,26 +4,42 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use super::keys::Keys::{self, At, Counted, FirstTwo, From, Geo, Sort, StoreCounted, Streams};
+use super::blocking::Timeout::{self, AfterBlock, FirstInSeconds, LastInSeconds};
+use super::client_commands::Subcommand;
+use super::keys::Keys::{
+    self, AllButLast, At, Counted, FirstTwo, From, Geo, Sort, StoreCounted, Streams,
+};
 use super::local::Local;
+use super::pubsub::Topic::{self, Channel, Pattern, ShardChannel};
 use super::shown;
 use super::spread::{Span, Split};
 use crate::wire::Effect::{self, Read, Write};
 use crate::wire::redis::request::Command;
 
-pub(super) struct Spec {
+pub(super) struct Spec<'a> {
     /// In lower case. A subcommand's is as in `object|encoding`.
-    pub(super) name: &'static str,
+    pub(super) name: &'a str,
     /// As Redis gives it: the number of words, or if negative the least.
     pub(super) arity: i8,
     pub(super) effect: Effect,
-    pub(super) kind: Kind,
+    pub(super) kind: Kind<'a>,
 }
 
 #[derive(Clone, Copy, PartialEq, Debug)]
-pub(super) enum Kind {
-    /// Goes whole to the node that its keys share, or if it has none to any.
-    Whole(Keys),
+pub(super) enum Kind<'a> {
+    /// Goes whole to the node that its keys share, or if it has none to home.
+    Whole(Keys<'a>),
+    /// The same, but it may name another database.
+    ToDatabase(Keys<'a>),
+    /// The same, on a connection of its own.
+    Block(Keys<'a>, Timeout),
+    /// Works only on a pool of one node. It says whether it may block.
+    OneNode(bool),
+    Wait,
+    Publish,
+    PublishToShard,
+    /// Or, if false, unsubscribe.
+    Subscribe(Topic, bool),
     Split(Split),
     Span(Span),
     Local(Local),
@@ -36,7 +52,8 @@ const ALL: Keys = From(1, 1);
 #[rustfmt::skip]
 pub(super) const TABLE: &[Spec] = &[
     // Keys of any type
-    write("copy", -3, Keys::Copy), split("del", -2, Write, Split::Count), read("dump", 2, KEY),
+    other("copy", -3, Write, Kind::ToDatabase(FirstTwo)), other("move", 3, Write, Kind::ToDatabase(KEY)),
+    split("del", -2, Write, Split::Count), read("dump", 2, KEY),
     split("exists", -2, Read, Split::Count), write("expire", -3, KEY), write("expireat", -3, KEY),
     read("expiretime", 2, KEY), write("persist", 2, KEY), write("pexpire", -3, KEY),
     write("pexpireat", -3, KEY), read("pexpiretime", 2, KEY), read("pttl", 2, KEY),
@@ -75,6 +92,9 @@ pub(super) const TABLE: &[Spec] = &[
     write("lpush", -3, KEY), write("lpushx", -3, KEY), read("lrange", 4, KEY), write("lrem", 4, KEY),
     write("lset", 4, KEY), write("ltrim", 4, KEY), write("rpop", -2, KEY),
     write("rpoplpush", 3, FirstTwo), write("rpush", -3, KEY), write("rpushx", -3, KEY),
+    block("blmove", 6, FirstTwo, LastInSeconds), block("blmpop", -5, Counted(2, 1), FirstInSeconds),
+    block("blpop", -3, AllButLast, LastInSeconds), block("brpop", -3, AllButLast, LastInSeconds),
+    block("brpoplpush", 4, FirstTwo, LastInSeconds),
     // Sets
     write("sadd", -3, KEY), read("scard", 2, KEY), read("sdiff", -2, ALL), write("sdiffstore", -3, ALL),
     read("sinter", -2, ALL), read("sintercard", -3, Counted(1, 1)), write("sinterstore", -3, ALL),
@@ -93,6 +113,8 @@ pub(super) const TABLE: &[Spec] = &[
     read("zrevrange", -4, KEY), read("zrevrangebylex", -4, KEY), read("zrevrangebyscore", -4, KEY),
     read("zrevrank", -3, KEY), read("zscan", -3, KEY), read("zscore", 3, KEY),
     read("zunion", -3, Counted(1, 1)), write("zunionstore", -4, StoreCounted),
+    block("bzmpop", -5, Counted(2, 1), FirstInSeconds), block("bzpopmax", -3, AllButLast, LastInSeconds),
+    block("bzpopmin", -3, AllButLast, LastInSeconds),
     // Places
     write("geoadd", -5, KEY), read("geodist", -4, KEY), read("geohash", -2, KEY), read("geopos", -2, KEY),
     write("georadius", -6, Geo(6)), read("georadius_ro", -6, KEY), write("georadiusbymember", -5, Geo(5)),
@@ -100,8 +122,8 @@ pub(super) const TABLE: &[Spec] = &[
     // Streams
     write("xack", -4, KEY), write("xackdel", -6, KEY), write("xadd", -5, KEY), write("xautoclaim", -6, KEY),
     write("xclaim", -6, KEY), write("xdel", -3, KEY), write("xdelex", -5, KEY), read("xlen", 2, KEY),
-    read("xpending", -3, KEY), read("xrange", -4, KEY), read("xread", -4, Streams),
-    write("xreadgroup", -7, Streams), read("xrevrange", -4, KEY), write("xsetid", -3, KEY),
+    read("xpending", -3, KEY), read("xrange", -4, KEY), other("xread", -4, Read, Kind::Block(Streams, AfterBlock)),
+    block("xreadgroup", -7, Streams, AfterBlock), read("xrevrange", -4, KEY), write("xsetid", -3, KEY),
     write("xtrim", -4, KEY), write("xcfgset", -2, KEY), write("xidmprecord", 5, KEY), write("xnack", -7, KEY),
     family("xgroup"), write("xgroup|create", -5, At(2)), write("xgroup|createconsumer", 5, At(2)),
     write("xgroup|delconsumer", 5, At(2)), write("xgroup|destroy", 4, At(2)), write("xgroup|setid", -5, At(2)),
@@ -128,53 +150,82 @@ pub(super) const TABLE: &[Spec] = &[
     span("function|flush", -2, Write, Span::Flush), span("function|kill", 2, Read, Span::Kill),
     read("function|list", -2, Keys::None), span("function|load", -3, Write, Span::Same),
     span("function|restore", -3, Write, Span::Same),
+    read("function|stats", 2, Keys::None),
+    // Pub/sub
+    other("publish", 3, Read, Kind::Publish), other("spublish", 3, Read, Kind::PublishToShard),
+    subscribe("subscribe", Channel), subscribe("psubscribe", Pattern), subscribe("ssubscribe", ShardChannel),
+    unsubscribe("unsubscribe", Channel), unsubscribe("punsubscribe", Pattern),
+    unsubscribe("sunsubscribe", ShardChannel),
+    family("pubsub"), span("pubsub|channels", -2, Read, Span::Channels), read("pubsub|numpat", 2, Keys::None),
+    read("pubsub|numsub", -2, Keys::None), read("pubsub|shardchannels", -2, Keys::None),
+    read("pubsub|shardnumsub", -2, Keys::None),
     // The pool
     read("command", -1, Keys::None), span("dbsize", 1, Read, Span::Size),
     span("flushall", -1, Write, Span::FlushAll), span("flushdb", -1, Write, Span::Flush),
     span("keys", 2, Read, Span::Keys), read("lolwut", -1, Keys::None), span("scan", -2, Read, Span::Scan),
-    read("time", 1, Keys::None),
+    read("time", 1, Keys::None), span("randomkey", 1, Read, Span::RandomKey),
+    span("swapdb", 3, Write, Span::SwapDatabases), span("info", -1, Read, Span::Info),
+    span("lastsave", 1, Read, Span::LastSave), span("role", 1, Read, Span::Role),
+    span("memory|stats", 2, Read, Span::MemoryStats), read("memory|doctor", 2, Keys::None),
+    family("config"), span("config|get", -3, Read, Span::Settings),
+    family("module"), read("module|list", 2, Keys::None),
+    other("wait", 3, Read, Kind::Wait), other("waitaof", 4, Read, Kind::Wait),
     // The connection
     local("auth", -2, Local::Auth), local("discard", 1, Local::Discard), local("echo", 2, Local::Echo),
-    local("exec", 1, Local::Exec), local("hello", -1, Local::Hello), local("info", -1, Local::Info),
+    local("exec", 1, Local::Exec), local("hello", -1, Local::Hello), local("watch", -2, Local::Watch),
     local("multi", 1, Local::Multi), local("ping", -1, Local::Ping), local("quit", -1, Local::Quit),
     local("reset", 1, Local::Reset), local("select", 2, Local::Select), local("unwatch", 1, Local::Unwatch),
-    family("client"), local("client|getname", 2, Local::GetName), local("client|id", 2, Local::Id),
-    local("client|setinfo", 4, Local::SetInfo), local("client|setname", 3, Local::SetName),
+    family("acl"), local("acl|whoami", 2, Local::WhoAmI),
+    family("client"), client("client|getname", 2, Subcommand::GetName), client("client|id", 2, Subcommand::Id),
+    client("client|getredir", 2, Subcommand::GetRedirect), client("client|info", 2, Subcommand::Info),
+    client("client|kill", -3, Subcommand::Kill), client("client|list", -2, Subcommand::List),
+    client("client|reply", 3, Subcommand::Reply), client("client|setinfo", 4, Subcommand::SetInfo),
+    client("client|setname", 3, Subcommand::SetName), client("client|unblock", -3, Subcommand::Unblock),
 ];
 
-/// Commands that Redis has and the proxy refuses, after the reason and the cure.
+/// Home answers `HELP` for every command that has subcommands, refused or not.
+const HELP: Spec = read("help", 2, Keys::None);
+
+pub(super) const ADMINISTRATION: &str = "it administers one server; connect to that node";
+
+/// Commands that Redis has and the proxy refuses, after the reason and the cure. Where a command has
+/// subcommands, that stands for those that are not named elsewhere.
 #[rustfmt::skip]
 pub(super) const REFUSED: &[(&str, &str)] = &[
-    ("it would stall a shared connection; poll with the form that does not block",
-     "blmove blmpop blpop brpop brpoplpush bzmpop bzpopmax bzpopmin wait waitaof"),
-    ("pub/sub needs a connection of its own; connect to a node",
-     "psubscribe publish pubsub punsubscribe spublish ssubscribe subscribe sunsubscribe unsubscribe"),
-    ("connections to nodes are shared; use a script instead", "watch"),
-    ("a pool has one database; use its keys in place", "migrate move swapdb"),
-    ("no one node can answer it; use SCAN", "randomkey"),
-    ("it is about one server; connect to a node",
-     "acl asking bgrewriteaof bgsave cluster clusterscan commandlog config debug failover hotkeys \
-      lastsave latency module monitor pfdebug pfselftest psync readonly readwrite replconf replicaof \
-      restore-asking role save shutdown slaveof slowlog sync trimslots"),
+    ("This instance has cluster support disabled; use a client in standalone mode",
+     "asking cluster clusterscan readonly readwrite restore-asking trimslots"),
+    ("it is for replication; connect to a node", "failover psync replconf replicaof slaveof sync"),
+    ("it would change one node alone; set it on each node", "config|set"),
+    ("it moves keys past the proxy; use `ringway reshard`, or DUMP and RESTORE", "migrate"),
+    ("the proxy sends no invalidations; turn client-side caching off",
+     "client|caching client|tracking client|trackinginfo"),
+    (ADMINISTRATION,
+     "acl bgrewriteaof bgsave client|no-evict client|no-touch client|pause client|unpause commandlog config \
+      debug hotkeys latency memory|malloc-stats memory|purge module monitor pfdebug pfselftest save \
+      script|debug shutdown slowlog"),
     ("Redis 7.0 replaced it; use LCS there, or connect to a node", "stralgo"),
 ];
+const REFUSED_FAMILIES: &[&str] =
+    &["cluster", "commandlog", "debug", "hotkeys", "latency", "slowlog"];
 
 const LONGEST_NAME: usize = 24;
+/// How much of an unknown command Redis repeats.
+const SHOWN_BYTES: usize = 128;
 
 static BY_NAME: LazyLock<FxHashMap<&[u8], &Spec>> =
     LazyLock::new(|| TABLE.iter().map(|spec| (spec.name.as_bytes(), spec)).collect());
 
-/// Returns the command's entry, or why it cannot be run.
+/// Returns the command's entry, `None` if only a node could know it, or why it cannot be run.
 #[inline]
-pub(super) fn find(command: Command<'_>) -> Result<&'static Spec, String> {
+pub(super) fn find(command: Command<'_>) -> Result<Option<&'static Spec<'static>>, String> {
     let mut spec = by_name(command.word(0)).filter(|spec| !spec.name.contains('|'));
-    if spec.is_some_and(|spec| spec.kind == Kind::Subcommands) && command.len() > 1 {
+    if spec.is_some_and(|spec| matches!(spec.kind, Kind::Subcommands)) && command.len() > 1 {
         spec = by_name(&[command.word(0), command.word(1)].join(&b'|'));
     }
     match spec {
-        Some(spec) if spec.takes(command.len()) => Ok(spec),
+        Some(spec) if spec.takes(command.len()) => Ok(Some(spec)),
         Some(spec) => Err(wrong_arity(spec.name)),
-        None => Err(not_found(command)),
+        None => not_found(command),
     }
 }
 
@@ -182,8 +233,33 @@ pub(super) fn wrong_arity(name: &str) -> String {
     format!("wrong number of arguments for '{name}' command")
 }
 
+pub(super) fn unsupported(name: &str, reason: &str) -> String {
+    format!("'{}' is not supported by the proxy: {reason}", name.replace('|', " "))
+}
+
+/// In Redis's words.
+pub(super) fn unknown(command: Command<'_>) -> String {
+    let cut = |word: &[u8], most: usize| {
+        String::from_utf8_lossy(&word[..word.len().min(most)]).into_owned()
+    };
+    let mut arguments = String::new();
+    for word in command.words_from(1) {
+        let Some(room @ 1..) = SHOWN_BYTES.checked_sub(arguments.len()) else { break };
+        arguments += &format!("'{}' ", cut(word, room));
+    }
+    format!(
+        "unknown command '{}', with args beginning with: {arguments}",
+        cut(command.word(0), SHOWN_BYTES)
+    )
+}
+
+pub(super) fn unknown_subcommand(command: Command<'_>) -> String {
+    let [name, subcommand] = [0, 1].map(|at| shown(command.word(at)));
+    format!("unknown subcommand '{subcommand}'. Try {} HELP.", name.to_uppercase())
+}
+
 #[inline]
-fn by_name(name: &[u8]) -> Option<&'static Spec> {
+fn by_name(name: &[u8]) -> Option<&'static Spec<'static>> {
     let mut lower = [0; LONGEST_NAME];
     let lower = lower.get_mut(..name.len())?;
     lower.iter_mut().zip(name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
@@ -191,56 +267,87 @@ fn by_name(name: &[u8]) -> Option<&'static Spec> {
 }
 
 #[cold]
-fn not_found(command: Command<'_>) -> String {
-    let name = shown(command.word(0));
-    let is_named = |names: &str| names.split(' ').any(|it| command.word_is(0, it));
-    match REFUSED.iter().find(|(_, names)| is_named(names)) {
-        Some((reason, _)) => format!("'{name}' is not supported by the proxy: {reason}"),
-        None if by_name(command.word(0)).is_some_and(|spec| spec.kind == Kind::Subcommands) => {
-            let subcommand = shown(command.word(1));
-            format!("unknown subcommand '{subcommand}': the proxy does not support it for '{name}'")
-        }
-        None => format!("unknown command '{name}'"),
+fn not_found(command: Command<'_>) -> Result<Option<&'static Spec<'static>>, String> {
+    let [name, subcommand] = [0, 1].map(|at| shown(command.word(at)).to_lowercase());
+    let is_family = by_name(command.word(0)).is_some_and(|spec| spec.kind == Kind::Subcommands);
+    if (is_family || REFUSED_FAMILIES.contains(&&*name))
+        && subcommand == "help"
+        && command.len() == 2
+    {
+        return Ok(Some(&HELP));
+    }
+    let refusal = |name: &str| {
+        let (reason, _) =
+            REFUSED.iter().find(|(_, names)| names.split(' ').any(|it| it == name))?;
+        Some(reason)
+    };
+    let whole = if is_family { format!("{name}|{subcommand}") } else { name.clone() };
+    match refusal(&whole).or_else(|| refusal(&name)) {
+        Some(reason) => Err(unsupported(&whole, reason)),
+        None if is_family => Err(unknown_subcommand(command)),
+        None => Ok(None),
     }
 }
 
-impl Spec {
+impl<'a> Spec<'a> {
     fn takes(&self, words: usize) -> bool {
         let least = usize::from(self.arity.unsigned_abs());
         words == least || (words > least && self.arity < 0)
     }
 
     /// Where its keys are when it goes whole to one node, as inside a transaction.
-    pub(super) fn keys(&self) -> Option<Keys> {
+    pub(super) fn keys(&self) -> Keys<'a> {
         match self.kind {
-            Kind::Whole(keys) => Some(keys),
-            Kind::Split(split) => Some(From(1, split.step())),
-            Kind::Local(Local::Ping | Local::Echo | Local::Unwatch) => Some(Keys::None),
-            _ => None,
+            Kind::Whole(keys) | Kind::ToDatabase(keys) | Kind::Block(keys, _) => keys,
+            Kind::Split(split) => From(1, split.step()),
+            Kind::Local(Local::Watch) => ALL,
+            _ => Keys::None,
         }
     }
 }
 
-const fn read(name: &'static str, arity: i8, keys: Keys) -> Spec {
-    Spec { name, arity, effect: Read, kind: Kind::Whole(keys) }
+type Row = Spec<'static>;
+
+const fn other(name: &'static str, arity: i8, effect: Effect, kind: Kind<'static>) -> Row {
+    Spec { name, arity, effect, kind }
 }
 
-const fn write(name: &'static str, arity: i8, keys: Keys) -> Spec {
-    Spec { name, arity, effect: Write, kind: Kind::Whole(keys) }
+const fn read(name: &'static str, arity: i8, keys: Keys<'static>) -> Row {
+    other(name, arity, Read, Kind::Whole(keys))
 }
 
-const fn split(name: &'static str, arity: i8, effect: Effect, split: Split) -> Spec {
-    Spec { name, arity, effect, kind: Kind::Split(split) }
+const fn write(name: &'static str, arity: i8, keys: Keys<'static>) -> Row {
+    other(name, arity, Write, Kind::Whole(keys))
 }
 
-const fn span(name: &'static str, arity: i8, effect: Effect, span: Span) -> Spec {
-    Spec { name, arity, effect, kind: Kind::Span(span) }
+const fn block(name: &'static str, arity: i8, keys: Keys<'static>, timeout: Timeout) -> Row {
+    other(name, arity, Write, Kind::Block(keys, timeout))
 }
 
-const fn local(name: &'static str, arity: i8, local: Local) -> Spec {
-    Spec { name, arity, effect: Read, kind: Kind::Local(local) }
+const fn split(name: &'static str, arity: i8, effect: Effect, split: Split) -> Row {
+    other(name, arity, effect, Kind::Split(split))
 }
 
-const fn family(name: &'static str) -> Spec {
-    Spec { name, arity: -2, effect: Read, kind: Kind::Subcommands }
+const fn span(name: &'static str, arity: i8, effect: Effect, span: Span) -> Row {
+    other(name, arity, effect, Kind::Span(span))
+}
+
+const fn subscribe(name: &'static str, topic: Topic) -> Row {
+    other(name, -2, Read, Kind::Subscribe(topic, true))
+}
+
+const fn unsubscribe(name: &'static str, topic: Topic) -> Row {
+    other(name, -1, Read, Kind::Subscribe(topic, false))
+}
+
+const fn local(name: &'static str, arity: i8, local: Local) -> Row {
+    other(name, arity, Read, Kind::Local(local))
+}
+
+const fn client(name: &'static str, arity: i8, subcommand: Subcommand) -> Row {
+    local(name, arity, Local::Client(subcommand))
+}
+
+const fn family(name: &'static str) -> Row {
+    other(name, -2, Read, Kind::Subcommands)
 }

@@ -1,52 +1,145 @@
-//! `MULTI` to `EXEC`. The commands are kept here, so no node's connection is ever left inside one.
+//! The commands from `MULTI` on. They are kept here, so no node's connection is ever left inside one.
 
-use super::keys::{SharedNode, spread};
-use super::merge::Merge;
-use super::table::Spec;
-use crate::engine::session::{self, Decision, Part};
-use crate::routing::{Refusal, Route};
+use bytes::Bytes;
+
+use super::keys;
+use super::local::Local;
+use super::spread::Span;
+use super::table::{Kind, Spec};
+use super::watch::Watch;
+use crate::engine::session::Part;
+use crate::routing::{Refusal, Route, View};
 use crate::wire::redis::request::Command;
 use crate::wire::{Effect, Expect, Limits, Rope};
 
+/// A transaction of these alone may be split. None hands work to another client, as a push does.
+const SPLITTABLE: &[&str] = &[
+    "append",
+    "decr",
+    "decrby",
+    "del",
+    "exists",
+    "expire",
+    "expireat",
+    "expiretime",
+    "get",
+    "getdel",
+    "getex",
+    "getrange",
+    "getset",
+    "incr",
+    "incrby",
+    "incrbyfloat",
+    "mget",
+    "mset",
+    "persist",
+    "pexpire",
+    "pexpireat",
+    "pexpiretime",
+    "psetex",
+    "pttl",
+    "set",
+    "setex",
+    "setnx",
+    "setrange",
+    "strlen",
+    "touch",
+    "ttl",
+    "type",
+    "unlink",
+];
+
 #[derive(Default)]
 pub(super) struct Transaction {
-    requests: Rope,
-    count: u32,
-    keys: Vec<(Box<[u8]>, Effect)>,
+    pub(super) requests: Rope,
+    pub(super) count: u32,
+    pub(super) keys: Vec<(Box<[u8]>, Effect)>,
     key_bytes: usize,
-    is_aborted: bool,
+    /// Of the first `SPUBLISH`. It places a transaction that has no key.
+    pub(super) shard_channel: Option<Box<[u8]>>,
+    pub(super) is_aborted: bool,
+    /// Some command needs more than to be passed on.
+    pub(super) needs_assembly: bool,
+    /// Some command is for all nodes, so there must be only one.
+    pub(super) spans_pool: bool,
+    is_unsplittable: bool,
+    crosses_nodes: bool,
 }
 
 impl Transaction {
     pub(super) fn queue(
         &mut self,
-        spec: &Spec,
+        spec: &Spec<'_>,
         command: Command<'_>,
+        watch: Option<&Watch>,
         route: &mut Route<'_>,
     ) -> Result<(), Refusal> {
-        let keys = spec.keys().ok_or(Refusal(
-            "this command is not for one node, so it cannot be in a transaction; send it alone",
-        ))?;
         if self.requests.len() + command.frame.len() > Limits::USUAL.request_bytes
             || self.keys.len() + command.len() > Limits::USUAL.arguments
         {
             return Err(Refusal("the transaction is too large; split it"));
         }
-        if !self.is_aborted {
-            keys.each_routed(command, route.view, |key| {
-                // Only to tell the client early. The placement may change before `EXEC`.
-                let first = self.keys.first().map_or(key, |(first, _)| first);
-                if route.peek(key)? != route.peek(first)? {
-                    return Err(spread(route.view));
-                }
-                self.key_bytes += key.len() + size_of::<(Box<[u8]>, Effect)>();
-                self.keys.push((key.into(), spec.effect));
-                Ok(())
-            })?;
-            self.requests.write(command.frame);
-            self.count += 1;
+        self.admit(spec, command, route.view)?;
+        if self.is_aborted {
+            return Ok(());
+        }
+        self.is_unsplittable |=
+            watch.is_some() || !route.view.splits_transactions || !SPLITTABLE.contains(&spec.name);
+        spec.keys().each_routed(command, route.view, |key| {
+            // Only to tell the client early. The placement may change before `EXEC`.
+            let first =
+                watch.and_then(Watch::first_key).or(self.keys.first().map(|(first, _)| &**first));
+            self.crosses_nodes |= route.peek(key)? != route.peek(first.unwrap_or(key))?;
+            self.key_bytes += key.len() + size_of::<(Box<[u8]>, Effect)>();
+            self.keys.push((key.into(), spec.effect));
+            Ok(())
+        })?;
+        if self.crosses_nodes {
+            self.check_splittable(route.view)?;
+        }
+        self.requests.write(command.frame);
+        self.count += 1;
+        Ok(())
+    }
+
+    /// Fails if the command cannot be in a transaction.
+    fn admit(&mut self, spec: &Spec<'_>, command: Command<'_>, view: &View) -> Result<(), Refusal> {
+        let alone = Err(Refusal(
+            "this command cannot be in a transaction through the proxy; send it alone",
+        ));
+        match spec.kind {
+            Kind::Local(Local::Client(subcommand)) if !subcommand.may_be_queued() => return alone,
+            Kind::Local(Local::Hello) | Kind::Subscribe(..) | Kind::Span(Span::Kill) => {
+                return alone;
+            }
+            Kind::Local(Local::Ping | Local::Echo | Local::Unwatch) => {}
+            Kind::Local(_) => self.needs_assembly = true,
+            Kind::Span(span) if span.needs_only_home() => self.needs_assembly = true,
+            Kind::Span(_) | Kind::OneNode(_) => {
+                self.needs_assembly |= matches!(spec.kind, Kind::Span(_));
+                self.spans_pool = true;
+                return self.check_one_node(view);
+            }
+            Kind::PublishToShard => {
+                _ = self.shard_channel.get_or_insert_with(|| command.word(1).into())
+            }
+            _ => {}
         }
         Ok(())
+    }
+
+    pub(super) fn check_one_node(&self, view: &View) -> Result<(), Refusal> {
+        match self.spans_pool && view.members.len() > 1 {
+            true => Err(Refusal(
+                "this command is not for one node, so it cannot be in a transaction; send it alone",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// For one whose keys are on several nodes.
+    pub(super) fn check_splittable(&self, view: &View) -> Result<(), Refusal> {
+        if self.is_unsplittable { Err(keys::spread_transaction(view)) } else { Ok(()) }
     }
 
     pub(super) fn held_bytes(&self) -> usize {
@@ -56,24 +149,19 @@ impl Transaction {
     pub(super) fn abort(&mut self) {
         *self = Self { is_aborted: true, ..Self::default() };
     }
+}
 
-    pub(super) fn node(&self, route: &mut Route<'_>) -> Result<usize, Refusal> {
-        let mut node = SharedNode::default();
-        self.keys.iter().try_for_each(|(key, effect)| node.add(key, *effect, route))?;
-        Ok(node.or_any(route))
-    }
+/// Wraps `count` commands in `MULTI` and `EXEC`.
+pub(super) fn wrap(node: usize, commands: Rope, count: u32) -> Part {
+    let mut request = Rope::default();
+    request.write(b"*1\r\n$5\r\nMULTI\r\n");
+    request.append(commands);
+    request.write(b"*1\r\n$4\r\nEXEC\r\n");
+    Part { node, request, expect: Expect::Transaction(count) }
+}
 
-    pub(super) fn execute(self, node: usize) -> Decision {
-        if self.is_aborted {
-            return Decision::reply(
-                "-EXECABORT Transaction discarded because of previous errors.\r\n",
-            );
-        }
-        let mut request = Rope::default();
-        request.write(b"*1\r\n$5\r\nMULTI\r\n");
-        request.append(self.requests);
-        request.write(b"*1\r\n$4\r\nEXEC\r\n");
-        let part = Part { node, request, expect: Expect::Transaction(self.count) };
-        Decision::Scatter(vec![part], session::Merge::Redis(Merge::Only))
-    }
+pub(super) fn part(node: usize, commands: impl IntoIterator<Item = Bytes>) -> Part {
+    let mut rope = Rope::default();
+    let count = commands.into_iter().map(|command| rope.push(command)).count();
+    wrap(node, rope, count as u32)
 }

@@ -76,6 +76,9 @@ async fn reach(pool: &Pool, topology: String) -> Result<String> {
         .settings
         .place(&topology)
         .map_err(|cause| Error::Invalid(format!("cannot serve that topology: {cause}")))?;
+    if let Some(objection) = pool.objection_to(&placement) {
+        return Err(Error::Failed(objection));
+    }
     let view = Arc::new(view.at_stage(&placement, Stage::default()));
     let mut faults = view.members.iter().zip(probe_members(&view).await);
     match faults.find_map(|(&node, health)| Some((&view.backends[node].name, health.fault?))) {

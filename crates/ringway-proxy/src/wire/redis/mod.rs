@@ -1,6 +1,8 @@
 //! The Redis protocol, RESP2 and RESP3.
 
+pub(crate) mod command_info;
 mod inline;
+pub(crate) mod message;
 pub(crate) mod reply;
 pub(crate) mod request;
 
@@ -9,7 +11,10 @@ use std::io::Write;
 use bytes::Bytes;
 pub(crate) use reply::Framer;
 
-use crate::wire::line;
+use crate::wire::{Dialect, line};
+
+/// What `CLIENT UNBLOCK ... ERROR` gives the blocked client.
+pub(crate) const UNBLOCKED: &str = "-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n";
 
 pub(crate) fn error(message: &str) -> Bytes {
     line("-ERR ", message)
@@ -27,6 +32,20 @@ pub(crate) fn write_string(string: &[u8], out: &mut Vec<u8>) {
     write!(out, "${}\r\n", string.len()).expect("a vector takes any write");
     out.extend_from_slice(string);
     out.extend_from_slice(b"\r\n");
+}
+
+pub(crate) fn bulk(string: &[u8]) -> Bytes {
+    let mut reply = Vec::new();
+    write_string(string, &mut reply);
+    reply.into()
+}
+
+/// Text for people, as `INFO` and `CLIENT LIST` give it.
+pub(crate) fn verbatim(text: &str, dialect: Dialect) -> Bytes {
+    match dialect {
+        Dialect::Resp3 => format!("={}\r\ntxt:{text}\r\n", text.len() + 4).into(),
+        _ => bulk(text.as_bytes()),
+    }
 }
 
 /// An error that is about the node, and not about the request.

@@ -74,9 +74,9 @@ fn value_header(input: &[u8]) -> Header {
     }
 }
 
-/// The elements of a whole reply, each with its own framing, if it is an array.
+/// The elements of a whole reply, each with its own framing, if it is an array, a set or a map.
 pub(crate) fn elements(reply: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
-    let mut rest = after_header(reply, b'*')?;
+    let mut rest = after_header(reply, b"*~%")?;
     Some(std::iter::from_fn(move || match Framer::default().frame(rest) {
         Framed::Whole { length, .. } => rest.split_off(..length),
         _ => None,
@@ -84,7 +84,19 @@ pub(crate) fn elements(reply: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
 }
 
 pub(crate) fn string(reply: &[u8]) -> Option<&[u8]> {
-    after_header(reply, b'$')?.strip_suffix(b"\r\n")
+    after_header(reply, b"$")?.strip_suffix(b"\r\n")
+}
+
+/// A string of any kind: bulk, simple or verbatim.
+pub(crate) fn text(reply: &[u8]) -> Option<&[u8]> {
+    let verbatim = || after_header(reply, b"=")?.get("txt:".len()..);
+    string(reply).or_else(|| reply.strip_prefix(b"+").or_else(verbatim)?.strip_suffix(b"\r\n"))
+}
+
+/// The names and values of a map, or of the array that stands for one in RESP2.
+pub(crate) fn pairs(reply: &[u8]) -> Option<impl Iterator<Item = (&[u8], &[u8])>> {
+    let mut elements = elements(reply)?;
+    Some(std::iter::from_fn(move || Some((text(elements.next()?)?, elements.next()?))))
 }
 
 pub(crate) fn integer(reply: &[u8]) -> Option<i64> {
@@ -95,7 +107,7 @@ pub(crate) fn is_error(reply: &[u8]) -> bool {
     matches!(reply.first(), Some(b'-' | b'!'))
 }
 
-fn after_header(reply: &[u8], kind: u8) -> Option<&[u8]> {
-    let rest = reply.strip_prefix(&[kind])?;
+fn after_header<'a>(reply: &'a [u8], kinds: &[u8]) -> Option<&'a [u8]> {
+    let (_, rest) = reply.split_first().filter(|(kind, _)| kinds.contains(kind))?;
     Some(&rest[memchr::memchr(b'\n', rest)? + 1..])
 }

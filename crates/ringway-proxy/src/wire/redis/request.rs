@@ -160,6 +160,17 @@ impl<'a> Command<'a> {
             .map_or(&[], |word| &self.frame[word.start as usize..word.end as usize])
     }
 
+    pub(crate) fn words_from(self, first: usize) -> impl Iterator<Item = &'a [u8]> + Clone {
+        (first..self.len()).map(move |at| self.word(at))
+    }
+
+    /// The same request, with other words at some positions.
+    pub(crate) fn with_words(self, others: &[(usize, impl AsRef<[u8]>)]) -> Bytes {
+        let mut words: Vec<_> = self.words_from(0).collect();
+        others.iter().for_each(|(at, word)| words[*at] = word.as_ref());
+        encode(words)
+    }
+
     pub(crate) fn word_is(self, index: usize, expected: &str) -> bool {
         // Redis reads an option as a C string, which ends at a NUL.
         let word = self.word(index).split(|&byte| byte == 0).next().unwrap_or_default();

@@ -2,6 +2,8 @@
 //!
 //! No request is ever sent twice. When the connection fails, so does every request on it.
 
+mod own;
+
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
@@ -11,6 +13,7 @@ use bytes::BytesMut;
 use ringway_backend::{ConnectionId, Greeting};
 use ringway_reshard::{Drain, Rule};
 
+pub(super) use self::own::{Own, Unblock};
 use super::batching::Batching;
 use super::budget::Charge;
 use super::clients::Clients;
@@ -40,8 +43,10 @@ const FENCE_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Connection {
     id: usize,
-    pool: Arc<Pool>,
+    pub(super) pool: Arc<Pool>,
     pub(super) target: Target,
+    /// `None` unless it is for one client at a time.
+    pub(super) own: Option<Box<Own>>,
     state: State,
     requests: RequestQueue,
     unconfirmed: UnconfirmedWrites,
@@ -83,7 +88,8 @@ impl Connection {
     pub(super) fn new(id: usize, pool: Arc<Pool>, target: Target) -> Self {
         Self {
             id,
-            requests: RequestQueue::new(target.dialect),
+            requests: RequestQueue::new(target.kind.dialect),
+            own: (target.kind.purpose == Purpose::Own).then(|| Box::new(Own::new(pool.started))),
             timer: Timer::new(pool.started),
             pool,
             target,
@@ -102,7 +108,8 @@ impl Connection {
     }
 
     pub(super) fn is_waiting(&self) -> bool {
-        !self.requests.is_empty() || matches!(self.state, State::Fencing { .. })
+        let is_blocked = || self.own.as_ref().is_some_and(|own| own.may_block());
+        (!self.requests.is_empty() && !is_blocked()) || matches!(self.state, State::Fencing { .. })
     }
 
     pub(super) fn is_congested(&self) -> bool {
@@ -127,6 +134,9 @@ impl Connection {
         if self.timer.gave_up_at.is_some_and(|gave_up_at| read_at < gave_up_at) {
             return Err(self.failure(request, &Fault::TimedOut, false));
         }
+        if let Some(fault) = self.own.as_ref().and_then(|own| own.fault.as_ref()) {
+            return Err(self.failure(request, fault, false));
+        }
         let unsent = self.requests.outbox.len();
         if unsent >= MAX_QUEUED_BYTES
             || self.requests.len() >= MAX_QUEUED_REQUESTS
@@ -142,12 +152,33 @@ impl Connection {
         if let Some(pending) = pending {
             self.unconfirmed.track(self.requests.started(), pending, cx);
         }
-        self.connect(cx);
+        // An own connection is opened in its turn, and only once: a second would have no watch.
+        if self.own.is_none() {
+            self.connect(cx);
+        }
         Ok(())
+    }
+
+    /// Sends one of the proxy's own requests. It has no client to hear of a failure.
+    pub(super) fn tell(
+        &mut self,
+        ticket: Ticket,
+        expect: Expect,
+        request: &[u8],
+        cx: &mut Context,
+    ) -> bool {
+        let request_of_proxy = Request::of_proxy(ticket, expect);
+        self.queue(request_of_proxy, cx.now, None, &mut |out| out.write(request), cx).is_ok()
     }
 
     /// Takes a share of `barrier` until the requests that `drain` names have ended.
     pub(super) fn drain(&mut self, drain: Drain, barrier: Pending, cx: &mut Context) {
+        if self.is_blocking() && (drain == Drain::All || self.unconfirmed.is_tracking()) {
+            if !Rule::DrainBlockedCommands.holds() {
+                return;
+            }
+            self.interrupt(cx.now);
+        }
         let all = (drain == Drain::All).then_some(self.requests.started());
         self.unconfirmed.put_last(all, barrier, cx);
         self.reconnect_to_fence(cx);
@@ -163,11 +194,12 @@ impl Connection {
     /// Keeps a node from closing the connection as idle.
     pub(super) fn ping(&mut self, cx: &mut Context) {
         if self.requests.is_empty() && matches!(self.state, State::Open { .. }) {
-            let (ticket, expect) = (Ticket::NOBODY, Expect::One);
-            let request = Request { ticket, expect, is_write: false, expected_bytes: 0 };
-            let ping: &[u8] =
-                if self.target.dialect == Dialect::Memcached { b"mn\r\n" } else { b"PING\r\n" };
-            self.queue(request, cx.now, None, &mut |out| out.write(ping), cx).ok();
+            let ping: &[u8] = if self.target.kind.dialect == Dialect::Memcached {
+                b"mn\r\n"
+            } else {
+                b"PING\r\n"
+            };
+            self.tell(Ticket::NOBODY, Expect::One, ping, cx);
         }
     }
 
@@ -176,7 +208,7 @@ impl Connection {
         if matches!(self.state, State::Closed) {
             let (target, kill) = (self.target.clone(), self.unconfirmed.killable());
             let lease =
-                target.view.stage.lease.clone().filter(|_| target.purpose != Purpose::Control);
+                target.view.stage.lease.clone().filter(|_| target.kind.purpose != Purpose::Control);
             self.state = State::Connecting { lease, since: cx.now };
             cx.actions.push_back(Action::Connect { connection: self.id, target, kill });
         }
@@ -195,6 +227,9 @@ impl Connection {
             && Rule::CheckLeaseAfterConnecting.holds()
         {
             return self.fail(&Fault::Unleased, clients, cx);
+        }
+        if let Some(Err(fault)) = self.own.as_mut().map(|own| own.admit(greeting.census)) {
+            return self.fail(&fault, clients, cx);
         }
         let distance = (cx.now - *since).as_millis() as usize;
         self.capacity = (distance * CAPACITY_A_MILLISECOND).clamp(NEAR_CAPACITY, MAX_CAPACITY);
@@ -221,7 +256,10 @@ impl Connection {
                 self.requests.note_received(bytes);
                 self.batching.note_reply(cx.now);
                 self.timer = Timer::new(cx.now);
-                self.hand_out(clients, cx)
+                match &self.own {
+                    Some(own) if own.is_subscribed => self.hand_out_messages(clients, cx),
+                    _ => self.hand_out(clients, cx),
+                }
             }
         };
         self.requests.inbox.settle(&mut cx.spare);
@@ -233,6 +271,10 @@ impl Connection {
     fn hand_out(&mut self, clients: &mut Clients, cx: &mut Context) -> Result<(), Fault> {
         while let Some((request, answer)) = self.requests.next_answer(&cx.account)? {
             match answer {
+                Answer::Reply { kept, .. } if self.was_interrupted(request, kept) => {
+                    self.requests.inbox.skip(kept);
+                    clients.answer(request, Err(self.interruption()), cx);
+                }
                 Answer::Reply { kept, unwanted } => {
                     self.note_health(&self.requests.inbox[..kept], cx.now);
                     clients.deliver(request, &mut self.requests.inbox, kept, cx);
@@ -252,7 +294,7 @@ impl Connection {
 
     #[inline]
     fn note_health(&self, reply: &[u8], now: Instant) {
-        if self.target.purpose == Purpose::Shared {
+        if self.target.kind.purpose == Purpose::Shared {
             self.pool.note_reply(self.target.backend(), redis::node_error(reply), now);
         }
     }
@@ -315,14 +357,15 @@ impl Connection {
             self.waiters.retain(|&client| !clients.admit_if_answered(client));
         }
         let timeout = self.target.view.settings.timeout.unwrap_or(Duration::MAX);
-        let limit = match self.target.purpose {
+        let limit = match self.target.kind.purpose {
             Purpose::Shared if self.timer.gave_up_at.is_some() => timeout.min(SUSPECT_WAIT),
+            Purpose::Own => timeout.saturating_add(self.time_to_block()),
             purpose => purpose.stretch(timeout),
         };
         if !self.requests.is_empty() && silence >= limit {
             // A connection that is still being made is left to finish.
             if matches!(self.state, State::Open { .. }) {
-                self.close(cx);
+                self.close(&Fault::TimedOut, cx);
             }
             self.fail_requests(&Fault::TimedOut, clients, cx);
             self.reconnect_to_fence(cx);
@@ -332,7 +375,7 @@ impl Connection {
     pub(super) fn fail(&mut self, fault: &Fault, clients: &mut Clients, cx: &mut Context) {
         let was_idle = self.requests.is_empty() && matches!(self.state, State::Open { .. });
         self.requests.inbox.settle(&mut cx.spare);
-        self.close(cx);
+        self.close(fault, cx);
         // Servers close idle connections, which says nothing of their health.
         if was_idle {
             self.target.backend().counters.eofs.add(1);
@@ -345,12 +388,13 @@ impl Connection {
 
     /// For one that is idle, and will not be used again.
     pub(super) fn discard(&mut self, cx: &mut Context) {
-        self.close(cx);
+        self.close(&Fault::Closed, cx);
         self.flush(cx);
         cx.account.charge_node(&mut self.charge, 0);
     }
 
-    fn close(&mut self, cx: &mut Context) {
+    fn close(&mut self, fault: &Fault, cx: &mut Context) {
+        self.own.iter_mut().for_each(|own| own.note_closed(fault));
         let connection = self.id;
         let id = match mem::replace(&mut self.state, State::Closed) {
             State::Closed => return,
@@ -361,7 +405,7 @@ impl Connection {
         };
         self.target.backend().counters.connections.subtract(1);
         self.batching = Batching::default();
-        self.requests.forget_input(self.target.dialect);
+        self.requests.forget_input(self.target.kind.dialect);
         let action = match self.requests.has_sent_a_write() {
             true => Action::Abandon { connection, socket: self.unconfirmed.abandon(id, cx) },
             false => Action::Disconnect(connection),
@@ -374,10 +418,11 @@ impl Connection {
         match fault {
             Fault::TimedOut => backend.counters.timeouts.add(1),
             Fault::Closed => backend.counters.eofs.add(1),
+            Fault::Crowded | Fault::NoDescriptors => 0,
             _ => backend.counters.errors.add(1),
         };
         self.timer.gave_up_at = (*fault == Fault::TimedOut).then_some(cx.now);
-        if *fault != Fault::Unleased {
+        if *fault != Fault::Unleased && self.own.is_none() {
             self.pool.note_failure(backend, fault, cx.now);
         }
         for (request, was_sent) in self.requests.take_all() {
@@ -386,7 +431,7 @@ impl Connection {
     }
 
     #[cold]
-    fn failure(&self, request: Request, cause: &Fault, was_sent: bool) -> Failure {
+    pub(super) fn failure(&self, request: Request, cause: &Fault, was_sent: bool) -> Failure {
         self.pool.counters.failed_requests.add(1);
         let applied = match (was_sent, request.is_write) {
             (false, _) => Applied::NotSent,
@@ -397,7 +442,7 @@ impl Connection {
         Failure { node, cause: cause.clone(), applied, is_transient: self.may_be_fenced() }
     }
 
-    fn may_be_fenced(&self) -> bool {
+    pub(super) fn may_be_fenced(&self) -> bool {
         self.target.view.stage.lease.as_ref().is_some_and(|lease| !lease.is_live())
     }
 

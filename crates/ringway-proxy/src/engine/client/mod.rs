@@ -1,20 +1,26 @@
 //! One client: when to read it, take its requests and write its replies.
 
-use std::mem;
+mod asking;
+mod listing;
+mod sending;
+mod subscriber;
+
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 
+use self::asking::Borrowed;
+pub(crate) use self::listing::{ClientQuery, ClientType, Filter, Verb};
+use self::sending::Sending;
 use super::budget::Charge;
-use super::connections::{Connections, Key};
+use super::connections::Connections;
 use super::failure::Failure;
-use super::reply_queue::{ReplyQueue, Ticket};
-use super::request_queue::Request;
-use super::session::{Decision, Part, Session};
+use super::reply_queue::ReplyQueue;
+use super::session::{Decision, Session};
 use super::window::Window;
 use super::{Action, Context, Received, Sent, Stop};
-use crate::routing::{ClientPermit, Purpose, Route, View};
-use crate::wire::{Dialect, Expect, Inbox, Rope, Spare};
+use crate::routing::{ClientPermit, Route, View};
+use crate::wire::{Dialect, Expect, Inbox, Spare};
 
 /// With this much unread, a client that has not authenticated gets no more requests taken.
 const MAX_STRANGER_BACKLOG: usize = 16 << 10;
@@ -36,8 +42,12 @@ pub(super) struct Client {
     pub(super) replies: ReplyQueue,
     output: Output,
     pub(super) pause: Pause,
-    /// Requests under another view or dialect take other connections, and could overtake these.
-    sent_under: Option<(u64, Dialect)>,
+    /// Requests under another view, dialect or database take other connections, and could overtake these.
+    sent_under: Option<(u64, Dialect, u32)>,
+    borrowed: Option<Box<Borrowed>>,
+    /// As a subscriber.
+    has_fallen_behind: bool,
+    connected_at: Instant,
     /// The first request after the batch whose replies are being gathered.
     batch_end: u32,
     pub(super) charge: Charge,
@@ -65,6 +75,8 @@ enum Output {
 pub(super) enum Pause {
     NeedsInput,
     AwaitsReplies,
+    /// To the session's question.
+    AwaitsAnswers,
     /// Until its turn on that connection.
     Congestion,
     /// A move holds its next request.
@@ -81,6 +93,8 @@ pub(super) enum End {
     /// The proxy is the one to close.
     Dismissed,
     StoppedReading,
+    FellBehind,
+    Killed,
 }
 
 impl Client {
@@ -100,6 +114,9 @@ impl Client {
             output: Output::Sent,
             pause: Pause::NeedsInput,
             sent_under: None,
+            borrowed: None,
+            has_fallen_behind: false,
+            connected_at: now,
             batch_end: 0,
             charge: Charge::default(),
         }
@@ -108,7 +125,10 @@ impl Client {
     /// What closing it would free.
     #[inline]
     pub(super) fn held_bytes(&self) -> usize {
-        self.input.inbox.held_bytes() + self.replies.held_bytes() + self.session.held_bytes()
+        self.input.inbox.held_bytes()
+            + self.replies.held_bytes()
+            + self.session.held_bytes()
+            + self.borrowed.as_ref().map_or(0, |it| it.held_bytes())
     }
 
     #[inline]
@@ -123,6 +143,10 @@ impl Client {
                 Pause::NeedsInput | Pause::SlowReader => true,
                 // So as to see it hang up.
                 Pause::Congestion | Pause::Memory => self.input.inbox.is_empty(),
+                // A job must not be popped for one that has left.
+                Pause::Held | Pause::AwaitsAnswers => {
+                    self.input.inbox.len() < Inbox::READ_SIZE || self.is_blocked()
+                }
                 _ => false,
             }
     }
@@ -140,8 +164,11 @@ impl Client {
     #[inline]
     pub(super) fn serve(&mut self, connections: &mut Connections, cx: &mut Context) {
         let is_batch_answered = self.replies.has_reached(self.batch_end);
+        if self.borrowed.is_some() {
+            self.review_borrowed(connections, cx);
+        }
         self.pause = match self.pause {
-            _ if cx.stop == Some(Stop::Now) => Pause::Closing,
+            _ if cx.stop == Some(Stop::Now) && !self.replies.awaits_answers() => Pause::Closing,
             pause @ (Pause::Closing | Pause::Congestion) => pause,
             _ => self.take_requests(connections, cx),
         };
@@ -159,94 +186,60 @@ impl Client {
         if self.input.inbox.is_empty() {
             return if self.is_over_its_share(cx) { Pause::Memory } else { Pause::NeedsInput };
         }
-        let (own, table) = connections.of(&self.permit.pool, cx);
+        let (nodes, table) = connections.of(&self.permit.pool, cx);
         loop {
-            let dialect = self.session.dialect();
-            let (under, has_earlier) = (Some((own.serial, dialect)), self.window.parts() > 0);
-            if self.is_over_its_share(cx) {
-                return Pause::Memory;
-            } else if self.input.inbox.is_empty() {
-                return Pause::NeedsInput;
-            } else if self.is_backlogged() {
-                return Pause::Backlog;
-            } else if self.replies.outbox.len() >= cx.account.backlog() && self.is_reading(cx.now) {
-                return Pause::SlowReader;
-            } else if !self.replies.has_room()
-                || !self.window.has_room()
-                || (has_earlier && under != self.sent_under)
-            {
-                return Pause::AwaitsReplies;
+            let under = (nodes.serial, self.session.dialect(), self.session.database());
+            let pause = match self.replies.awaits_answers() {
+                true => (!self.collect_answers(nodes, table, cx)).then_some(Pause::AwaitsAnswers),
+                false => self.reason_to_pause(under, cx),
+            };
+            if let Some(pause) = pause {
+                return pause;
             }
-
-            let mut route = Route::new(&self.permit.pool, &own.view, has_earlier, cx.now);
+            let mut route =
+                Route::new(&self.permit.pool, &nodes.view, self.window.parts() > 0, cx.now);
+            route.earlier_node = self.window.only_node.map(usize::from);
+            route.written_nodes = self.window.written_nodes;
+            route.is_leaving = cx.stop.is_some() || self.input.hung_up_at.is_some();
             let decision = self.session.next(&mut self.input.inbox, &mut route);
             let Route { is_write, purpose, tracked, .. } = route;
-            let is_sent = matches!(decision, Decision::Forward { .. } | Decision::Scatter(..));
+            let is_sent = matches!(
+                decision,
+                Decision::Forward { .. } | Decision::Scatter(..) | Decision::Ask(_)
+            );
             let pending = tracked.filter(|_| is_sent).map(|it| cx.hold.start_request(it));
-            if is_sent {
-                self.sent_under = under.filter(|_| purpose == Purpose::Shared);
-            }
-            // A client keeps to one connection to a node, so its requests there stay in order.
-            let count = own.view.settings.connections_per_node.get() as u64;
-            let number = if count == 1 { 0 } else { (self.permit.id % count) as u32 };
-            let ticket = Ticket { client: self.id as u32, request: self.replies.next(), part: 0 };
-            let (window, read_at, mut must_wait) = (&mut self.window, self.input.read_at, false);
-            let mut send = |node, part, expect, length, write: &mut dyn FnMut(&mut Rope)| {
-                let expected_bytes = window.guess(length, is_write, cx.recent_reply_bytes);
-                let request =
-                    Request { ticket: Ticket { part, ..ticket }, expect, is_write, expected_bytes };
-                let connection = own.connection(Key { node, dialect, purpose, number }, table);
-                if let Err(failure) = connection.queue(request, read_at, pending, write, cx) {
-                    return Some((request.ticket, unless_silent(expect, Err(failure))));
-                }
-                window.open(request);
-                if connection.is_congested() && !window.is_light() && !must_wait {
-                    must_wait = true;
-                    connection.add_waiter(self.id);
-                }
-                None
-            };
-            match decision {
-                Decision::Incomplete => return Pause::NeedsInput,
-                Decision::Held => return Pause::Held,
-                Decision::AfterEarlier => return Pause::AwaitsReplies,
-                Decision::Forward { node, length, expect } => {
-                    self.replies.await_one(dialect);
-                    let refused = send(node as u16, 0, expect, length, &mut |out| {
-                        self.session.forward(&mut self.input.inbox, length, out)
-                    });
-                    if let Some((ticket, answer)) = refused {
-                        self.input.inbox.skip(length);
-                        self.replies.fill(ticket, answer, usize::MAX);
-                    }
-                }
-                Decision::Scatter(parts, merge) => {
-                    if parts.len() > 1 {
-                        self.permit.pool.counters.fragments.add(parts.len() as u64);
-                    }
-                    self.replies.await_parts(parts.len(), merge);
-                    for (Part { node, mut request, expect }, part) in parts.into_iter().zip(0..) {
-                        let refused = send(node as u16, part, expect, request.len(), &mut |out| {
-                            out.append(mem::take(&mut request))
-                        });
-                        if let Some((ticket, answer)) = refused {
-                            self.replies.fill(ticket, answer, usize::MAX);
-                        }
-                    }
-                }
-                Decision::Reply(reply) => self.replies.add_own(reply),
-                Decision::ReplyAndClose(reply) => {
-                    self.replies.add_own(reply);
-                    return Pause::Closing;
-                }
-            }
+            let mut sending = Sending::new(under, purpose, is_write, pending);
+            let pause = self.carry_out(decision, &mut sending, nodes, table, cx);
             if let Some(pending) = pending {
                 cx.end(pending);
             }
-            if must_wait {
-                return Pause::Congestion;
+            if let Some(pause) = pause.or(sending.is_congested.then_some(Pause::Congestion)) {
+                return pause;
             }
         }
+    }
+
+    #[inline]
+    fn reason_to_pause(&self, under: (u64, Dialect, u32), cx: &Context) -> Option<Pause> {
+        Some(if cx.stop == Some(Stop::Now) {
+            Pause::Closing
+        } else if self.is_over_its_share(cx) {
+            Pause::Memory
+        } else if self.input.inbox.is_empty() {
+            Pause::NeedsInput
+        } else if self.is_backlogged() {
+            Pause::Backlog
+        } else if self.replies.outbox.len() >= cx.account.backlog() && self.is_reading(cx.now) {
+            Pause::SlowReader
+        } else if !self.replies.has_room()
+            || !self.window.has_room()
+            || (self.window.parts() > 0 && Some(under) != self.sent_under)
+            || self.borrowed.as_ref().is_some_and(|it| it.is_switching_nodes())
+        {
+            Pause::AwaitsReplies
+        } else {
+            return None;
+        })
     }
 
     #[inline]
@@ -308,7 +301,10 @@ impl Client {
     pub(super) fn end(&mut self, cx: &Context) -> Option<End> {
         let hung_up_at = self.input.hung_up_at;
         match self.output {
-            Output::Sent if self.replies.is_settled() => self.replies.shrink(),
+            _ if self.has_fallen_behind => return Some(End::FellBehind),
+            Output::Sent if self.replies.is_settled() && self.pause != Pause::AwaitsAnswers => {
+                self.replies.shrink()
+            }
             Output::Blocked { since } if self.must_read() && cx.now >= since + MAX_STALL => {
                 return Some(End::StoppedReading);
             }
