@@ -1,17 +1,10 @@
 use std::io::{Read, Write};
-use std::process::Command;
 
 use ringway_testkit::{Redis, eventually};
 
 use crate::support::*;
 
 const CLIENTS: &str = "ringway_clients{pool=\"default\"}";
-
-fn with_descriptors(limit: &str) -> Command {
-    let mut shell = Command::new("sh");
-    shell.args(["-c", &format!("ulimit {limit} && exec \"$0\" \"$@\""), BINARY]);
-    shell
-}
 
 #[test]
 fn what_is_over_a_limit_is_refused_before_it_arrives() {

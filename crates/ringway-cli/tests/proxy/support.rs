@@ -78,6 +78,25 @@ pub fn with_redis(flags: &str) -> ([Redis; 3], Proxy) {
     (servers, proxy)
 }
 
+pub fn with_one_redis(arguments: &[&str], flags: &str) -> (Redis, Proxy) {
+    let server = Redis::with(arguments);
+    let proxy = Proxy::start(pool("redis", [server.address()]), &patient(flags));
+    (server, proxy)
+}
+
+pub fn with_descriptors(limit: &str) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("ulimit {limit} && exec \"$0\" \"$@\""), BINARY]);
+    shell
+}
+
+/// A field of `INFO`.
+#[track_caller]
+pub fn field(info: &str, name: &str) -> String {
+    let value = info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    value.unwrap_or_else(|| panic!("no {name} in {info}")).to_owned()
+}
+
 pub fn with_memcached(flags: &str) -> ([Memcached; 3], Proxy) {
     let servers = [(); 3].map(|()| Memcached::start());
     let proxy =

@@ -10,6 +10,9 @@ use super::rule::Rule;
 use super::world::World;
 use crate::{Error, Result};
 
+const UNSETTLED: &str = "has requests that a node has not answered, a blocked client that CLIENT UNBLOCK \
+    has not ended, or a subscriber that cannot listen on a new node; see its log";
+
 impl<W: World> Copier<'_, W> {
     /// Returns once all members have confirmed the record as it then is, which may be a later one.
     pub(super) async fn gather(&mut self) -> Result {
@@ -101,15 +104,18 @@ impl<W: World> Copier<'_, W> {
                     let is_current =
                         report.revision == revision || !Rule::ConfirmByRevision.holds();
                     let is_settled = report.is_settled;
+                    // It kept the question waiting until the hold was called off.
+                    if report.revision > revision && self.snapshot.record.phase == Phase::Holding {
+                        self.last_wait =
+                            Some(format!("proxy {} at {} {UNSETTLED}", member.id, member.address));
+                    }
                     self.absorb(&member.id, report);
                     match (is_current, is_settled) {
                         (true, true) => {
                             confirmed.insert(member.id.clone());
                             continue;
                         }
-                        (true, false) => {
-                            "has requests that a node has not answered; check its nodes".to_owned()
-                        }
+                        (true, false) => UNSETTLED.to_owned(),
                         (false, _) => "has not heard of the record's last change".to_owned(),
                     }
                 }

@@ -8,6 +8,7 @@ mod lost_servers;
 mod many_proxies;
 mod moves;
 mod oracle;
+mod own_connections;
 mod real_servers;
 mod records;
 mod support;

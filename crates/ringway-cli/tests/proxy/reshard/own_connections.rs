@@ -1,0 +1,137 @@
+//! Clients that block, watch or subscribe, where a move or etcd goes wrong.
+
+use ringway_testkit::Redis;
+
+use super::support::*;
+
+fn blocked(rig: &Rig, command: &str) -> Wire {
+    let (mut client, mut asker) = (rig.connect(), rig.connect());
+    client.send(encoded(command));
+    eventually(|| field(&asker.ask("INFO clients"), "blocked_clients") != "0");
+    client
+}
+
+fn subscribed(rig: &Rig) -> Wire {
+    let mut client = rig.connect();
+    assert_eq!(client.ask("SUBSCRIBE c"), "*3 $9 subscribe $1 c :1");
+    client
+}
+
+#[track_caller]
+fn assert_served(rig: &Rig, key: &str, [mut worker, mut listener]: [Wire; 2]) {
+    assert_eq!(rig.connect().ask(&format!("RPUSH {key} job\nPUBLISH c m")), ":1 :1");
+    assert_has(worker.reply(), &["$3 job"]);
+    assert_eq!(listener.reply(), "*3 $7 message $1 c $1 m");
+}
+
+#[test]
+fn a_new_node_that_dies_and_an_abort_cost_them_nothing() {
+    let mut rig = Rig::lone("redis");
+    let key = rig.moving_key();
+    let clients = [blocked(&rig, &format!("BLPOP {key} 0")), subscribed(&rig)];
+    let mut copier = rig.stopped_in("copying");
+    rig.restart_server(3);
+    copier.kill();
+    rig.run("--abort");
+    assert_served(&rig, &key, clients);
+}
+
+#[test]
+fn a_move_is_not_committed_while_a_subscriber_cannot_listen_on_a_new_node() {
+    let rig = Rig::lone("redis");
+    let key = rig.moving_key();
+    let clients = [blocked(&rig, &format!("BLPOP {key} 0")), subscribed(&rig)];
+    rig.server('d').ask("ACL SETUSER default resetchannels &__r*");
+    assert_has(rig.refused("abcd.toml --max-pause 0.1"), &["no hold ended", "subscriber"]);
+    assert_has(rig.proxies[0].process.log(), &["a subscriber cannot follow the move"]);
+    rig.server('d').ask("ACL SETUSER default allchannels");
+    rig.run("abcd.toml");
+    assert_served(&rig, &key, clients);
+}
+
+#[test]
+fn a_client_that_leaves_during_the_hold_is_given_no_job() {
+    let rig = Rig::lone("redis");
+    let key = rig.moving_key();
+    let worker = blocked(&rig, &format!("BLPOP {key} 0"));
+    let mut copier = rig.stopped_in("holding");
+    let mut producer = rig.connect();
+    producer.send(encoded(&format!("RPUSH {key} job")));
+    drop(worker);
+    rig.relay.resume();
+    assert_succeeds(&mut copier);
+    assert_eq!(producer.reply(), ":1");
+    assert_eq!(producer.ask(&format!("LLEN {key}")), ":1");
+}
+
+#[test]
+fn a_wait_keeps_its_deadline_through_a_move() {
+    let rig = Rig::lone("redis");
+    let mut worker = blocked(&rig, &format!("BLPOP {} 3", rig.moving_key()));
+    let mut copier = rig.stopped_in("holding");
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    let mut monitor = rig.server('d');
+    monitor.ask("MONITOR");
+    rig.relay.resume();
+    assert_succeeds(&mut copier);
+    assert_eq!(worker.reply(), "*-1");
+    assert_has(
+        std::iter::repeat_with(|| monitor.line()).find(|it| it.contains("BLPOP")).unwrap(),
+        &["\"0.0015\""],
+    );
+}
+
+#[test]
+fn a_user_that_may_not_unblock_is_named_and_loses_nothing() {
+    let rig = Rig::lone("redis");
+    let key = rig.moving_key();
+    let clients = [blocked(&rig, &format!("BLPOP {key} 0")), subscribed(&rig)];
+    let rights = "-client +client|id +client|setname +client|info +client|list +client|kill +client|tracking";
+    assert_eq!(rig.server('a').ask(&format!("ACL SETUSER default {rights}")), "+OK");
+    assert_has(rig.refused("abcd.toml --timeout 1"), &["CLIENT UNBLOCK"]);
+    assert_served(&rig, &key, clients);
+}
+
+#[test]
+fn spare_connections_serve_them_while_etcd_is_down() {
+    let mut rig = Rig::many("redis", 1, "--lease 2");
+    let key = rig.moving_key();
+    eventually(|| {
+        rig.server('a').ask("CLIENT LIST").matches("ringway-proxy").count() >= 3 * (2 + 4)
+    });
+    rig.etcd.as_mut().unwrap().members[0].kill();
+    eventually(|| {
+        http_get(rig.proxies[0].admin, "/metrics", "").1.contains("record_up{pool=\"carts\"} 0")
+    });
+    let clients = [blocked(&rig, &format!("BLPOP {key} 0")), subscribed(&rig)];
+    let mut watchers: Vec<_> = (0..3).map(|_| rig.connect()).collect();
+    let replies: Vec<_> = watchers.iter_mut().map(|it| it.ask(&format!("WATCH {key}"))).collect();
+    assert_eq!(replies[..2], ["+OK", "+OK"]);
+    assert_has(&replies[2], &["-TRYAGAIN", "etcd"]);
+    assert_served(&rig, &key, clients);
+}
+
+#[test]
+fn a_command_for_the_whole_server_stops_a_move_to_several_nodes() {
+    let servers = [(); 3].map(|()| Redis::with_search());
+    for is_used_before in [true, false] {
+        let mut site = Site::with(BINARY, "redis", &[]);
+        let relay = Relay::to(servers[0].address());
+        site.addresses = vec![relay.address(), servers[1].address(), servers[2].address()];
+        site.add_proxy("a.toml --timeout 30");
+        let mut client = Wire::to(site.proxies[0].port);
+        client.pipeline(&(0..100).map(|it| format!("SET k{it} v\n")).collect::<String>());
+        let mut search = || assert_has(client.ask("FT.SEARCH books dune"), &["ndex"]);
+        if is_used_before {
+            search();
+            assert_has(failed(site.reshard("ab.toml --yes"), 1), &["FT.SEARCH", "one node"]);
+        } else {
+            relay.hold(b"__ringway__:move\r\n$");
+            let mut copier = Process::spawn(|_| site.reshard("ab.toml --yes --timeout 30"));
+            eventually(|| relay.is_holding());
+            search();
+            relay.resume();
+            assert_fails(&mut copier, &["FT.SEARCH", "one node"]);
+        }
+    }
+}
