@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::{Db, KeyCount};
+
 /// Kept free on Redis for its clients' buffers and writes: this, and a hundredth of its limit.
 const LEAST_RESERVE: u64 = 256 << 10;
 const MOST_RESERVE: u64 = 4 << 20;
@@ -23,8 +25,8 @@ pub struct Capacity {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Allocator {
-    /// Redis. Its two tables of keys double as they fill, and its replication backlog grows.
-    Heap { limit: u64, keys: u64, expiring_keys: u64, full_at_eighths: u64, unused_backlog: u64 },
+    /// Redis. Each database's two tables of keys double as they fill, and its replication backlog grows.
+    Heap { limit: u64, tables: BTreeMap<Db, KeyCount>, full_at_eighths: u64, unused_backlog: u64 },
     /// memcached. Each size of chunk has pages of its own, and this many chunks free in them.
     Slabs { free_chunks: BTreeMap<u64, u64> },
 }
@@ -33,11 +35,11 @@ pub(crate) enum Allocator {
 #[derive(Clone, Default, Debug)]
 pub struct Load {
     pub keys: u64,
-    pub expiring_keys: u64,
     pub bytes: u64,
     pub largest: u64,
     /// How many keys have each size, rounded up.
     sizes: BTreeMap<u64, u64>,
+    tables: BTreeMap<Db, KeyCount>,
 }
 
 impl Capacity {
@@ -45,12 +47,16 @@ impl Capacity {
     pub fn needed_for(&self, load: &Load) -> u64 {
         match &self.allocator {
             _ if load.keys == 0 => 0,
-            &Allocator::Heap { limit, keys, expiring_keys, full_at_eighths, unused_backlog } => {
+            &Allocator::Heap { limit, ref tables, full_at_eighths, unused_backlog } => {
                 // Sizes leave out what the allocator rounds up, and each key is held twice on its way in.
                 let data = load.bytes + load.bytes / 8 + 2 * load.largest;
-                let tables = table_growth(keys, load.keys, full_at_eighths)
-                    + table_growth(expiring_keys, load.expiring_keys, full_at_eighths)
-                    + load.expiring_keys * EXPIRY_BYTES;
+                let growth = |(db, added): (&Db, &KeyCount)| {
+                    let held = tables.get(db).copied().unwrap_or_default();
+                    table_growth(held.keys, added.keys, full_at_eighths)
+                        + table_growth(held.expiring_keys, added.expiring_keys, full_at_eighths)
+                        + added.expiring_keys * EXPIRY_BYTES
+                };
+                let tables: u64 = load.tables.iter().map(growth).sum();
                 let reserve = (LEAST_RESERVE + limit / 100).min(MOST_RESERVE);
                 data + tables + unused_backlog.min(2 * load.bytes) + reserve
             }
@@ -86,9 +92,11 @@ fn new_pages(free_chunks: &BTreeMap<u64, u64>, load: &Load) -> u64 {
 }
 
 impl Load {
-    pub fn add(&mut self, bytes: u64, is_expiring: bool) {
+    pub fn add(&mut self, db: Db, bytes: u64, is_expiring: bool) {
         self.keys += 1;
-        self.expiring_keys += u64::from(is_expiring);
+        let table = self.tables.entry(db).or_default();
+        table.keys += 1;
+        table.expiring_keys += u64::from(is_expiring);
         self.bytes += bytes;
         self.largest = self.largest.max(bytes);
         // Chunks are multiples of 8 bytes. Large sizes are coarser, which keeps the list short.
@@ -98,16 +106,32 @@ impl Load {
 
     pub fn merge(&mut self, other: &Self) {
         self.keys += other.keys;
-        self.expiring_keys += other.expiring_keys;
+        for (&db, added) in &other.tables {
+            let table = self.tables.entry(db).or_default();
+            table.keys += added.keys;
+            table.expiring_keys += added.expiring_keys;
+        }
         self.bytes += other.bytes;
         self.largest = self.largest.max(other.largest);
         other.sizes.iter().for_each(|(&size, count)| *self.sizes.entry(size).or_default() += count);
     }
 
+    /// Takes the same share of its keys to expire as in each database of their source.
+    pub fn estimate_expiring(&mut self, source: &BTreeMap<Db, KeyCount>) {
+        for (db, table) in &mut self.tables {
+            let held = source.get(db).copied().unwrap_or_default();
+            let share = held.expiring_keys as f64 / held.keys.max(1) as f64;
+            table.expiring_keys = (table.keys as f64 * share).ceil() as u64;
+        }
+    }
+
     /// Leaves out keys that are stored already.
     pub fn subtract(&mut self, stored: &Self) {
         self.keys = self.keys.saturating_sub(stored.keys);
-        self.expiring_keys = self.expiring_keys.min(self.keys);
+        for (db, table) in &mut self.tables {
+            table.keys = table.keys.saturating_sub(stored.tables.get(db).map_or(0, |it| it.keys));
+            table.expiring_keys = table.expiring_keys.min(table.keys);
+        }
         self.bytes = self.bytes.saturating_sub(stored.bytes);
         for (size, count) in &mut self.sizes {
             *count = count.saturating_sub(stored.sizes.get(size).copied().unwrap_or(0));
@@ -121,7 +145,7 @@ mod tests {
 
     fn load(count: u64, bytes: u64) -> Load {
         let mut load = Load::default();
-        (0..count).for_each(|_| load.add(bytes, false));
+        (0..count).for_each(|_| load.add(0, bytes, false));
         load
     }
 
@@ -130,6 +154,20 @@ mod tests {
         let growths =
             [(600_000, 1000, 8), (1_048_000, 1000, 8), (917_000, 1000, 7), (0, 1 << 20, 8)];
         assert_eq!(growths.map(|(a, b, c)| table_growth(a, b, c) >> 20), [0, 16, 16, 12]);
+    }
+
+    #[test]
+    fn each_database_has_tables_of_its_own() {
+        let tables = BTreeMap::from([(1, KeyCount { keys: 1 << 20, expiring_keys: 0 })]);
+        let allocator = Allocator::Heap { limit: 0, tables, full_at_eighths: 8, unused_backlog: 0 };
+        let capacity =
+            Capacity { free_bytes: 0, evicts: false, has_evictable_keys: false, allocator };
+        let needed = [0, 1].map(|db| {
+            let mut load = Load::default();
+            load.add(db, 100, false);
+            capacity.needed_for(&load) >> 20
+        });
+        assert_eq!(needed, [0, 16]);
     }
 
     #[test]

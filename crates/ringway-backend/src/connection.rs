@@ -3,9 +3,12 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::{Field, Item, Result, Status};
+use crate::{EventFlags, Field, Item, Result, Status};
 
 pub type Key = Vec<u8>;
+
+/// One of a pool's databases, counted from its first. A pool with several starts at the server's 0.
+pub type Db = u32;
 
 /// One request about one key.
 #[derive(Clone, Copy)]
@@ -83,8 +86,20 @@ pub struct Client {
     pub db: i64,
     /// Whether it waits for a key, or its last command was one that does.
     pub is_blocking: bool,
+    pub is_subscriber: bool,
     /// What the server holds for it, unsent.
     pub output_bytes: u64,
+}
+
+/// Which clients to list. A server does nothing else meanwhile, and may have thousands.
+#[derive(Clone, Copy)]
+pub enum ClientKind<'a> {
+    All,
+    /// Neither subscribers nor replicas.
+    Normal,
+    Subscribers,
+    /// Those of an earlier list that are still connected.
+    Among(&'a [Client]),
 }
 
 /// Once a call has timed out or lost the connection, every later one fails in the same way.
@@ -94,6 +109,9 @@ pub trait Connection: Values + Scanning + Copying + Inspecting + Fencing + Send 
 
     fn clients(&mut self) -> Option<&mut dyn Clients>;
     fn collections(&mut self) -> Option<&mut dyn Collections>;
+    fn databases(&mut self) -> Option<&mut dyn Databases>;
+    fn modules(&mut self) -> Option<&mut dyn Modules>;
+    fn notifying(&mut self) -> Option<&mut dyn Notifying>;
     fn replication(&mut self) -> Option<&mut dyn Replication>;
     fn scripting(&mut self) -> Option<&mut dyn Scripting>;
     fn tracking(&mut self) -> Option<&mut dyn Tracking>;
@@ -166,11 +184,9 @@ pub trait Fencing {
 }
 
 pub trait Clients {
-    fn list(&mut self) -> Result<Vec<Client>>;
+    fn list(&mut self, kind: ClientKind<'_>) -> Result<Vec<Client>>;
 
-    fn subscribers(&mut self) -> Result<Vec<Client>>;
-
-    fn kill(&mut self, client: &Client) -> Result;
+    fn kill(&mut self, clients: &[Client]) -> Result;
 
     /// Ends the other connections whose names match. It goes by name, because a server that has
     /// restarted hands out the same ids again.
@@ -189,9 +205,40 @@ pub trait Collections {
     fn understands(&mut self, spare_key: &[u8], item: &Item) -> Result<bool>;
 }
 
+/// A connection starts in its pool's first database.
+pub trait Databases {
+    /// Later calls work on this database. It sends nothing if they do already.
+    fn select(&mut self, db: Db) -> Result;
+
+    /// Those of the first `count` that hold any key now, in order.
+    fn occupied(&mut self, count: Db) -> Result<Vec<Db>>;
+
+    /// Which of these databases hold which of the keys, by their places, in one round trip.
+    /// Select a database afterwards.
+    fn find(&mut self, databases: &[Db], keys: &[&[u8]]) -> Result<Vec<(Db, usize)>>;
+}
+
+pub trait Modules {
+    /// The type of each key, if it is a module's.
+    fn module_types(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<String>>>;
+
+    /// The names of the search indexes that are not keys.
+    fn search_indexes(&mut self) -> Result<Vec<Vec<u8>>>;
+}
+
+/// Keyspace events.
+pub trait Notifying {
+    /// `None` if the server will not say.
+    fn event_flags(&mut self) -> Result<Option<EventFlags>>;
+
+    /// As [`Values::mark`], and then publishes an empty message, in the same round trip.
+    /// Returns whether the server took the message.
+    fn mark_and_publish(&mut self, key: &[u8], value: &[u8], channel: &str) -> Result<bool>;
+}
+
 pub trait Replication {
-    /// Asks the replicas to acknowledge this connection's writes, and waits up to `time` for `count`
-    /// of them. Returns whether it has written, and they did.
+    /// Waits up to `time` for `count` replicas to acknowledge the server's writes so far, and returns
+    /// whether they did. A user that may not publish can tell that only of its connection's own.
     fn wait(&mut self, count: usize, time: Duration) -> Result<bool>;
 }
 

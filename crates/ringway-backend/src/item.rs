@@ -35,6 +35,11 @@ pub enum Usage {
 }
 
 impl Item {
+    /// On Redis, whether only a server with the right module can read it.
+    pub fn is_of_module(&self) -> bool {
+        matches!(self.payload.first(), Some(6 | 7))
+    }
+
     /// When the key goes by itself: at its own deadline, or with its last field.
     pub fn gone_at(&self) -> Option<i64> {
         let deadlines: Option<Vec<_>> = self.fields.iter().map(|field| field.deadline).collect();

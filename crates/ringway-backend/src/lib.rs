@@ -9,6 +9,7 @@ mod capacity;
 mod clock;
 mod connection;
 mod error;
+mod event_flags;
 mod handshake;
 mod item;
 #[cfg(feature = "memcached")]
@@ -26,15 +27,16 @@ pub mod tls;
 pub use access::{Access, Endpoint, PASSWORD_ENV, Protocol, Tls};
 pub use capacity::{Capacity, Load};
 pub use connection::{
-    Client, Clients, Collections, Connection, Copying, Existing, Feed, Fencing, Inspecting, Key,
-    Library, Need, Op, Outcome, Replication, Scanning, Scripting, SlotRange, Stored, Tracking,
-    Values,
+    Client, ClientKind, Clients, Collections, Connection, Copying, Databases, Db, Existing, Feed,
+    Fencing, Inspecting, Key, Library, Modules, Need, Notifying, Op, Outcome, Replication,
+    Scanning, Scripting, SlotRange, Stored, Tracking, Values,
 };
 pub use error::{Error, Result};
+pub use event_flags::EventFlags;
 pub use handshake::{Answer, Census, ConnectionId, Greeting, Handshake, Round, Wants};
 pub use item::{Field, Item, Usage};
 pub use server::{Server, lock, nonce};
-pub use status::{Release, Replica, Status};
+pub use status::{KeyCount, Release, Replica, Status};
 
 /// Dumping or restoring a Redis key of this size blocks its server for tens of milliseconds.
 pub const BIG_KEY_BYTES: u64 = 8 << 20;
@@ -72,4 +74,9 @@ pub fn quoted_key(key: &[u8]) -> String {
         if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     format!("\"{shown}\"{}", if text.chars().nth(SHOWN_CHARS).is_some() { "..." } else { "" })
+}
+
+/// The same with its database, where the pool has several.
+pub fn quoted_key_in(key: &[u8], db: Option<Db>) -> String {
+    db.map_or_else(|| quoted_key(key), |db| format!("{} in database {db}", quoted_key(key)))
 }

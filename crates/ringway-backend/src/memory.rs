@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 use crate::clock::Offset;
 use crate::server::lock;
 use crate::{
-    Clients, Collections, Connection, Copying, Existing, Fencing, Inspecting, Item, Key, Need, Op,
-    Outcome, Replication, Result, Scanning, Scripting, SlotRange, Status, Stored, Tracking, Values,
+    Clients, Collections, Connection, Copying, Databases, Existing, Fencing, Inspecting, Item, Key,
+    Modules, Need, Notifying, Op, Outcome, Replication, Result, Scanning, Scripting, SlotRange,
+    Status, Stored, Tracking, Values,
 };
 
 const KEYS_A_PAGE: usize = 1000;
@@ -74,6 +75,18 @@ impl Connection for MemoryConnection {
     }
 
     fn collections(&mut self) -> Option<&mut dyn Collections> {
+        None
+    }
+
+    fn databases(&mut self) -> Option<&mut dyn Databases> {
+        None
+    }
+
+    fn modules(&mut self) -> Option<&mut dyn Modules> {
+        None
+    }
+
+    fn notifying(&mut self) -> Option<&mut dyn Notifying> {
         None
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::Capacity;
+use crate::{Capacity, Db};
 
 #[derive(Clone, Default, Debug)]
 pub struct Status {
@@ -18,15 +18,22 @@ pub struct Status {
     pub capacity: Option<Capacity>,
     pub evictions: u64,
     pub clients: u64,
+    pub max_clients: Option<u64>,
     /// How far its stream of writes has come.
     pub replication_offset: u64,
     pub replicas: Vec<Replica>,
     /// The number of keys in each database. memcached has only the first.
     pub keys_by_database: BTreeMap<i64, u64>,
-    /// The share of the pool's database that has an expiry.
-    pub expiring_share: f64,
+    /// On Redis, the same from the pool's first database on, as the pool numbers them.
+    pub key_counts: BTreeMap<Db, KeyCount>,
     /// Of server-side functions.
     pub libraries: u64,
+}
+
+#[derive(Clone, Copy, Default, Debug)]
+pub struct KeyCount {
+    pub keys: u64,
+    pub expiring_keys: u64,
 }
 
 #[derive(Clone, Default, PartialEq, Debug)]

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use ringway_backend::{Key, lock, quoted_key};
+use ringway_backend::{Key, lock, quoted_key_in};
 use ringway_store::__internal::{LiveMove, Outcome, parallel_map};
 
 use crate::observer::TELL_EVERY;
@@ -124,8 +124,14 @@ impl World for Driver<'_> {
         let heaviest = self.servers.copy(keys)?;
         Ok(heaviest
             .iter()
-            .map(|key| format!("{} ({} bytes)", quoted_key(key.key()), key.bytes()))
+            .map(|key| {
+                format!("{} ({} bytes)", quoted_key_in(key.key(), key.database()), key.bytes())
+            })
             .collect())
+    }
+
+    async fn copy_scanned(&mut self, keys: &[Key]) -> Result {
+        Ok(self.servers.copy_scanned(keys)?)
     }
 
     async fn load(&mut self, journal: &Journal) -> Result {

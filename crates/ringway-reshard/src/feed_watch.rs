@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use ringway_backend::{Access, Result, Server};
+use ringway_backend::{Access, ClientKind, Result, Server};
 use ringway_store::__internal::parallel_map;
 use tracing::warn;
 
@@ -28,11 +28,12 @@ pub fn end_unread_feeds(
     let watch = |address: &str| -> Result<bool> {
         let mut connection = Server::new(address, access).connect("ringway-feed-watch")?;
         let Some(clients) = connection.clients() else { return Ok(false) };
+        // Once only, since the proxies may have thousands of subscribers there.
+        let mut feeds = clients.list(ClientKind::Subscribers)?;
+        feeds.retain(|client| record.term_of_copier(&client.name).is_some());
         loop {
-            let mut feeds = clients.subscribers()?;
-            feeds.retain(|client| record.term_of_copier(&client.name).is_some());
             for feed in feeds.iter().filter(|feed| feed.output_bytes > MOST_UNREAD_BYTES) {
-                clients.kill(feed)?;
+                clients.kill(std::slice::from_ref(feed))?;
                 warn!(
                     address,
                     "ended the feed of a silent copier, which was filling the node's memory"
@@ -42,6 +43,7 @@ pub fn end_unread_feeds(
                 return Ok(!feeds.is_empty());
             }
             std::thread::sleep(LOOK_EVERY);
+            feeds = clients.list(ClientKind::Among(&feeds))?;
         }
     };
     parallel_map(addresses, |_, address| watch(address))

@@ -37,6 +37,7 @@ pub(crate) fn destination(
             "the new topology differs from the pool in `{key}`, which a reshard cannot change; make it agree"
         )));
     }
+    given.iter().try_for_each(|new| check_databases_stay(old, new))?;
     let Some(moving) = &record.layout.moving else {
         return Ok(given.filter(|new| !intent.aborts && !Record::are_alike(old, new)));
     };
@@ -53,6 +54,18 @@ pub(crate) fn destination(
         _ => return Ok(given.or(Some(recorded))),
     };
     Err(Error::Failed(refusal))
+}
+
+/// Clients may have selected any of them, and their keys would be out of reach.
+fn check_databases_stay(old: &Topology, new: &Topology) -> Result {
+    let count = |it: &Topology| it.option("databases").and_then(|it| it.parse::<u32>().ok());
+    match count(old) {
+        Some(owned) if count(new) < Some(owned) => Err(Error::Invalid(format!(
+            "the pool has databases = {owned}, and a reshard cannot take any away, since their keys would be out of reach; \
+             write databases = {owned} or more in the new topology. An empty database costs next to nothing"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// What was said when the move began still holds. The fates are left for the servers to tell.

@@ -8,7 +8,7 @@ use crate::marker::Marker;
 use crate::pool::{Pool, owners};
 use crate::progress::{Counter, KEYS_A_BATCH};
 use crate::scan::{keep_biggest, sized_page};
-use crate::spool::{Entry, Spool, keys_of};
+use crate::spool::{Entry, Spool, db_of, keys_of};
 use crate::{Error, Options, Result, Step, StoredKey, parallel};
 
 const BIGGEST_KEYS: usize = 10;
@@ -103,7 +103,7 @@ impl Audit {
                 let mut link = links.to(place);
                 Marker::read(&mut link, &marker_key)?
                     .map_or(Ok(()), |marker| Err(marker.unfinished(&link.host)))?;
-                deleted += link.delete(&keys_of(&batch))?;
+                deleted += link.delete(db_of(&batch), &keys_of(&batch))?;
                 counter.advance(batch.len());
             }
             Ok(deleted)
@@ -131,7 +131,7 @@ fn scan_node(
     let Some(here) = servers[place].filter(|_| !servers[..place].contains(&servers[place])) else {
         return Ok((node, biggest, strays));
     };
-    links.to(here).run(|connection| connection.start_scan(pool.prefix()))?;
+    links.to(here).start_scan(pool.prefix())?;
     let next_page = || sized_page(&mut links.to(here));
     while let Some(page) = next_page()? {
         counter.advance(page.len());
@@ -147,7 +147,7 @@ fn scan_node(
                 Error::invalid("every node is drained, so no key has an owner; give one a weight")
             })?;
             if servers[owner] != servers[place] {
-                strays.push(&Entry { key: stored.key.clone(), to: owner, ..Entry::default() })?;
+                strays.push(&Entry::new(stored.db(), stored.key.clone(), owner))?;
             }
         }
         keep_biggest(&mut biggest, BIGGEST_KEYS);
@@ -156,7 +156,7 @@ fn scan_node(
     for batch in strays.batches(KEYS_A_BATCH) {
         for group in batch?.chunk_by(|a, b| a.to == b.to) {
             let Some(owner) = servers[group[0].to] else { continue };
-            let held = links.to(owner).run(|connection| connection.contains(&keys_of(group)))?;
+            let held = links.to(owner).run_in(db_of(group), |it| it.contains(&keys_of(group)))?;
             node.held_twice += held.into_iter().map(u64::from).sum::<u64>();
         }
     }

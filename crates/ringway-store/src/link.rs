@@ -1,20 +1,31 @@
 //! Connections whose errors name their node.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use ringway_backend::{Connection, Key, Op, Outcome, Protocol, is_reserved, lock};
+use ringway_backend::{Connection, Db, Key, Op, Outcome, Protocol, is_reserved, lock};
 
 use crate::pool::Host;
 use crate::{Error, ErrorKind, Result, parallel};
 
 /// Well within the shortest idle time-out that a server can have, which is a second.
 const KEEP_ALIVE_EVERY: Duration = Duration::from_millis(200);
+/// How many keys are looked for in one round trip, over all databases.
+const MOST_LOOKUPS: usize = 2000;
 
 pub(crate) struct Link {
     pub(crate) host: Host,
     connection: Box<dyn Connection>,
     kept_alive: Instant,
+    scan: Scan,
+}
+
+#[derive(Default)]
+struct Scan {
+    prefix: Key,
+    /// Those that are left. The first is under way.
+    databases: VecDeque<Db>,
 }
 
 /// One connection to each of some servers, kept open however long it is idle.
@@ -25,9 +36,10 @@ pub(crate) struct Links(Arc<[Mutex<Link>]>);
 
 impl Link {
     pub(crate) fn new(host: Host, connection: Box<dyn Connection>) -> Self {
-        Self { host, connection, kept_alive: Instant::now() }
+        Self { host, connection, kept_alive: Instant::now(), scan: Scan::default() }
     }
 
+    /// For what concerns the whole server. The connection may be in any of the pool's databases.
     pub(crate) fn run<T>(
         &mut self,
         call: impl FnOnce(&mut dyn Connection) -> ringway_backend::Result<T>,
@@ -43,6 +55,20 @@ impl Link {
         })
     }
 
+    /// As [`Self::run`], for what concerns keys.
+    pub(crate) fn run_in<T>(
+        &mut self,
+        db: Db,
+        call: impl FnOnce(&mut dyn Connection) -> ringway_backend::Result<T>,
+    ) -> Result<T> {
+        self.select(db)?;
+        self.run(call)
+    }
+
+    pub(crate) fn select(&mut self, db: Db) -> Result {
+        self.run(|connection| connection.databases().map_or(Ok(()), |it| it.select(db)))
+    }
+
     /// As [`Self::run`], for what a move can do without. `None` means that the command is denied.
     pub(crate) fn run_if_allowed<T>(
         &mut self,
@@ -54,9 +80,9 @@ impl Link {
         })
     }
 
-    /// On a Redis Cluster, a key of another node's slot reads as absent.
+    /// From the first database. On a Redis Cluster, a key of another node's slot reads as absent.
     pub(crate) fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        match self.run(|connection| connection.execute(&[Op::Get(key)], false))?.pop() {
+        match self.run_in(0, |connection| connection.execute(&[Op::Get(key)], false))?.pop() {
             Some(Outcome::Value(value)) => Ok(value),
             _ => Ok(None),
         }
@@ -71,9 +97,12 @@ impl Link {
     }
 
     /// Returns how many were there.
-    pub(crate) fn delete(&mut self, keys: &[&[u8]]) -> Result<u64> {
+    pub(crate) fn delete(&mut self, db: Db, keys: &[&[u8]]) -> Result<u64> {
+        if keys.is_empty() {
+            return Ok(0);
+        }
         let keys: Vec<_> = keys.iter().map(|&key| (key, 0)).collect();
-        self.run(|connection| connection.discard(&keys))
+        self.run_in(db, |connection| connection.discard(&keys))
     }
 
     /// Ends the other connections whose names match, where a server can.
@@ -81,13 +110,62 @@ impl Link {
         self.run(|connection| connection.clients().map_or(Ok(()), |it| it.kill_named(matches)))
     }
 
+    /// The databases that may hold each of these keys, with the key's place. In a pool of one,
+    /// that is not worth asking.
+    pub(crate) fn find(&mut self, keys: &[&[u8]]) -> Result<Vec<(Db, usize)>> {
+        if self.host.databases == 1 || keys.is_empty() {
+            return Ok((0..keys.len()).map(|place| (0, place)).collect());
+        }
+        let (databases, mut found) = (self.occupied()?, Vec::new());
+        let step = (MOST_LOOKUPS / databases.len().max(1)).max(1);
+        for (first, some) in (0..).step_by(step).zip(keys.chunks(step)) {
+            let held = self
+                .run(|it| it.databases().map_or(Ok(Vec::new()), |it| it.find(&databases, some)))?;
+            found.extend(held.into_iter().map(|(db, place)| (db, first + place)));
+        }
+        Ok(found)
+    }
+
+    /// The pool's databases, less any that are known to be empty at this moment.
+    fn occupied(&mut self) -> Result<Vec<Db>> {
+        let count = self.host.databases;
+        self.run(|connection| match connection.databases() {
+            Some(databases) if count > 1 => databases.occupied(count),
+            _ => Ok(vec![0]),
+        })
+    }
+
+    /// Starts a scan of all the pool's databases, one after another.
+    pub(crate) fn start_scan(&mut self, prefix: &[u8]) -> Result {
+        let databases = self.occupied()?;
+        self.start_scan_of(databases, prefix)
+    }
+
+    pub(crate) fn start_scan_of(&mut self, databases: Vec<Db>, prefix: &[u8]) -> Result {
+        self.scan = Scan { prefix: prefix.to_vec(), databases: databases.into() };
+        self.run(|connection| connection.start_scan(prefix))
+    }
+
+    /// The database of the next page, unless the scan has ended.
+    pub(crate) fn scanning(&self) -> Option<Db> {
+        self.scan.databases.front().copied()
+    }
+
     /// The next keys of a scan, without Ringway's own.
-    pub(crate) fn next_page(&mut self) -> Result<Option<Vec<Key>>> {
+    pub(crate) fn next_page(&mut self) -> Result<Option<(Db, Vec<Key>)>> {
+        let Some(db) = self.scanning() else { return Ok(None) };
         // memcached's keys come from a file, which keeps the link busy and the server idle.
         self.keep_alive();
-        let mut page = self.run(|connection| connection.scan())?;
-        page.iter_mut().for_each(|keys| keys.retain(|key| !is_reserved(key)));
-        Ok(page)
+        if let Some(mut keys) = self.run_in(db, |connection| connection.scan())? {
+            keys.retain(|key| !is_reserved(key));
+            return Ok(Some((db, keys)));
+        }
+        self.scan.databases.pop_front();
+        if self.scan.databases.is_empty() {
+            return Ok(None);
+        }
+        let prefix = self.scan.prefix.clone();
+        self.run(|connection| connection.start_scan(&prefix)).map(|()| Some((db, Vec::new())))
     }
 
     fn keep_alive(&mut self) {

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use ringway::Topology;
-use ringway_backend::{Access, Key, Protocol, lock};
+use ringway_backend::{Access, Db, Key, Protocol, lock};
 
 use crate::engine::failover::{self, OldAddress};
 use crate::engine::{Checked, Job, Outcome, Run, Start, Writers};
@@ -31,6 +31,8 @@ pub struct LiveMove {
     run: Option<Run>,
     /// For each host, how far its copies of this pass are confirmed. Empty before the first pass.
     confirmed: Vec<Mutex<Position>>,
+    /// The database of the keys that the scan last returned.
+    scanned: Db,
 }
 
 impl LiveMove {
@@ -46,7 +48,14 @@ impl LiveMove {
         let mut job = Job::between(pools, Writers::Proxied, options)?;
         job.is_interrupted = is_interrupted;
         let old_addresses = failover::probe(&job)?;
-        Ok(Self { job: Arc::new(job), old_addresses, plan: None, run: None, confirmed: Vec::new() })
+        Ok(Self {
+            job: Arc::new(job),
+            old_addresses,
+            plan: None,
+            run: None,
+            confirmed: Vec::new(),
+            scanned: 0,
+        })
     }
 
     /// Scans the servers, and checks that the keys can be copied.
@@ -127,16 +136,17 @@ impl LiveMove {
         std::thread::Builder::new().spawn(sync).ok();
     }
 
-    /// Returns the next moving keys of the scan, or `None` at its end. If asked, those include the
-    /// keys that are on their new owner alone.
-    pub fn scan(&self, with_copies: bool) -> Result<Option<Vec<Key>>> {
-        let run = self.run()?;
-        let found = run.on_each(|place| self.scan_host(run, place, with_copies))?;
-        if found.iter().all(Option::is_none) {
+    /// Returns the next moving keys of the scan, all of one database, or `None` at its end. If asked,
+    /// those include the keys that are on their new owner alone.
+    pub fn scan(&mut self, with_copies: bool) -> Result<Option<Vec<Key>>> {
+        let (run, places) = (self.run()?, 0..self.job.fleet.hosts.len());
+        let Some(db) = places.filter_map(|place| run.scanning(place)).min() else {
             return Ok(None);
-        }
+        };
+        let found = run.on_each(|place| self.scan_host(run, place, db, with_copies))?;
+        self.scanned = db;
         // A batch from each in turn, so that any run of them keeps all the sources busy.
-        let mut lists: Vec<_> = found.into_iter().flatten().map(Vec::into_iter).collect();
+        let mut lists: Vec<_> = found.into_iter().map(Vec::into_iter).collect();
         let mut keys = Vec::new();
         while !lists.is_empty() {
             lists.iter_mut().for_each(|list| keys.extend(list.take(KEYS_A_BATCH / 8)));
@@ -145,10 +155,11 @@ impl LiveMove {
         Ok(Some(keys))
     }
 
-    fn scan_host(&self, run: &Run, place: usize, with_copies: bool) -> Result<Option<Vec<Key>>> {
+    fn scan_host(&self, run: &Run, place: usize, db: Db, with_copies: bool) -> Result<Vec<Key>> {
         let (mut keys, mut copies, mut pages) = (Vec::new(), BTreeMap::<_, Vec<_>>::new(), 0);
         while pages < PAGES_A_STEP
-            && let Some(page) = run.next_page(place)?
+            && run.scanning(place) == Some(db)
+            && let Some((_, page)) = run.next_page(place)?
         {
             pages += 1;
             for (key, owners) in page {
@@ -163,13 +174,13 @@ impl LiveMove {
         // A key that its source has is met by that one's scan, or else is in a journal.
         for (source, copies) in copies {
             for batch in copies.chunks(run.batch_size) {
-                let orphans = batch.iter().zip(run.contains(source, &slices(batch))?);
+                let orphans = batch.iter().zip(run.contains(source, db, &slices(batch))?);
                 keys.extend(
                     orphans.filter(|(_, has_source)| !has_source).map(|(key, _)| key.clone()),
                 );
             }
         }
-        Ok((pages > 0).then_some(keys))
+        Ok(keys)
     }
 
     /// The moving keys that the sources have reported as written, or `None` if some were missed.
@@ -184,29 +195,36 @@ impl LiveMove {
             .map(|it| it.into_iter().flatten().collect()))
     }
 
-    /// Copies each key, or deletes its copy if its old owner lacks it. Returns the heaviest.
+    /// Copies each key, or deletes its copy if its old owner lacks it, in every database. Returns
+    /// the heaviest.
     pub fn copy(&self, keys: &[Key]) -> Result<Vec<StoredKey>> {
+        let heaviest = self.copy_entries(self.run()?.find_moving(keys)?)?;
+        // In every round, so that few are left for the hold.
+        self.run()?.touch_expired().map(|()| heaviest)
+    }
+
+    /// The same for keys that the scan last returned, in their own database only.
+    pub fn copy_scanned(&self, keys: &[Key]) -> Result {
+        self.copy_entries(self.run()?.moving_in(self.scanned, keys)).map(drop)
+    }
+
+    fn copy_entries(
+        &self,
+        mut by_source: BTreeMap<Option<usize>, Vec<Entry>>,
+    ) -> Result<Vec<StoredKey>> {
         let (survey, run) = (self.checked()?.approved()?, self.run()?);
         run.unseal()?;
-        let mut by_source = BTreeMap::<_, Vec<_>>::new();
-        for (key, owners) in self.job.with_owners(keys.to_vec()) {
-            if let Some(to) = owners.new.filter(|_| owners.new != owners.old) {
-                by_source.entry(owners.old).or_default().push(Entry {
-                    key,
-                    to,
-                    ..Entry::default()
-                });
-            }
-        }
         for entries in by_source.values_mut() {
             // One copy of a key is in flight at a time, and a batch goes to few destinations.
-            entries.sort_unstable_by(|a, b| (a.to, &a.key).cmp(&(b.to, &b.key)));
-            entries.dedup_by(|a, b| a.key == b.key);
+            entries.sort_unstable_by(|a, b| (a.db, a.to, &a.key).cmp(&(b.db, b.to, &b.key)));
+            entries.dedup_by(|a, b| a.db == b.db && a.key == b.key);
         }
         let sources: Vec<_> = by_source.into_iter().collect();
         let (heaviest, has_failed) = (Mutex::new(Vec::new()), AtomicBool::new(false));
         parallel::try_map(&sources, |_, (from, entries)| {
-            let batches = entries.chunks(run.batch_size).map(|batch| Ok(batch.to_vec()));
+            let databases = entries.chunk_by(|a, b| a.db == b.db);
+            let batches =
+                databases.flat_map(|it| it.chunks(run.batch_size)).map(|batch| Ok(batch.to_vec()));
             run.each_batch(batches, &has_failed, |batch| match *from {
                 Some(from) => run.copy(survey, from, batch).map(|it| lock(&heaviest).extend(it)),
                 None => run.delete_copies_of(&batch),
@@ -247,8 +265,12 @@ impl LiveMove {
 
     /// Does beforehand whatever would lengthen a hold.
     pub fn prepare_hold(&self) -> Result {
-        self.run()?.blocked_clients()?.map_or(Ok(()), Err)?;
-        self.run()?.sync_clocks()
+        let run = self.run()?;
+        run.blocked_clients()?.map_or(Ok(()), Err)?;
+        run.check_search_indexes()?;
+        run.check_events()?;
+        run.sync_clocks()?;
+        run.watch_deadlines()
     }
 
     /// Waits a moment, and then gives words for a replica that lacks some copy.
@@ -256,7 +278,8 @@ impl LiveMove {
         Ok(self.run()?.lagging_replica(is_holding)?.map(|laggard| laggard.to_string()))
     }
 
-    /// Fails if a server has restarted, evicted or been emptied. Otherwise it seals every marker.
+    /// Fails if a server has restarted, evicted or been emptied. Otherwise it seals every marker,
+    /// and publishes the barrier of keyspace events.
     pub fn seal(&self) -> Result {
         self.run()?.seal()
     }

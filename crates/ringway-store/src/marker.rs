@@ -1,7 +1,7 @@
 //! The key that a move keeps on its servers until it ends. Copies look like strays, so nothing
-//! else may change keys while it is there.
+//! else may change keys while it is there. It is in the pool's first database only.
 
-use ringway_backend::{MARKER, RESERVED};
+use ringway_backend::{MARKER, RESERVED, SEAL_CHANNEL};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::link::Link;
@@ -71,7 +71,16 @@ impl Marker {
     }
 
     pub(crate) fn write(&self, link: &mut Link, key: &[u8]) -> Result {
-        link.run(|connection| connection.mark(key, self.text().as_bytes()))
+        link.run_in(0, |connection| connection.mark(key, self.text().as_bytes()))
+    }
+
+    /// Also publishes the barrier of keyspace events. Returns `false` if the server refused that.
+    pub(crate) fn write_with_barrier(&self, link: &mut Link, key: &[u8]) -> Result<bool> {
+        let text = self.text();
+        link.run_in(0, |connection| match connection.notifying() {
+            Some(it) => it.mark_and_publish(key, text.as_bytes(), SEAL_CHANNEL),
+            None => connection.mark(key, text.as_bytes()).map(|()| true),
+        })
     }
 
     pub(crate) fn text(&self) -> String {
@@ -121,5 +130,7 @@ fn identity(pool: &Pool) -> String {
         .collect();
     servers.sort_unstable();
     servers.push(String::from_utf8_lossy(pool.prefix()).into_owned());
+    // Absent without `databases`, so that the markers of earlier releases still match.
+    servers.extend(pool.topology().option("databases").map(|count| format!("\n{count}")));
     format!("{}-{:016x}", pool.topology().fingerprint(), xxh3_64(servers.concat().as_bytes()))
 }

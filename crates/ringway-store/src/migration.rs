@@ -10,6 +10,7 @@ use crate::engine::{Checked, Fleet, Job, Outcome, Run, Start, Writers, check_dis
 use crate::link::Link;
 use crate::pool::{Host, Pool};
 use crate::progress::{Counter, KEYS_A_BATCH};
+use crate::spool::db_of;
 use crate::{Error, Options, Result, Step, StoredKey, parallel};
 
 /// A move of data from one topology to another, checked and ready to run. Writers must be stopped.
@@ -36,8 +37,9 @@ impl Migration {
     ///
     /// # Errors
     ///
-    /// If a node is unreachable, a replica, in cluster mode, short of room or rights, or unable to take
-    /// another's keys; if two new nodes are one server; if there are strays or active writers; or if a
+    /// If a node is unreachable, a replica, in cluster mode, short of room, rights or databases, or
+    /// unable to take another's keys or search indexes;
+    /// if two new nodes are one server; if there are strays or active writers; or if a
     /// different move is unfinished.
     pub fn prepare(old: &Topology, new: &Topology, options: &Options) -> Result<Self> {
         let pools = [Pool::of(old, options.timeout)?, Pool::of(new, options.timeout)?];
@@ -231,7 +233,10 @@ impl Migration {
             {
                 let batch = batch?;
                 let ours = batch.iter().filter(|it| it.to == place && !it.was_there);
-                link.delete(&ours.map(|entry| entry.key.as_slice()).collect::<Vec<_>>())?;
+                link.delete(
+                    db_of(&batch),
+                    &ours.map(|entry| entry.key.as_slice()).collect::<Vec<_>>(),
+                )?;
             }
             if unmarks { job.unmark(link) } else { Ok(()) }
         });

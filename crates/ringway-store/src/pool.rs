@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringway::{Node, Placement, Topology};
-use ringway_backend::{Access, Key, Op, Protocol, RESERVED, Server, Status, nonce};
+use ringway_backend::{Access, Db, Key, Op, Protocol, RESERVED, Server, Status, nonce};
 
 use crate::link::Link;
-use crate::{Error, Result};
+use crate::{Error, Result, StoredKey};
 
 /// A server, and the node that errors name it by.
 #[derive(Clone)]
 pub(crate) struct Host {
     pub(crate) name: Arc<str>,
     pub(crate) server: Arc<Server>,
+    /// How many of its databases are the pool's.
+    pub(crate) databases: Db,
 }
 
 #[derive(Clone)]
@@ -40,10 +42,23 @@ impl Pool {
                 Err(Error::invalid(format!("node {:?} has no address; add one", node.name())))
             }
         };
-        Ok(Self {
+        let pool = Self {
             placement: Placement::new(topology)?,
             hosts: topology.nodes().iter().map(host).collect::<Result<_>>()?,
-        })
+        };
+        let databases = if access.protocol == Protocol::Redis { pool.databases() } else { 1 };
+        Ok(pool.reaching(databases))
+    }
+
+    /// How many databases its topology owns.
+    pub(crate) fn databases(&self) -> Db {
+        self.topology().option("databases").and_then(|it| it.parse().ok()).unwrap_or(1)
+    }
+
+    /// Has every scan and every move cover this many.
+    pub(crate) fn reaching(mut self, databases: Db) -> Self {
+        self.hosts.iter_mut().for_each(|host| host.databases = databases);
+        self
     }
 
     pub(crate) fn topology(&self) -> &Topology {
@@ -79,7 +94,21 @@ pub(crate) fn slices(keys: &[Key]) -> Vec<&[u8]> {
 
 impl Host {
     pub(crate) fn new(name: &str, address: &str, access: &Access) -> Self {
-        Self { name: name.into(), server: Arc::new(Server::new(address, access)) }
+        Self { name: name.into(), server: Arc::new(Server::new(address, access)), databases: 1 }
+    }
+
+    /// Whether the database that the server knows by this number is the pool's.
+    pub(crate) fn owns(&self, number: i64) -> bool {
+        (0..self.databases.into()).contains(&(number - self.server.access().db))
+    }
+
+    /// A database as reports give it: not at all, if it is the only one.
+    pub(crate) fn shown(&self, db: Db) -> Option<Db> {
+        (self.databases > 1).then_some(db)
+    }
+
+    pub(crate) fn stored_key(&self, db: Db, key: Key, bytes: u64) -> StoredKey {
+        StoredKey { key, database: self.shown(db), node: Arc::clone(&self.name), bytes }
     }
 
     /// `name` is what the server calls the connection.

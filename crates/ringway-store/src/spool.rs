@@ -3,7 +3,7 @@
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::sync::Mutex;
 
-use ringway_backend::{Key, lock};
+use ringway_backend::{Db, Key, lock};
 use tempfile::SpooledTempFile;
 
 use crate::engine::Fingerprint;
@@ -14,9 +14,10 @@ const UNWRITTEN_BYTES: usize = 16 << 10;
 /// Bounds a batch whose keys are long, or are hashes with many fields that expire.
 const BYTES_A_BATCH: u64 = 1 << 20;
 
-/// One key on its way to another server.
-#[derive(Clone, Default)]
+/// One key on its way to another server. The entries of a batch are all of one database.
+#[derive(Clone)]
 pub(crate) struct Entry {
+    pub(crate) db: Db,
     pub(crate) key: Key,
     /// The destination's place among the hosts.
     pub(crate) to: usize,
@@ -41,6 +42,12 @@ struct Tail {
 pub(crate) struct Position {
     entries: u64,
     bytes: u64,
+}
+
+impl Entry {
+    pub(crate) fn new(db: Db, key: Key, to: usize) -> Self {
+        Self { db, key, to, bytes: 0, seen: None, was_there: false }
+    }
 }
 
 impl Default for Spool {
@@ -71,7 +78,7 @@ impl Spool {
         Ok(())
     }
 
-    /// The next entries, by their destination. There are none at the end.
+    /// The next entries of one database, by their destination. There are none at the end.
     pub(crate) fn read(&self, position: &mut Position, most: usize) -> Result<Vec<Entry>> {
         let mut tail = lock(&self.0);
         let (start, end, mut batch) = (position.bytes, tail.end.entries, Vec::new());
@@ -79,7 +86,11 @@ impl Spool {
         let mut reader = BufReader::new(&mut tail.file).take(u64::MAX);
         while position.entries < end && batch.len() < most && position.bytes - start < BYTES_A_BATCH
         {
-            batch.push(decode(&mut reader).map_err(on_disk)?);
+            let entry = decode(&mut reader).map_err(on_disk)?;
+            if !batch.is_empty() && entry.db != db_of(&batch) {
+                break;
+            }
+            batch.push(entry);
             *position = Position {
                 entries: position.entries + 1,
                 bytes: start + (u64::MAX - reader.limit()),
@@ -111,7 +122,11 @@ impl Tail {
 fn encode(entry: &Entry, out: &mut Vec<u8>) {
     let flags = u64::from(entry.seen.is_some()) << 1 | u64::from(entry.was_there);
     let mut put = |words: &[u64]| words.iter().for_each(|word| out.extend(word.to_le_bytes()));
-    put(&[entry.key.len() as u64, (entry.to as u64) << 2 | flags, entry.bytes]);
+    put(&[
+        entry.key.len() as u64,
+        u64::from(entry.db) << 32 | (entry.to as u64) << 2 | flags,
+        entry.bytes,
+    ]);
     if let Some(Fingerprint { payload, deadline, fields }) = &entry.seen {
         put(&[*payload, deadline.unwrap_or(-1) as u64, fields.len() as u64]);
         fields.iter().for_each(|&(hash, deadline)| put(&[hash, deadline.unwrap_or(-1) as u64]));
@@ -132,13 +147,27 @@ fn decode(reader: &mut impl Read) -> io::Result<Entry> {
     }
     let mut key = vec![0; length as usize];
     reader.read_exact(&mut key)?;
-    Ok(Entry { key, to: (to >> 2) as usize, bytes, seen, was_there: to & 1 == 1 })
+    Ok(Entry {
+        db: (to >> 32) as Db,
+        key,
+        to: (to as u32 >> 2) as usize,
+        bytes,
+        seen,
+        was_there: to & 1 == 1,
+    })
 }
 
 fn words<const N: usize>(reader: &mut impl Read) -> io::Result<[u64; N]> {
     let mut bytes = [[0; 8]; N];
     reader.read_exact(bytes.as_flattened_mut())?;
     Ok(bytes.map(u64::from_le_bytes))
+}
+
+/// The database of a batch.
+pub(crate) fn db_of(entries: &[Entry]) -> Db {
+    let db = entries.first().map_or(0, |entry| entry.db);
+    debug_assert!(entries.iter().all(|entry| entry.db == db));
+    db
 }
 
 pub(crate) fn keys_of(entries: &[Entry]) -> Vec<&[u8]> {

@@ -19,6 +19,7 @@ type Trigger = Box<dyn Fn(&[u8]) -> bool + Send>;
 struct State {
     trigger: Option<Trigger>,
     held: Option<Held>,
+    lists_indexes: bool,
 }
 
 struct Held {
@@ -49,6 +50,14 @@ impl Relay {
                 thread::spawn(move || forward(client, upstream, &state));
             }
         });
+        relay
+    }
+
+    /// Stands in for a Redis whose search indexes are not keys: `FT._LIST` gives the members of
+    /// its set `__ringway__:indexes`.
+    pub fn listing_indexes(server: String) -> Self {
+        let relay = Self::to(server);
+        relay.state.lock().unwrap().lists_indexes = true;
         relay
     }
 
@@ -102,8 +111,11 @@ fn forward(mut client: TcpStream, mut upstream: TcpStream, state: &Mutex<State>)
             state.held = Some(Held { request: request.to_vec(), client, upstream });
             return;
         }
+        let is_listing = state.lists_indexes && request == b"*1\r\n$8\r\nFT._LIST\r\n";
         drop(state);
-        upstream.write_all(request).ok();
+        upstream
+            .write_all(if is_listing { b"SMEMBERS __ringway__:indexes\r\n" } else { request })
+            .ok();
     }
     upstream.shutdown(Shutdown::Write).ok();
 }

@@ -13,8 +13,8 @@ use wire::{Reply, Requests, Wire};
 
 use crate::server::Peer;
 use crate::{
-    Clients, Collections, Connection, Error, Fencing, Key, Op, Outcome, Replication, Result,
-    Scanning, Scripting, Tracking, Values,
+    Clients, Collections, Connection, Databases, Error, Fencing, Key, Modules, Notifying, Op,
+    Outcome, Replication, Result, Scanning, Scripting, Tracking, Values,
 };
 
 /// The server takes a longer time to live for a date.
@@ -94,6 +94,18 @@ impl Connection for Memcached {
     }
 
     fn collections(&mut self) -> Option<&mut dyn Collections> {
+        None
+    }
+
+    fn databases(&mut self) -> Option<&mut dyn Databases> {
+        None
+    }
+
+    fn modules(&mut self) -> Option<&mut dyn Modules> {
+        None
+    }
+
+    fn notifying(&mut self) -> Option<&mut dyn Notifying> {
         None
     }
 

@@ -3,7 +3,10 @@
 mod clients;
 mod collections;
 mod copy;
+mod databases;
+mod events;
 mod feed;
+mod modules;
 mod reply;
 mod rights;
 mod scan;
@@ -19,12 +22,14 @@ use wire::{Pipeline, Wire};
 
 use crate::server::Peer;
 use crate::{
-    Clients, Collections, Connection, Fencing, Op, Outcome, Replication, Result, Scripting,
-    Tracking, Values,
+    Clients, Collections, Connection, Databases, Db, Fencing, Modules, Notifying, Op, Outcome,
+    Replication, Result, Scripting, Tracking, Values,
 };
 
 /// A script that has begun to write may go on past the memory limit, and a delete is always let in.
 const SET_WHEN_FULL: &[u8] = b"redis.call('unlink', KEYS[1]) redis.call('set', KEYS[1], ARGV[1])";
+/// A message goes to the replicas as a write does, and changes no key.
+const WAIT_CHANNEL: &[u8] = b"__ringway__:wait";
 
 pub(crate) struct Redis {
     wire: Wire,
@@ -32,6 +37,8 @@ pub(crate) struct Redis {
     name: String,
     /// As the last status had it.
     traits: Option<status::Traits>,
+    /// `None` if it is in doubt.
+    selected: Option<Db>,
     is_untouching: bool,
     has_written: bool,
     pattern: Vec<u8>,
@@ -45,6 +52,7 @@ impl Redis {
             peer: Arc::clone(peer),
             name: name.to_owned(),
             traits: None,
+            selected: Some(0),
             is_untouching: false,
             has_written: false,
             pattern: Vec::new(),
@@ -55,6 +63,27 @@ impl Redis {
     /// A cluster leaves the host out of an address that has the same one as this connection.
     fn host(&self) -> &str {
         self.peer.address.rsplit_once(':').map_or(&self.peer.address, |(host, _)| host)
+    }
+
+    /// Returns the reply to `command`, which follows in the same round trip.
+    fn mark_then(
+        &mut self,
+        key: &[u8],
+        value: &[u8],
+        command: Option<&[&[u8]]>,
+    ) -> Result<Option<Reply>> {
+        let (plain, when_full): (&[&[u8]], &[&[u8]]) =
+            (&[b"SET", key, value], &[b"EVAL", SET_WHEN_FULL, b"1", key, value]);
+        let is_full = self.traits()?.is_full;
+        let mut pipeline = Pipeline::of(if is_full { when_full } else { plain });
+        command.into_iter().for_each(|words| pipeline.push(words));
+        let mut replies = self.wire.send(&pipeline)?.into_iter();
+        match replies.next().unwrap_or_default() {
+            reply if !is_full && reply.error_code() == Some("OOM") => self.wire.call(when_full)?,
+            reply => reply.checked()?,
+        };
+        self.has_written = true;
+        Ok(replies.next())
     }
 
     fn outcome(&self, op: &Op<'_>, reply: Reply) -> Result<Outcome> {
@@ -93,6 +122,18 @@ impl Connection for Redis {
     }
 
     fn collections(&mut self) -> Option<&mut dyn Collections> {
+        Some(self)
+    }
+
+    fn databases(&mut self) -> Option<&mut dyn Databases> {
+        Some(self)
+    }
+
+    fn modules(&mut self) -> Option<&mut dyn Modules> {
+        Some(self)
+    }
+
+    fn notifying(&mut self) -> Option<&mut dyn Notifying> {
         Some(self)
     }
 
@@ -135,23 +176,17 @@ impl Values for Redis {
     }
 
     fn mark(&mut self, key: &[u8], value: &[u8]) -> Result {
-        let plain = match self.traits()?.is_full {
-            true => None,
-            false => Some(self.wire.reply_to(&[b"SET", key, value])?),
-        };
-        match plain.filter(|reply| reply.error_code() != Some("OOM")) {
-            Some(reply) => reply.checked()?,
-            None => self.wire.call(&[b"EVAL", SET_WHEN_FULL, b"1", key, value])?,
-        };
-        self.has_written = true;
-        Ok(())
+        self.mark_then(key, value, None).map(drop)
     }
 }
 
 impl Replication for Redis {
     fn wait(&mut self, count: usize, time: Duration) -> Result<bool> {
-        let acks = self.wire.call(&[b"WAIT", count.to_string().as_bytes(), &milliseconds(time)])?;
-        Ok(acks.integer()? >= count as i64 && self.has_written)
+        // `WAIT` covers only what came before this connection's own last write.
+        let mut pipeline = Pipeline::of(&[b"PUBLISH", WAIT_CHANNEL, b""]);
+        pipeline.push(&[b"WAIT", count.to_string().as_bytes(), &milliseconds(time)]);
+        let [published, acks] = Reply::Array(self.wire.send(&pipeline)?).first()?;
+        Ok(acks.integer()? >= count as i64 && (published.checked().is_ok() || self.has_written))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Asks a Redis server about itself. All that a move needs is in `INFO`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -9,7 +9,9 @@ use super::wire::Pipeline;
 use super::{Redis, rights};
 use crate::capacity::Allocator;
 use crate::clock::{Precision, local_micros};
-use crate::{Capacity, Error, Inspecting, Need, Release, Replica, Result, SlotRange, Status};
+use crate::{
+    Capacity, Db, Error, Inspecting, KeyCount, Need, Release, Replica, Result, SlotRange, Status,
+};
 
 /// Before Redis 7, `INFO` takes one at a time. Others cost more, and say nothing of use here.
 const SECTIONS: [&str; 8] =
@@ -49,7 +51,6 @@ impl Inspecting for Redis {
                 "has no run_id in its INFO, so it cannot be told from other servers".to_owned(),
             )
         })?;
-        let [keys, expiring_keys] = ["keys", "expires"].map(|it| info.part(&format!("db{db}"), it));
         let modules =
             text.lines().filter_map(|line| line.strip_prefix("module:name=")?.split(',').next());
         let status = Status {
@@ -62,8 +63,9 @@ impl Inspecting for Redis {
             modules: modules.map(str::to_owned).collect(),
             is_clustered: info.number("cluster_enabled") == 1,
             is_replica: info.text("role") != "master",
-            capacity: info.capacity(keys, expiring_keys),
+            capacity: info.capacity(db),
             clients: info.number("connected_clients"),
+            max_clients: info.text("maxclients").parse().ok(),
             evictions: info.number("evicted_keys"),
             replication_offset: info.number("master_repl_offset"),
             replicas: info.replicas(),
@@ -71,7 +73,7 @@ impl Inspecting for Redis {
                 .databases()
                 .map(|(db, name)| (db, info.part(name, "keys")))
                 .collect(),
-            expiring_share: expiring_keys as f64 / keys.max(1) as f64,
+            key_counts: info.key_counts(db),
             libraries: info.number("number_of_libraries"),
         };
         self.note_time(&info, window)?;
@@ -193,6 +195,11 @@ pub(super) fn micros_in(reply: Reply) -> Result<i64> {
     Ok(seconds.integer()?.saturating_mul(1_000_000).saturating_add(micros.integer()?))
 }
 
+/// From `INFO keyspace`, counted from the database `first`.
+pub(super) fn occupied_databases(text: &str, first: i64) -> BTreeMap<Db, KeyCount> {
+    Info::of(text).key_counts(first)
+}
+
 impl<'a> Info<'a> {
     fn of(text: &'a str) -> Self {
         Self(text.lines().filter_map(|line| line.split_once(':')).collect())
@@ -221,6 +228,14 @@ impl<'a> Info<'a> {
         self.0.keys().filter_map(|&name| Some((name.strip_prefix("db")?.parse().ok()?, name)))
     }
 
+    fn key_counts(&self, first: i64) -> BTreeMap<Db, KeyCount> {
+        let count = |(db, name): (i64, _)| {
+            let [keys, expiring_keys] = ["keys", "expires"].map(|part| self.part(name, part));
+            Some((Db::try_from(db - first).ok()?, KeyCount { keys, expiring_keys }))
+        };
+        self.databases().filter_map(count).collect()
+    }
+
     fn replicas(&self) -> Vec<Replica> {
         let names = (0..self.number("connected_slaves")).map(|number| format!("slave{number}"));
         let replica = |name: String| Replica {
@@ -230,7 +245,7 @@ impl<'a> Info<'a> {
         names.take_while(|name| self.0.contains_key(&**name)).map(replica).collect()
     }
 
-    fn capacity(&self, keys: u64, expiring_keys: u64) -> Option<Capacity> {
+    fn capacity(&self, first: i64) -> Option<Capacity> {
         let (limit, policy) = (self.number("maxmemory"), self.text("maxmemory_policy"));
         let used =
             self.number("used_memory").saturating_sub(self.number("mem_not_counted_for_evict"));
@@ -247,8 +262,7 @@ impl<'a> Info<'a> {
                 && self.databases().any(|(_, it)| self.part(it, evictable) > 0),
             allocator: Allocator::Heap {
                 limit,
-                keys,
-                expiring_keys,
+                tables: self.key_counts(first),
                 full_at_eighths,
                 unused_backlog,
             },

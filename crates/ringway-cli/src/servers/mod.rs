@@ -35,7 +35,7 @@ pub fn scanned<T>(
     })?;
     if count == 0 {
         return Err(Failure::Failed(
-            "the servers hold no keys; check `db` and `key_prefix`, or leave out --scan".to_owned(),
+            "the servers hold no keys; check `db`, `databases` and `key_prefix`, or leave out --scan".to_owned(),
         ));
     }
     Ok(result)

@@ -167,6 +167,8 @@ impl fmt::Display for MoveReport {
 #[derive(serde::Serialize)]
 pub struct SizedKey {
     key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    database: Option<u32>,
     node: String,
     bytes: u64,
     #[serde(skip)]
@@ -177,9 +179,15 @@ impl SizedKey {
     pub fn new(stored: &StoredKey) -> Self {
         let (key, shown) = (
             output::key_text(stored.key()).into_owned(),
-            ringway_backend::quoted_key(stored.key()),
+            ringway_backend::quoted_key_in(stored.key(), stored.database()),
         );
-        Self { key, node: stored.node().to_owned(), bytes: stored.bytes(), shown }
+        Self {
+            key,
+            database: stored.database(),
+            node: stored.node().to_owned(),
+            bytes: stored.bytes(),
+            shown,
+        }
     }
 
     pub fn table(heading: &str, keys: &[Self]) -> output::Table {

@@ -85,6 +85,9 @@ fn the_json_fields_and_the_metrics_are_as_listed() {
     {
         add(command, &report(site.ringway(command)));
     }
+    fs::write(site.path("several.toml"), format!("databases = 2\n{}", site.topology("abc")))
+        .unwrap();
+    add("audit", &report(site.ringway("audit several.toml")));
     site.add_proxy("abc.toml");
     add("reshard", &report(site.reshard("abd.toml --yes")));
     let _copier = Process::spawn(|_| site.reshard("abc.toml --yes --rate 2"));
@@ -120,6 +123,13 @@ fn a_topology_file_of_format_1_opens() {
         sandbox.run("locate pool.toml app:1 app:{2}:cart --replicas 3").text(),
         "app:1\t[::1]:7003\tcache-b\tcache-a\napp:{2}:cart\tcache-b\t[::1]:7003\tcache-a\n"
     );
+}
+
+#[test]
+fn a_topology_file_of_format_2_opens() {
+    let topology: ringway::Topology = promised("topology-2.toml").parse().unwrap();
+    let settings = ["databases", "split_transactions"].map(|key| topology.option(key));
+    assert_eq!(settings, [Some("16"), Some("true")]);
 }
 
 #[test]

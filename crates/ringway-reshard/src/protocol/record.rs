@@ -146,16 +146,19 @@ impl Record {
         topology.parse().map_err(unreadable)
     }
 
-    /// Whether the two put every key on the same address, however they are written.
+    /// Whether the two put every key on the same address and serve it alike, however they are written.
     pub fn are_alike(a: &Topology, b: &Topology) -> bool {
         let [a_nodes, b_nodes] = [a, b].map(|topology| {
             let nodes = topology.nodes().iter().map(|node| (node.name(), node.address()));
             nodes.collect::<std::collections::BTreeSet<_>>()
         });
-        a.fingerprint() == b.fingerprint() && a_nodes == b_nodes
+        let [a_settings, b_settings] = [a, b]
+            .map(|it| (it.option("databases"), it.option("split_transactions") == Some("true")));
+        a.fingerprint() == b.fingerprint() && a_nodes == b_nodes && a_settings == b_settings
     }
 
     /// The first setting that tells one pool's keys from another's, and that the two differ in.
+    /// `databases` is not among them: it starts at 0, and the record alone says how many there are.
     pub fn other_pool(a: &Topology, b: &Topology) -> Option<&'static str> {
         let settings = [("protocol", ""), ("db", "0"), ("key_prefix", "")].into_iter();
         let mut differing = settings.filter(|&(key, unset)| {

@@ -63,7 +63,7 @@ impl<W: World> Copier<'_, W> {
                     self.world.sleep(pace.delay(self.world.now(), keys.len())).await;
                 }
                 self.check_interrupted()?;
-                self.world.copy(keys).await?;
+                self.world.copy_scanned(keys).await?;
                 self.progress.keys += keys.len() as u64;
                 self.world.show(self.progress.clone());
                 if !self.keep_up(&mut collected).await? {

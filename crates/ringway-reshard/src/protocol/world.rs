@@ -37,8 +37,13 @@ pub trait World {
     async fn scan(&mut self, with_copies: bool) -> Result<Option<Vec<Key>>>;
     /// The keys that the servers themselves report as written, or `None` if some were missed.
     async fn written_keys(&mut self) -> Result<Option<Vec<Key>>>;
-    /// Makes each key on its new owner as it is on its old one. Returns words for the heaviest.
+    /// Makes each key on its new owner as it is on its old one, in every database.
+    /// Returns words for the heaviest.
     async fn copy(&mut self, keys: &[Key]) -> Result<Vec<String>>;
+    /// The same for keys that the last call of `scan` returned, which a world may know more about.
+    async fn copy_scanned(&mut self, keys: &[Key]) -> Result {
+        self.copy(keys).await.map(drop)
+    }
     /// Gives the new owners the journal's scripts and functions.
     async fn load(&mut self, journal: &Journal) -> Result;
     /// Looks for the next copies of this pass. Returns the keys of those that are not there, and

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringway_backend::{Key, Protocol, Release, Usage, quoted_key};
+use ringway_backend::{Db, Item, Key, Protocol, Release, Usage};
 
 use super::read::big_key_refusal;
 use super::survey::{Holdings, NAMED_KEYS};
@@ -43,7 +43,7 @@ pub(crate) struct Checked {
 pub(crate) struct Survey {
     pub(crate) holdings: Vec<Holdings>,
     /// Keys that the check had to read, which older servers count as a use, and their usage before.
-    pub(super) probed: HashMap<Key, Usage>,
+    pub(super) probed: HashMap<Key, (Db, Usage)>,
 }
 
 impl Checked {
@@ -62,6 +62,7 @@ impl Checked {
         }
         job.check_abandoned(resumes)?;
         job.check_releases()?;
+        run.check_databases()?;
         run.check_room_to_scan()?;
 
         // An earlier run's own writes may still be landing. The run looks again once it is fenced.
@@ -88,16 +89,21 @@ impl Checked {
         run.check_room(&holdings)?;
         run.check_item_limits(&holdings)?;
         run.check_functions()?;
+        run.check_modules(&holdings)?;
+        run.check_search_indexes()?;
+        run.check_events()?;
         let probed = run.check_formats(&holdings)?;
-        job.warn_of_other_data();
-        if !is_proxied {
+        job.warn_of_other_databases();
+        if is_proxied {
+            run.warn_of_client_limits()?;
+        } else {
             job.warn_of_earlier_copies(&marked, &holdings);
         }
         let big_key =
             holdings.iter().flat_map(|held| &held.big_keys).find(|it| job.is_too_big(it.bytes));
         let blocked = run.blocked_clients()?;
         run.check_no_evictions()?;
-        let refusal = blocked.or(big_key.map(|big| big_key_refusal(&big.key)));
+        let refusal = blocked.or(big_key.map(|big| big_key_refusal(&big.quoted(), &big.key)));
         Ok(Self { job, resumes, may_have_arrived, survey: Survey { holdings, probed }, refusal })
     }
 
@@ -162,16 +168,22 @@ impl Job {
     fn check_strays(&self, holdings: &[Holdings]) -> Result {
         let strays: u64 = holdings.iter().map(|held| held.strays).sum();
         let mut hosts = self.fleet.hosts.iter().zip(holdings);
-        let Some((host, key)) =
+        let Some((host, (db, key))) =
             hosts.find_map(|(host, held)| Some((host, held.first_stray.as_ref()?)))
         else {
             return Ok(());
         };
-        let old = &self.options.labels[0];
+        let (old, quoted) = (&self.options.labels[0], self.quoted(*db, key));
+        if *db >= self.old.databases() {
+            return Err(host.blame(Error::failed(format!(
+                "holds {quoted}, which is not its key, and that database would join the pool (strays in all: {strays}). \
+                 If such keys are another application's, move them to another server or give the pool fewer `databases`. \
+                 If they are the pool's, stop their writers, add `databases` to a copy of the topology in force, and run `ringway audit` on that with --fix"
+            )).of_key(key)));
+        }
         let error = host.blame(Error::failed(format!(
-            "holds {}, which is not its key (strays in all: {strays}). A stray may be a stale or deleted value, and a move could revive it: \
-             delete strays with `ringway audit {old} --delete-strays`, empty any new server, or set `key_prefix` if the keys are another pool's",
-            quoted_key(key)
+            "holds {quoted}, which is not its key (strays in all: {strays}). A stray may be a stale or deleted value, and a move could revive it: \
+             delete strays with `ringway audit {old} --delete-strays`, empty any new server, or set `key_prefix` if the keys are another pool's"
         )).of_key(key));
         Err(match self.writers {
             Writers::Stopped => error,
@@ -185,9 +197,9 @@ impl Job {
     fn check_already_there(&self, holdings: &[Holdings]) -> Result {
         let has_keys = |host: &Host| {
             let mut link = host.connect("ringway-check")?;
-            link.run(|connection| connection.start_scan(self.old.prefix()))?;
+            link.start_scan(self.old.prefix())?;
             let mut pages = std::iter::from_fn(|| link.next_page().transpose());
-            pages.find(|page| !page.as_ref().is_ok_and(Vec::is_empty)).transpose()
+            pages.find(|page| !page.as_ref().is_ok_and(|(_, keys)| keys.is_empty())).transpose()
         };
         let claimed = self.old.hosts.iter().zip(&self.fleet.of_old);
         let claimed = claimed.filter(|_| self.options.already_there == Some(true));
@@ -234,21 +246,6 @@ impl Job {
             }
         }
     }
-
-    /// A server that keys leave is often switched off afterwards.
-    fn warn_of_other_data(&self) {
-        for (place, status) in
-            self.fleet.statuses.iter().enumerate().filter(|(place, _)| self.is_source(*place))
-        {
-            let others = status
-                .keys_by_database
-                .iter()
-                .filter(|(db, _)| self.fleet.sibling(place, **db).is_none());
-            for (db, keys) in others {
-                self.warn(place, format!("holds {keys} keys in database {db}, which is outside the pool; they stay there"));
-            }
-        }
-    }
 }
 
 impl Run {
@@ -256,23 +253,22 @@ impl Run {
     fn check_item_limits(&self, holdings: &[Holdings]) -> Result {
         for (from, held) in holdings.iter().enumerate() {
             for (&to, (count, largest)) in &held.oversized {
-                for StoredKey { key, bytes, .. } in
-                    largest.iter().filter(|it| !self.job.is_too_big(it.bytes))
-                {
+                for large in largest.iter().filter(|it| !self.job.is_too_big(it.bytes)) {
+                    let entry = Entry {
+                        bytes: large.bytes,
+                        ..Entry::new(large.db(), large.key.clone(), to)
+                    };
                     // Redis holds its limit against the payload, which is often far smaller than the key.
                     let stored_bytes = match self.job.protocol() {
-                        Protocol::Redis => {
-                            let entry =
-                                Entry { key: key.clone(), to, bytes: *bytes, ..Entry::default() };
-                            self.read(from, &mut [entry], false)?
-                                .pop()
-                                .flatten()
-                                .map_or(0, |it| it.stored_bytes)
-                        }
-                        _ => *bytes,
+                        Protocol::Redis => self
+                            .read(from, &mut [entry.clone()], false)?
+                            .pop()
+                            .flatten()
+                            .map_or(0, |it| it.stored_bytes),
+                        _ => large.bytes,
                     };
                     if !self
-                        .fits(to, key, stored_bytes)
+                        .fits(&entry, stored_bytes)
                         .map_err(|error| error.then(format!(" (large keys in all: {count})")))?
                     {
                         break;
@@ -284,29 +280,22 @@ impl Run {
     }
 
     /// Releases differ in the `DUMP`s that they take, so each such pair tries a real key.
-    fn check_formats(&self, holdings: &[Holdings]) -> Result<HashMap<Key, Usage>> {
+    fn check_formats(&self, holdings: &[Holdings]) -> Result<HashMap<Key, (Db, Usage)>> {
         let probed = self.on_each(|from| {
             let (source, held) = (&self.servers[from].at_start, &holdings[from]);
             let mut sample = None;
             for &to in held.flows.keys().filter(|_| self.job.protocol() == Protocol::Redis) {
                 let destination = &self.servers[to].at_start;
-                for module in source.modules.iter().filter(|it| !destination.modules.contains(it)) {
-                    let source = &self.job.fleet.hosts[from].name;
-                    self.job.warn(to, format!("lacks the module {module:?} that {source:?} has; a key of that module's type would stop the move"));
-                }
                 if source.release == destination.release {
                     continue;
                 }
                 for entry in &held.samples {
                     if sample.is_none() {
-                        sample = self.read(from, &mut [entry.clone()], true)?.pop().flatten().map(|it| (&entry.key, it));
+                        sample = self.read(from, &mut [entry.clone()], true)?.pop().flatten().map(|it| (entry, it));
                     }
                 }
                 let Some((_, item)) = &sample else { continue };
-                let is_understood = self.links.to(to).run(|connection| {
-                    connection.collections().map_or(Ok(true), |it| it.understands(&self.job.spare_key(), item))
-                })?;
-                if !is_understood {
+                if !self.understands(to, item)? {
                     return Err(self.blame(to, Error::failed(format!(
                         "is {}, and cannot take a DUMP from {:?}, which is {source}; give it {source}, or a later {}",
                         destination.release,
@@ -316,8 +305,16 @@ impl Run {
                     ))));
                 }
             }
-            Ok(sample.and_then(|(key, item)| Some((key.clone(), item.usage?))))
+            Ok(sample.and_then(|(entry, item)| Some((entry.key.clone(), (entry.db, item.usage?)))))
         })?;
         Ok(probed.into_iter().flatten().collect())
+    }
+
+    pub(super) fn understands(&self, to: usize, item: &Item) -> Result<bool> {
+        self.links.to(to).run_in(0, |connection| {
+            connection
+                .collections()
+                .map_or(Ok(true), |it| it.understands(&self.job.spare_key(), item))
+        })
     }
 }

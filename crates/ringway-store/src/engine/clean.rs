@@ -1,15 +1,15 @@
 //! Deletes what is on the wrong side: the sources after the switch, or the copies of a move undone.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use ringway_backend::{Key, Protocol, quoted_key};
+use ringway_backend::{Db, Key, Protocol, quoted_key};
 
 use super::{Run, Writers};
 use crate::error::Setting;
 use crate::pool::slices;
 use crate::progress::Counter;
-use crate::spool::{Entry, keys_of};
+use crate::spool::{Entry, db_of, keys_of};
 use crate::{Error, Result, Step};
 
 const BATCHES_A_CHECK: usize = 16;
@@ -80,7 +80,7 @@ impl Run {
             }
             counter.advance(batch.len());
             batch.retain(|entry| !suspects.contains(&entry.key));
-            deleted += self.links.to(place).delete(&keys_of(&batch))?;
+            deleted += self.delete(place, &batch)?;
             self.note_suspects(place, &batch, &mut suspects)?;
         }
         Ok(deleted + self.delete_suspects(place, suspects)?)
@@ -94,7 +94,7 @@ impl Run {
         suspects: &mut HashSet<Key>,
     ) -> Result {
         if let Some(key) = self.key_of_overflowed_feed(place) {
-            return Err(self.late_write(place, &key));
+            return Err(self.late_write_to(place, &quoted_key(&key), &key));
         }
         let written = self.written_keys(place)?;
         if written.as_ref().is_none_or(|keys| just_deleted.iter().any(|it| keys.contains(&it.key)))
@@ -103,7 +103,9 @@ impl Run {
         }
         suspects.extend(written.into_iter().flatten());
         match suspects.iter().next() {
-            Some(key) if suspects.len() > MOST_SUSPECTS => Err(self.late_write(place, key)),
+            Some(key) if suspects.len() > MOST_SUSPECTS => {
+                Err(self.late_write_to(place, &quoted_key(key), key))
+            }
             _ => Ok(()),
         }
     }
@@ -113,19 +115,25 @@ impl Run {
         if suspects.is_empty() {
             return Ok(0);
         }
-        let mut seen: HashMap<_, _> = suspects.into_iter().map(|key| (key, None)).collect();
+        let keys = Vec::from_iter(suspects);
+        let mut seen = BTreeMap::new();
+        for (db, at) in self.links.to(place).find(&slices(&keys))? {
+            seen.insert((db, keys[at].clone()), None);
+        }
         for batch in self.copied(place).batches(self.batch_size) {
             for entry in batch? {
-                seen.get_mut(&entry.key).into_iter().for_each(|last| last.clone_from(&entry.seen));
+                seen.entry((entry.db, entry.key)).and_modify(|last| *last = entry.seen);
             }
         }
-        let entries = seen.into_iter().map(|(key, seen)| Entry { key, seen, ..Entry::default() });
-        let mut deleted = 0;
-        for batch in entries.collect::<Vec<_>>().chunks_mut(self.batch_size) {
+        let entries =
+            seen.into_iter().map(|((db, key), seen)| Entry { seen, ..Entry::new(db, key, 0) });
+        let (mut entries, mut deleted) = (Vec::from_iter(entries), 0);
+        let databases = entries.chunk_by_mut(|a, b| a.db == b.db);
+        for batch in databases.flat_map(|entries| entries.chunks_mut(self.batch_size)) {
             self.check_seals()?;
             self.weigh(place, batch)?;
             if let Some(big) = batch.iter().find(|entry| self.job.is_too_big(entry.bytes)) {
-                return Err(self.late_write(place, &big.key));
+                return Err(self.late_write(place, big.db, &big.key));
             }
             deleted += self.delete_unchanged(place, batch.to_vec())?;
         }
@@ -134,7 +142,7 @@ impl Run {
 
     /// A key whose revision changed just before its deletion is left, and so is tried again.
     fn delete_unchanged(&self, place: usize, mut batch: Vec<Entry>) -> Result<u64> {
-        let mut count = 0;
+        let (db, mut count) = (db_of(&batch), 0);
         for _ in 0..DELETE_TRIES {
             let Unchanged { revisions, absent } = self.unchanged(place, &batch)?;
             if self.job.writers == Writers::Stopped {
@@ -147,14 +155,14 @@ impl Run {
             }
             // A hash whose last field has expired reads as absent, and lingers until it is deleted.
             if self.job.protocol() == Protocol::Redis {
-                self.links.to(place).delete(&absent)?;
+                self.links.to(place).delete(db, &absent)?;
             }
-            let deleted = self.links.to(place).run(|connection| connection.discard(&revisions))?;
+            let deleted = self.links.to(place).run_in(db, |it| it.discard(&revisions))?;
             count += deleted;
             if deleted == revisions.len() as u64 {
                 break;
             }
-            let mut is_left = self.contains(place, &keys_of(&batch))?.into_iter();
+            let mut is_left = self.contains(place, db, &keys_of(&batch))?.into_iter();
             batch.retain(|_| is_left.next() == Some(true));
         }
         Ok(count)
@@ -163,9 +171,11 @@ impl Run {
     fn check_copies(&self, from: usize, batch: &[Entry]) -> Result {
         self.lacking_copies(from, batch)?.iter().find(|entry| entry.seen.is_some()).map_or(
             Ok(()),
-            |Entry { key, to, .. }| {
-                let words =
-                    format!("has lost its copy of {}, so the source is kept", quoted_key(key));
+            |Entry { db, key, to, .. }| {
+                let words = format!(
+                    "has lost its copy of {}, so the source is kept",
+                    self.job.quoted(*db, key)
+                );
                 Err(self.blame(*to, Error::failed(words).of_key(key)))
             },
         )
@@ -190,16 +200,16 @@ impl Run {
                     .as_ref()
                     .filter(|it| it.has_deadline(now.deadline, self.job.deadline_slack()))
                 else {
-                    return Err(self.late_write(place, &entry.key));
+                    return Err(self.late_write(place, entry.db, &entry.key));
                 };
                 // A reader can make Redis reorder a hash table, which changes its payload. Until the
                 // writers start, the copy shows what the content was.
                 let has_witness = self.job.writers == Writers::Stopped && seen.fields.is_empty();
                 let witness = if has_witness { entry.to } else { place };
                 if seen.payload != now.payload
-                    && !self.has_same_content([place, witness], &entry.key, seen)?
+                    && !self.has_same_content([place, witness], entry.db, &entry.key, seen)?
                 {
-                    return Err(self.late_write(place, &entry.key));
+                    return Err(self.late_write(place, entry.db, &entry.key));
                 }
                 found.revisions.push((entry.key.as_slice(), item.revision));
             }
@@ -215,8 +225,8 @@ impl Run {
         if is_due
             || may_be_twice
             || self.job.options.cache
-            || self.contains(entry.to, &[&entry.key])? == [false]
-            || self.was_copied_twice(place, &entry.key)?
+            || self.contains(entry.to, entry.db, &[&entry.key])? == [false]
+            || self.was_copied_twice(place, entry)?
         {
             return Ok(());
         }
@@ -225,7 +235,7 @@ impl Run {
             Error::failed(format!(
                 "no longer has {}, which was copied, so writers are still active or it evicts; \
              if that key was deleted, delete it on {:?} too",
-                quoted_key(&entry.key),
+                self.job.quoted(entry.db, &entry.key),
                 self.job.fleet.hosts[entry.to].name
             ))
             .of_key(&entry.key),
@@ -233,16 +243,20 @@ impl Run {
     }
 
     /// Where batches overlap, a key's second entry may be cleaned before its first.
-    fn was_copied_twice(&self, place: usize, key: &[u8]) -> Result<bool> {
+    fn was_copied_twice(&self, place: usize, entry: &Entry) -> Result<bool> {
         let mut count = 0;
         for batch in self.copied(place).batches(self.batch_size) {
-            count += batch?.iter().filter(|entry| entry.key == key).count();
+            count += batch?.iter().filter(|it| it.db == entry.db && it.key == entry.key).count();
         }
         Ok(count > 1)
     }
 
-    pub(super) fn late_write(&self, place: usize, key: &[u8]) -> Error {
-        let error = Error::failed(format!("took a write to {}", quoted_key(key))).of_key(key);
+    pub(super) fn late_write(&self, place: usize, db: Db, key: &[u8]) -> Error {
+        self.late_write_to(place, &self.job.quoted(db, key), key)
+    }
+
+    fn late_write_to(&self, place: usize, quoted: &str, key: &[u8]) -> Error {
+        let error = Error::failed(format!("took a write to {quoted}")).of_key(key);
         self.blame(place, match self.job.writers {
             Writers::Stopped => error.suggest(
                 " that left it out of place, so writers are still active; stop them, and run again with",
@@ -260,9 +274,9 @@ impl Run {
         let found = self.on_each(|place| {
             self.listen(place)?;
             self.start_scan(place)?;
-            while let Some(page) = self.next_page(place)? {
+            while let Some((db, page)) = self.next_page(place)? {
                 let leftover = |(key, owners): (Key, super::Owners)| {
-                    Some(Entry { key, to: owners.destination_from(place)?, ..Entry::default() })
+                    Some(Entry::new(db, key, owners.destination_from(place)?))
                 };
                 let mut entries: Vec<_> = page.into_iter().filter_map(leftover).collect();
                 // Without a feed, nothing will be compared.
@@ -286,11 +300,11 @@ impl Run {
         let deleted = self.on_each(|place| {
             let mut deleted = 0;
             self.start_scan(place)?;
-            while let Some(page) = self.next_page(place)? {
+            while let Some((db, page)) = self.next_page(place)? {
                 let copies = page.into_iter().filter(|(_, owners)| owners.arrives(place));
                 let copies: Vec<_> = copies.map(|(key, _)| key).collect();
                 counter.advance(copies.len());
-                deleted += self.links.to(place).delete(&slices(&copies))?;
+                deleted += self.links.to(place).delete(db, &slices(&copies))?;
             }
             Ok(deleted)
         });

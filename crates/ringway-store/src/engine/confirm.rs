@@ -2,14 +2,10 @@
 
 use std::time::Duration;
 
-use ringway_backend::Client;
-
 use super::{Run, Writers};
 use crate::error::Setting;
-use crate::spool::{Entry, keys_of};
+use crate::spool::{Entry, db_of, keys_of};
 use crate::{Error, Result, parallel};
-
-const NAMED_CLIENTS: usize = 3;
 
 impl Run {
     /// Those of a batch, in the order of its destinations, that the source has and the destination
@@ -19,15 +15,16 @@ impl Run {
             return Ok(Vec::new());
         }
         let groups: Vec<_> = batch.chunk_by(|a, b| a.to == b.to).collect();
-        let copies =
-            parallel::try_map(&groups, |_, group| self.contains(group[0].to, &keys_of(group)))?;
+        let copies = parallel::try_map(&groups, |_, group| {
+            self.contains(group[0].to, db_of(group), &keys_of(group))
+        })?;
         let horizon = self.job.horizon(from);
         let is_lacking = |(entry, has_copy): &(&Entry, bool)| {
             !has_copy && !entry.seen.as_ref().is_some_and(|seen| seen.is_due(horizon))
         };
         let mut lacking: Vec<_> =
             batch.iter().zip(copies.concat()).filter(is_lacking).map(|it| it.0.clone()).collect();
-        let mut has_source = self.contains(from, &keys_of(&lacking))?.into_iter();
+        let mut has_source = self.contains(from, db_of(batch), &keys_of(&lacking))?.into_iter();
         lacking.retain(|_| has_source.next() == Some(true));
         Ok(lacking)
     }
@@ -67,60 +64,8 @@ impl Run {
         Err(self.blame(place, error))
     }
 
-    /// The refusal to move a queue from under clients that wait for it on a server itself. One on a
-    /// destination would take the copy, and the same job would then run twice.
-    pub(crate) fn blocked_clients(&self) -> Result<Option<Error>> {
-        let options = &self.job.options;
-        // The servers do not say which keys a client waits for.
-        let may_be_strangers = options.ignore_writers && !self.job.new.prefix().is_empty();
-        let refusals = self.links.on_each(|place, link| {
-            if !self.job.is_source(place) && !self.job.is_destination(place) {
-                return Ok(None);
-            }
-            let listed =
-                link.run_if_allowed(|it| it.clients().map_or(Ok(Vec::new()), |it| it.list()))?;
-            let Some(mut clients) = listed else {
-                self.job.warn(
-                    place,
-                    "does not allow CLIENT LIST, so clients that wait for its keys are not seen",
-                );
-                return Ok(None);
-            };
-            let db = link.host.server.access().db;
-            clients.retain(|it| {
-                it.is_blocking && it.db == db && !it.name.starts_with("ringway-proxy")
-            });
-            if clients.is_empty() {
-                return Ok(None);
-            }
-            if options.allow_blocked_clients || may_be_strangers {
-                self.job.warn(
-                    place,
-                    "has blocked clients of its own, which go on waiting there if their keys move",
-                );
-                return Ok(None);
-            }
-            let error = Error::failed(blocked_words(&clients))
-                .suggest("; stop them or, if their keys stay, use", Setting::AllowBlockedClients);
-            Ok(Some(link.host.blame(error)))
-        })?;
-        Ok(refusals.into_iter().flatten().next())
-    }
-
     /// So that no copy has to wait for it.
     pub(crate) fn sync_clocks(&self) -> Result {
         self.links.on_each(|_, link| link.run(|connection| connection.sync_clock())).map(drop)
     }
-}
-
-fn blocked_words(clients: &[Client]) -> String {
-    let addresses: Vec<_> =
-        clients.iter().take(NAMED_CLIENTS).map(|it| it.address.as_str()).collect();
-    format!(
-        "has {} blocked client{} connected directly ({}{}), and a queue would be moved from under them",
-        clients.len(),
-        if clients.len() == 1 { "" } else { "s" },
-        addresses.join(", "),
-        if clients.len() > NAMED_CLIENTS { ", ..." } else { "" },
-    )
 }

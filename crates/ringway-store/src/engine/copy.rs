@@ -1,11 +1,11 @@
 //! Copies keys from a source to all their destinations at once.
 
-use ringway_backend::{BIG_KEY_BYTES, Existing, Item, Load, Protocol, Stored, quoted_key};
+use ringway_backend::{BIG_KEY_BYTES, Db, Existing, Item, Load, Protocol, Stored};
 
 use super::check::Survey;
 use super::{Fingerprint, Run, Writers};
 use crate::error::Setting;
-use crate::spool::{Entry, keys_of};
+use crate::spool::{Entry, db_of};
 use crate::{Error, ErrorKind, OnConflict, Result, StoredKey, parallel};
 
 /// A batch of memcached items no larger is small enough to hold, and so is not weighed again.
@@ -36,11 +36,12 @@ impl Run {
             let mut items = self.read(from, portion, true)?;
             for (entry, item) in portion.iter().zip(&mut items) {
                 let Some(item) = item else { continue };
-                item.usage = survey.probed.get(&entry.key).copied().or(item.usage);
+                let probed = survey.probed.get(&entry.key).filter(|(db, _)| *db == entry.db);
+                item.usage = probed.map(|(_, usage)| *usage).or(item.usage);
                 if heaviest.as_ref().is_none_or(|it| it.bytes < item.stored_bytes) {
-                    let node = self.job.fleet.hosts[from].name.clone();
+                    let host = &self.job.fleet.hosts[from];
                     heaviest =
-                        Some(StoredKey { key: entry.key.clone(), node, bytes: item.stored_bytes });
+                        Some(host.stored_key(entry.db, entry.key.clone(), item.stored_bytes));
                 }
             }
             self.job.check_still_ours(&mut self.links.to(from))?;
@@ -55,11 +56,12 @@ impl Run {
     /// For keys whose old owner is abandoned, since any earlier copy may be stale.
     pub(crate) fn delete_copies_of(&self, batch: &[Entry]) -> Result {
         let mut groups = batch.chunk_by(|a, b| a.to == b.to);
-        groups.try_for_each(|group| self.links.to(group[0].to).delete(&keys_of(group)).map(drop))
+        groups.try_for_each(|group| self.delete(group[0].to, group).map(drop))
     }
 
     /// Whether a destination takes an item of this size. Only a cache can do without it.
-    pub(super) fn fits(&self, to: usize, key: &[u8], stored_bytes: u64) -> Result<bool> {
+    pub(super) fn fits(&self, entry: &Entry, stored_bytes: u64) -> Result<bool> {
+        let (to, key) = (entry.to, &entry.key);
         let Some(limit) = self.servers[to].item_limit.filter(|&limit| stored_bytes > limit) else {
             return Ok(true);
         };
@@ -74,7 +76,7 @@ impl Run {
             if self.job.protocol() == Protocol::Redis { "proto-max-bulk-len" } else { "-I" };
         let words = format!(
             "takes no item of over {limit} bytes, and {} has {stored_bytes}; raise its {setting}",
-            quoted_key(key)
+            self.job.quoted(entry.db, key)
         );
         Err(self.blame(
             to,
@@ -110,7 +112,7 @@ impl Run {
         let (mut copies, mut places, mut outdated) = (Vec::new(), Vec::new(), Vec::new());
         for (place, (entry, item)) in entries.iter().zip(items).enumerate() {
             match item {
-                Some(item) if self.fits(to, &entry.key, item.stored_bytes)? => {
+                Some(item) if self.fits(entry, item.stored_bytes)? => {
                     copies.push((entry, item));
                     places.push(place);
                 }
@@ -123,11 +125,11 @@ impl Run {
             }
         }
         self.job.note_flow(from, to);
-        self.links.to(to).delete(&outdated)?;
+        self.links.to(to).delete(db_of(entries), &outdated)?;
         if is_proxied {
-            return self.store(to, &copies, Existing::Unlink, &mut |_, _| {});
+            return self.store(from, &copies, Existing::Unlink, &mut |_, _| {});
         }
-        self.store(to, &copies, Existing::Keep, &mut |copy, is_taken| {
+        self.store(from, &copies, Existing::Keep, &mut |copy, is_taken| {
             were_there[places[copy]] = is_taken
         })?;
         let mut places = places.into_iter();
@@ -147,35 +149,33 @@ impl Run {
         // revision, which a delete from an earlier run in the other direction will not match.
         // Readers may be using the destination, so only a big key is absent for a moment.
         theirs.retain(|entry| entry.bytes > BIG_KEY_BYTES);
-        self.links.to(to).delete(&keys_of(&theirs))?;
-        self.store(to, &copies, Existing::Replace, &mut |_, _| {})
+        self.delete(to, &theirs)?;
+        self.store(from, &copies, Existing::Replace, &mut |_, _| {})
     }
 
     /// Tells `note` of each copy as it is sent, and again if a key that was there keeps it out.
     fn store(
         &self,
-        to: usize,
+        from: usize,
         copies: &[Copy<'_>],
         existing: Existing,
         note: &mut dyn FnMut(usize, bool),
     ) -> Result {
-        if copies.is_empty() {
-            return Ok(());
-        }
+        let Some(&(&Entry { db, to, .. }, _)) = copies.first() else { return Ok(()) };
         let (mut link, mut load) = (self.links.to(to), Load::default());
         copies.iter().for_each(|(entry, item)| {
-            load.add(entry.bytes.max(item.stored_bytes), item.deadline.is_some())
+            load.add(db, entry.bytes.max(item.stored_bytes), item.deadline.is_some())
         });
         self.claim_room(to, &mut link, &load)?;
         self.note_write(to);
         let items: Vec<_> =
             copies.iter().map(|(entry, item)| (entry.key.as_slice(), *item)).collect();
         (0..copies.len()).for_each(|copy| note(copy, false));
-        let outcomes = link.run(|connection| connection.import(&items, existing))?;
+        let outcomes = link.run_in(db, |connection| connection.import(&items, existing))?;
         (0..copies.len())
             .filter(|&copy| outcomes[copy] == Stored::Taken)
             .for_each(|copy| note(copy, true));
-        let judge = |(outcome, (key, _)): (Stored, &(&[u8], _))| {
+        let judge = |(outcome, &(entry, item)): (Stored, &Copy<'_>)| {
             let cause = match outcome {
                 Stored::Yes => return Ok(()),
                 Stored::Lost if self.job.options.cache => return Ok(()),
@@ -185,12 +185,16 @@ impl Run {
                     "it vanished at once; check the server's memory, and that no client takes it"
                         .to_owned()
                 }
-                Stored::Refused(reason) => format!("it {reason}"),
+                Stored::Refused(reason) => match self.module_refusal(from, entry) {
+                    Some(refusal) if item.is_of_module() => return Err(refusal),
+                    _ => format!("it {reason}"),
+                },
             };
-            let words = format!("did not keep its copy of {}: {cause}", quoted_key(key));
-            Err(self.blame(to, Error::failed(words).of_key(key)))
+            let words =
+                format!("did not keep its copy of {}: {cause}", self.job.quoted(db, &entry.key));
+            Err(self.blame(to, Error::failed(words).of_key(&entry.key)))
         };
-        outcomes.into_iter().zip(&items).try_for_each(judge)
+        outcomes.into_iter().zip(copies).try_for_each(judge)
     }
 
     /// `theirs` are what the copies' destination holds for the same keys.
@@ -201,10 +205,10 @@ impl Run {
         for there in theirs.iter().filter(|it| it.seen.is_some() || self.job.is_too_big(it.bytes)) {
             let (key, Some(here)) = (&there.key, ours[&there.key]) else { continue };
             let is_identical = there.seen.as_ref().is_some_and(|it| it.payload == here.payload);
-            if !is_identical && !self.has_same_content([from, to], key, here)? {
+            if !is_identical && !self.has_same_content([from, to], there.db, key, here)? {
                 let words = format!(
                     "already holds a different value for {} than {:?}",
-                    quoted_key(key),
+                    self.job.quoted(there.db, key),
                     self.job.fleet.hosts[from].name
                 );
                 let error = Error::new(ErrorKind::Conflict, words)
@@ -222,6 +226,7 @@ impl Run {
     pub(super) fn has_same_content(
         &self,
         [here, there]: [usize; 2],
+        db: Db,
         key: &[u8],
         seen: &Fingerprint,
     ) -> Result<bool> {
@@ -229,7 +234,7 @@ impl Run {
             let fields = self
                 .links
                 .to(there)
-                .run(|it| it.collections().map_or(Ok(Vec::new()), |it| it.fields(&[key])))?;
+                .run_in(db, |it| it.collections().map_or(Ok(Vec::new()), |it| it.fields(&[key])))?;
             return Ok(seen.has_fields(
                 self.job.horizon(here),
                 &fields.concat(),
@@ -237,7 +242,9 @@ impl Run {
             ));
         }
         let digest = |place| {
-            self.links.to(place).run(|it| it.collections().map_or(Ok(None), |it| it.digest(key)))
+            self.links
+                .to(place)
+                .run_in(db, |it| it.collections().map_or(Ok(None), |it| it.digest(key)))
         };
         if here == there {
             return Ok(false);

@@ -117,9 +117,9 @@ impl Fleet {
         Ok(places)
     }
 
-    /// The host that is this database of the same server as the one at `place`, if any is.
+    /// The host that has this database of the same server as the one at `place`, if any is.
     pub(crate) fn sibling(&self, place: usize, db: i64) -> Option<usize> {
-        let has_db = |place: usize| self.hosts[place].server.access().db == db;
+        let has_db = |place: usize| self.hosts[place].owns(db);
         let server = |place: usize| self.statuses[place].id.rsplit_once('/').map(|(run, _)| run);
         [place]
             .into_iter()

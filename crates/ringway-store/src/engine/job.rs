@@ -1,13 +1,13 @@
 //! What every step of a move works from.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use ringway::Plan;
-use ringway_backend::{Key, Protocol, lock};
+use ringway_backend::{Db, Key, Protocol, lock, quoted_key_in};
 
-use super::Fleet;
+use super::{Fleet, databases};
 use crate::error::Setting;
 use crate::marker::Marker;
 use crate::pool::{Pool, owners};
@@ -26,6 +26,8 @@ pub(crate) struct Job {
     pub(crate) is_interrupted: Arc<AtomicBool>,
     /// For each host, whether keys may leave it, and whether any may arrive.
     roles: Vec<[AtomicBool; 2]>,
+    /// Each source and destination between which keys may move.
+    flows: Mutex<BTreeSet<(usize, usize)>>,
     warnings: Mutex<Vec<String>>,
 }
 
@@ -71,6 +73,7 @@ impl Job {
             writers,
             moves_strays: false,
             is_interrupted: Arc::default(),
+            flows: Mutex::default(),
             warnings: Mutex::default(),
         };
         if writers == Writers::Proxied {
@@ -93,6 +96,7 @@ impl Job {
                 "the two topologies differ in `{key}`; make them agree"
             )));
         }
+        let [old, new] = databases::reaching_all([old, new])?;
         let fleet = Fleet::of_two(&old, &new, options).map_err(|error| {
             let is_old = old.hosts.iter().any(|host| Some(&*host.name) == error.node());
             if error.kind() != ErrorKind::Unreachable || !is_old {
@@ -129,6 +133,11 @@ impl Job {
     pub(crate) fn note_flow(&self, from: usize, to: usize) {
         self.roles[from][0].store(true, Relaxed);
         self.roles[to][1].store(true, Relaxed);
+        lock(&self.flows).insert((from, to));
+    }
+
+    pub(crate) fn flows(&self) -> BTreeSet<(usize, usize)> {
+        lock(&self.flows).clone()
     }
 
     pub(crate) fn is_source(&self, place: usize) -> bool {
@@ -143,6 +152,11 @@ impl Job {
         self.fleet.hosts.first().map_or(Protocol::Memory, |host| host.server.access().protocol)
     }
 
+    /// A key for a message, with its database if there are several.
+    pub(crate) fn quoted(&self, db: Db, key: &[u8]) -> String {
+        quoted_key_in(key, self.fleet.hosts.first().and_then(|host| host.shown(db)))
+    }
+
     pub(crate) fn with_owners(&self, keys: Vec<Key>) -> impl Iterator<Item = (Key, Owners)> {
         let nodes =
             owners(&self.old.placement, &keys).into_iter().zip(owners(&self.new.placement, &keys));
@@ -150,6 +164,12 @@ impl Job {
             old: old.and_then(|node| self.fleet.of_old[node]),
             new: new.and_then(|node| self.fleet.of_new[node]),
         }))
+    }
+
+    /// Those of the keys that have another server to go to.
+    pub(super) fn moving(&self, keys: &[Key]) -> Vec<(Key, Owners)> {
+        let moves = |owners: &Owners| owners.new.is_some() && owners.new != owners.old;
+        self.with_owners(keys.to_vec()).filter(|(_, owners)| moves(owners)).collect()
     }
 
     /// A deadline before this, on that host's clock, may have come already for the key's copy.

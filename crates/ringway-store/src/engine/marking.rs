@@ -28,7 +28,7 @@ impl Job {
 
     pub(crate) fn unmark(&self, link: &mut Link) -> Result {
         self.check_still_ours(link)?;
-        link.delete(&[&self.marker_key]).map(drop)
+        link.delete(0, &[&self.marker_key]).map(drop)
     }
 }
 
@@ -48,7 +48,8 @@ impl Run {
                 self.check_marked(link)?;
             }
             *lock(&self.servers[place].is_sealed) = false;
-            self.write_marker(place, link, &self.job.marker)
+            self.note_write(place);
+            self.job.marker.write(link, &self.job.marker_key)
         });
         marked.map(drop)
     }
@@ -58,14 +59,21 @@ impl Run {
         self.links.on_each(|_, link| self.job.unmark(link)).map(drop)
     }
 
-    /// Fails if a server has restarted, evicted or been emptied. Otherwise it seals every marker.
+    /// Fails if a server has restarted, evicted or been emptied. Otherwise it seals every marker,
+    /// and publishes the barrier that tells the proxies which keyspace events came before the switch.
     pub(crate) fn seal(&self) -> Result {
+        self.touch_expired()?;
         let sealed = self.links.on_each(|place, link| {
             *lock(&self.servers[place].is_sealed) = self.job.fleet.of_new.contains(&Some(place));
             let status = self.status(place, link, Duration::ZERO)?;
             self.check_evictions(place, &status)?;
             self.check_marked(link)?;
-            self.write_marker(place, link, &self.job.marker.sealed(&status.id, status.evictions))
+            self.note_write(place);
+            let marker = self.job.marker.sealed(&status.id, status.evictions);
+            if !marker.write_with_barrier(link, &self.job.marker_key)? {
+                self.note_refused_barrier(place);
+            }
+            Ok(())
         });
         sealed.map(drop)
     }
@@ -101,11 +109,6 @@ impl Run {
             Err(link.host.blame(error.suggest("; save those if you want them, and give them up with", Setting::Cache)))
         });
         checked.map(drop)
-    }
-
-    fn write_marker(&self, place: usize, link: &mut Link, marker: &Marker) -> Result {
-        self.note_write(place);
-        marker.write(link, &self.job.marker_key)
     }
 
     fn check_marked(&self, link: &mut Link) -> Result {

@@ -9,8 +9,12 @@
 
 mod check;
 mod clean;
+mod clients;
 mod confirm;
 mod copy;
+mod databases;
+mod events;
+mod expiry;
 pub(crate) mod failover;
 mod feed;
 mod fingerprint;
@@ -18,6 +22,7 @@ mod fleet;
 mod functions;
 mod job;
 mod marking;
+mod modules;
 mod read;
 mod replicas;
 mod rights;
@@ -33,12 +38,12 @@ pub(crate) use check::{Checked, Start};
 pub(crate) use fingerprint::Fingerprint;
 pub(crate) use fleet::{Fleet, check_distinct};
 pub(crate) use job::{Job, Owners, Writers};
-use ringway_backend::{Key, Load, Status, lock};
+use ringway_backend::{Db, EventFlags, Key, Load, Status, lock};
 pub use verify::Outcome;
 
 use crate::link::{Link, Links};
 use crate::progress::KEYS_A_BATCH;
-use crate::spool::{Entry, Spool};
+use crate::spool::{Entry, Spool, db_of, keys_of};
 use crate::{Error, Result, parallel};
 
 /// How long a server's status is trusted while keys are moving.
@@ -71,9 +76,16 @@ struct ServerState {
     copied: Spool,
     feed: Mutex<Option<Arc<feed::Listener>>>,
     replication: Mutex<replicas::Awaited>,
+    /// As last read, if the server tells them.
+    event_flags: Mutex<Option<EventFlags>>,
+    /// From just before the first hold on, if it is a source that may send `expired` events.
+    deadlines: Mutex<Option<expiry::Deadlines>>,
     /// Whether its sealed marker must last until the sources are deleted.
     is_sealed: Mutex<bool>,
 }
+
+/// Some keys of a scan, with their owners.
+pub(crate) type Page = (Db, Vec<(Key, Owners)>);
 
 struct Reading {
     status: Arc<Status>,
@@ -98,6 +110,8 @@ impl Run {
                 copied: Spool::default(),
                 feed: Mutex::default(),
                 replication: Mutex::default(),
+                event_flags: Mutex::default(),
+                deadlines: Mutex::default(),
                 is_sealed: Mutex::default(),
             })
         })?;
@@ -163,18 +177,30 @@ impl Run {
     }
 
     pub(crate) fn start_scan(&self, place: usize) -> Result {
-        self.links.to(place).run(|connection| connection.start_scan(self.job.new.prefix()))
+        self.links.to(place).start_scan(self.job.new.prefix())
     }
 
-    /// The next keys of a host's scan, with their owners.
-    pub(crate) fn next_page(&self, place: usize) -> Result<Option<Vec<(Key, Owners)>>> {
+    /// The database of a host's next page, unless its scan has ended.
+    pub(crate) fn scanning(&self, place: usize) -> Option<Db> {
+        self.links.to(place).scanning()
+    }
+
+    pub(crate) fn next_page(&self, place: usize) -> Result<Option<Page>> {
         self.job.check_interrupted()?;
         let page = self.links.to(place).next_page()?;
-        Ok(page.map(|keys| self.job.with_owners(keys).collect()))
+        Ok(page.map(|(db, keys)| (db, self.job.with_owners(keys).collect())))
     }
 
-    pub(crate) fn contains(&self, place: usize, keys: &[&[u8]]) -> Result<Vec<bool>> {
-        self.links.to(place).run(|connection| connection.contains(keys))
+    pub(crate) fn contains(&self, place: usize, db: Db, keys: &[&[u8]]) -> Result<Vec<bool>> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.links.to(place).run_in(db, |connection| connection.contains(keys))
+    }
+
+    /// Deletes a batch's keys on one host, and returns how many were there.
+    fn delete(&self, place: usize, batch: &[Entry]) -> Result<u64> {
+        self.links.to(place).delete(db_of(batch), &keys_of(batch))
     }
 
     pub(crate) fn copied(&self, place: usize) -> &Spool {

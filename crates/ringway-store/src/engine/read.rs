@@ -1,10 +1,10 @@
 //! Reads keys from a source, without stalling it or filling its memory.
 
-use ringway_backend::{BIG_KEY_BYTES, Item, Protocol, quoted_key};
+use ringway_backend::{BIG_KEY_BYTES, Item, Protocol};
 
 use super::{Fingerprint, Job, Run, STATUS_LIFE};
 use crate::error::Setting;
-use crate::spool::{Entry, keys_of};
+use crate::spool::{Entry, db_of, keys_of};
 use crate::{Error, Result};
 
 impl Job {
@@ -17,7 +17,10 @@ impl Job {
 impl Run {
     /// Brings the entries' sizes up to date.
     pub(crate) fn weigh(&self, from: usize, entries: &mut [Entry]) -> Result {
-        let sizes = self.links.to(from).run(|connection| connection.sizes(&keys_of(entries)))?;
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let sizes = self.links.to(from).run_in(db_of(entries), |it| it.sizes(&keys_of(entries)))?;
         entries.iter_mut().zip(sizes).for_each(|(entry, bytes)| entry.bytes = bytes.unwrap_or(0));
         Ok(())
     }
@@ -48,9 +51,12 @@ impl Run {
         with_usage: bool,
     ) -> Result<Vec<Option<Item>>> {
         if let Some(big) = entries.iter().find(|entry| self.job.is_too_big(entry.bytes)) {
-            return Err(big_key_refusal(&big.key));
+            return Err(big_key_refusal(&self.job.quoted(big.db, &big.key), &big.key));
         }
-        let items = self.links.to(from).run(|it| it.export(&keys_of(entries), with_usage))?;
+        let items = self
+            .links
+            .to(from)
+            .run_in(db_of(entries), |it| it.export(&keys_of(entries), with_usage))?;
         for (entry, item) in entries.iter_mut().zip(&items) {
             entry.seen = item.as_ref().map(Fingerprint::of);
         }
@@ -70,10 +76,9 @@ impl Run {
     }
 }
 
-pub(super) fn big_key_refusal(key: &[u8]) -> Error {
+pub(super) fn big_key_refusal(quoted: &str, key: &[u8]) -> Error {
     let words = format!(
-        "{} is a big key, of over {} MiB, and would block both its servers while it is copied",
-        quoted_key(key),
+        "{quoted} is a big key, of over {} MiB, and would block both its servers while it is copied",
         BIG_KEY_BYTES >> 20
     );
     Error::failed(words).of_key(key).suggest("; allow that with", Setting::AllowBigKeys)

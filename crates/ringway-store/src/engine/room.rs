@@ -50,7 +50,9 @@ impl Run {
                 // A marker is stored anew before the old one is freed.
                 let marker =
                     self.job.marker_key.len() + self.job.marker.text().len() + ITEM_OVERHEAD;
-                [0, 0, 16, 16].into_iter().for_each(|seal| load.add(marker as u64 + seal, false));
+                [0, 0, 16, 16]
+                    .into_iter()
+                    .for_each(|seal| load.add(0, marker as u64 + seal, false));
             }
             self.check_fit(place, &status, &load).map_err(|error| error.then(cause))?;
             self.readable_bytes(place, &status, holdings[place].largest()).map(drop)

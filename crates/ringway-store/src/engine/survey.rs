@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use ringway_backend::{BIG_KEY_BYTES, Key, Load};
+use ringway_backend::{BIG_KEY_BYTES, Db, Key, Load};
 
 use super::{Owners, Run};
 use crate::progress::Counter;
 use crate::scan::keep_biggest;
-use crate::spool::{Entry, Spool, keys_of};
+use crate::spool::{Entry, Spool, db_of, keys_of};
 use crate::{Result, Step, StoredKey};
 
 pub(super) const NAMED_KEYS: usize = 20;
@@ -30,7 +30,7 @@ pub(crate) struct Holdings {
     /// The same, on a server with a limit.
     pub(super) arrived: Load,
     pub(super) strays: u64,
-    pub(super) first_stray: Option<Key>,
+    pub(super) first_stray: Option<(Db, Key)>,
 }
 
 enum Verdict {
@@ -60,24 +60,23 @@ impl Run {
         self.start_scan(here)?;
         let has_limit = self.servers[here].at_start.capacity.is_some();
         let (mut holdings, mut unsized_keys) = (Holdings::default(), Vec::new());
-        while let Some(page) = self.next_page(here)? {
+        while let Some((db, page)) = self.next_page(here)? {
+            if db != db_of(&unsized_keys) {
+                self.add_sized(here, std::mem::take(&mut unsized_keys), &mut holdings)?;
+            }
             counter.advance(page.len());
             holdings.keys += page.len() as u64;
             for (key, owners) in page {
                 match self.verdict(here, owners, may_have_arrived) {
                     Verdict::Stays => {}
-                    Verdict::Moves(to) => unsized_keys.push(Entry { key, to, ..Entry::default() }),
+                    Verdict::Moves(to) => unsized_keys.push(Entry::new(db, key, to)),
                     Verdict::Arrived => {
                         holdings.arrived_keys += 1;
-                        unsized_keys.extend(has_limit.then(|| Entry {
-                            key,
-                            to: here,
-                            ..Entry::default()
-                        }));
+                        unsized_keys.extend(has_limit.then(|| Entry::new(db, key, here)));
                     }
                     Verdict::Stray => {
                         holdings.strays += 1;
-                        holdings.first_stray.get_or_insert(key);
+                        holdings.first_stray.get_or_insert((db, key));
                     }
                 }
             }
@@ -87,8 +86,7 @@ impl Run {
         }
         self.add_sized(here, unsized_keys, &mut holdings)?;
         for (&to, flow) in &mut holdings.flows {
-            let share = self.servers[here].at_start.expiring_share;
-            flow.expiring_keys = (flow.keys as f64 * share).ceil() as u64;
+            flow.estimate_expiring(&self.servers[here].at_start.key_counts);
             self.job.note_flow(here, to);
         }
         Ok(holdings)
@@ -106,21 +104,24 @@ impl Run {
     }
 
     fn add_sized(&self, here: usize, entries: Vec<Entry>, holdings: &mut Holdings) -> Result {
-        let sizes = self.links.to(here).run(|connection| connection.sizes(&keys_of(&entries)))?;
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let db = db_of(&entries);
+        let sizes = self.links.to(here).run_in(db, |it| it.sizes(&keys_of(&entries)))?;
         for (entry, bytes) in entries.into_iter().zip(sizes) {
             let Some(bytes) = bytes else { continue };
             if entry.to == here {
-                holdings.arrived.add(bytes, false);
+                holdings.arrived.add(db, bytes, false);
                 continue;
             }
             let entry = Entry { bytes, ..entry };
             let name = |keys: &mut Vec<StoredKey>| {
-                let node = self.job.fleet.hosts[here].name.clone();
-                keys.push(StoredKey { key: entry.key.clone(), node, bytes });
+                keys.push(self.job.fleet.hosts[here].stored_key(db, entry.key.clone(), bytes));
                 keep_biggest(keys, NAMED_KEYS);
             };
             holdings.moving.push(&entry)?;
-            holdings.flows.entry(entry.to).or_default().add(bytes, false);
+            holdings.flows.entry(entry.to).or_default().add(db, bytes, false);
             if self.servers[entry.to].item_limit.is_some_and(|limit| bytes > limit) {
                 let (count, largest) = holdings.oversized.entry(entry.to).or_default();
                 *count += 1;

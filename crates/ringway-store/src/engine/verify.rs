@@ -31,7 +31,7 @@ impl Run {
     fn verify_host(&self, place: usize, counter: &Counter) -> Result<u64> {
         let (job, mut left) = (&self.job, 0);
         self.start_scan(place)?;
-        while let Some(page) = self.next_page(place)? {
+        while let Some((db, page)) = self.next_page(place)? {
             counter.advance(page.len());
             let mut sources = Vec::new();
             for (key, owners) in page {
@@ -41,9 +41,9 @@ impl Run {
                     Some(to)
                         if job.options.copy_only && (owners.leaves(place) || job.moves_strays) =>
                     {
-                        sources.push(Entry { key, to, ..Entry::default() });
+                        sources.push(Entry::new(db, key, to));
                     }
-                    _ => return Err(self.late_write(place, &key)),
+                    _ => return Err(self.late_write(place, db, &key)),
                 }
             }
             sources.sort_by_key(|entry| entry.to);
@@ -54,7 +54,7 @@ impl Run {
                 None => job.is_too_big(entry.bytes),
             };
             if let Some(entry) = lacking.iter().find(is_lasting) {
-                return Err(self.late_write(place, &entry.key));
+                return Err(self.late_write(place, db, &entry.key));
             }
         }
         Ok(left)
@@ -68,9 +68,9 @@ impl Run {
                 return Ok(false);
             }
             let databases = &self.status(place, link, Duration::ZERO)?.keys_by_database;
-            // All that a scan found in the pool's database is the marker, unless a prefix hid the rest.
+            // All that a scan found in the pool's databases is the marker, unless a prefix hid the rest.
             let is_foreign = |(&db, &keys): (&i64, &u64)| match fleet.sibling(place, db) {
-                Some(_) => keys > 1 && !old.prefix().is_empty(),
+                Some(it) => keys > u64::from(db == fleet.hosts[it].server.access().db) && !old.prefix().is_empty(),
                 None => true,
             };
             let is_in_use = |&db: &i64| fleet.sibling(place, db).is_some_and(|it| fleet.of_new.contains(&Some(it)));

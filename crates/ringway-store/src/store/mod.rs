@@ -21,6 +21,8 @@ const LONGEST_TTL: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 /// A batch takes one round trip to each node, all at once, and is not atomic: after an error, some
 /// of its writes may have been made.
 ///
+/// In a pool with several `databases`, it reads and writes database 0, and a change moves them all.
+///
 /// # Changing the nodes
 ///
 /// A change copies the keys whose owner changes, switches, and then deletes the originals.
@@ -202,12 +204,12 @@ impl Store {
         let masters = self.cluster.as_ref().map(Cluster::masters);
         let found = parallel::try_map(masters.as_ref().unwrap_or(&pool.hosts), |_, host| {
             let (mut link, mut keys) = (host.connect("ringway-scan")?, Vec::new());
-            link.run(|connection| connection.start_scan(pool.prefix()))?;
+            link.start_scan_of(vec![0], pool.prefix())?;
             let is_owned = |key: &Vec<u8>| {
                 masters.is_some() || pool.placement.locate(key).map(Node::name) == Some(&host.name)
             };
             while keys.len() < enough
-                && let Some(page) = link.next_page()?
+                && let Some((_, page)) = link.next_page()?
             {
                 keys.extend(page.into_iter().filter(is_owned));
             }

@@ -256,3 +256,17 @@ fn blocked_clients_and_other_databases_are_named_and_the_clients_stop_the_move()
     let _worker = block(&from, 0);
     assert_eq!(migrate(&old, &new, &Options::default().allow_blocked_clients(true)).unwrap(), 10);
 }
+
+#[test]
+fn a_destination_that_sends_fewer_keyspace_events_gets_a_warning() {
+    let ([from, to], [old, new]) = redis_pair(10);
+    let warnings =
+        || Migration::prepare(&old, &new, &Options::default()).unwrap().warnings().concat();
+    from.ask::<()>("CONFIG SET notify-keyspace-events Ex");
+    to.ask::<()>("CONFIG SET notify-keyspace-events Kg");
+    assert!(warnings().contains("`CONFIG SET notify-keyspace-events 'EKgx'`"), "{}", warnings());
+    to.ask::<()>("ACL SETUSER default -config");
+    assert!(warnings().contains("its notify-keyspace-events has Ex"), "{}", warnings());
+    from.ask::<()>("ACL SETUSER default -config");
+    assert_eq!(warnings(), "");
+}

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use ringway::Node;
+use ringway_backend::{Access, Server};
 use ringway_store::{Options, Store};
 use ringway_testkit::{Redis, eventually};
 
@@ -26,7 +27,7 @@ fn observed() -> (Options, impl Fn() -> bool) {
 
 #[test]
 fn a_move_waits_for_a_frozen_replica_and_says_so_with_or_without_wait() {
-    for rights in ["+wait", "-wait"] {
+    for rights in ["+wait", "-wait", "-publish"] {
         let ([from, to], [old, new]) = redis_pair(500);
         to.ask::<()>(&format!("ACL SETUSER default {rights}"));
         let (replica, (options, is_waiting)) = (frozen_replica_of(&to), observed());
@@ -39,6 +40,24 @@ fn a_move_waits_for_a_frozen_replica_and_says_so_with_or_without_wait() {
         });
         assert!(replica.ask::<u64>("DBSIZE") >= 500);
     }
+}
+
+#[test]
+fn the_wait_covers_the_writes_of_other_connections() {
+    let primary = Redis::start();
+    let access = Access::read(&on_redis([&primary]), 10 * BRIEF).unwrap();
+    let mut connection = Server::new(&primary.address(), &access).connect("test").unwrap();
+    let replica = frozen_replica_of(&primary);
+    replica.process.signal("CONT");
+    connection.mark(b"own", b"write").unwrap();
+    let mut wait = || connection.replication().unwrap().wait(1, BRIEF).unwrap();
+    eventually(&mut wait);
+    replica.process.signal("STOP");
+    primary.ask::<()>("SET late write");
+    assert!(!wait());
+    replica.process.signal("CONT");
+    eventually(wait);
+    assert!(replica.ask::<bool>("EXISTS late"));
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! `ringway reshard`, on real servers, proxies and etcd.
 
+mod barrier;
 mod cases;
 mod command;
+mod databases;
+mod destinations;
 mod faults;
 mod guest;
 mod lost_servers;

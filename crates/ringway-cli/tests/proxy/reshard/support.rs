@@ -46,6 +46,15 @@ impl Rig {
         rig
     }
 
+    /// Node `a` alone, behind the relay and a proxy, where `abcd.toml` replaces it with node `d`.
+    pub fn replacing(relay: Relay, new_address: String) -> Self {
+        let mut site = Site::with(BINARY, "redis", &[]);
+        site.addresses = vec![relay.address(), String::new(), String::new(), new_address];
+        std::fs::write(site.path("abcd.toml"), site.topology("d").to_string()).unwrap();
+        site.add_proxy("a.toml --timeout 30");
+        Self { site, relay }
+    }
+
     pub fn connect(&self) -> Wire {
         Wire::to(self.proxies[0].port)
     }
