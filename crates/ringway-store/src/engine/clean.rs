@@ -208,6 +208,7 @@ impl Run {
                 let witness = if has_witness { entry.to } else { place };
                 if seen.payload != now.payload
                     && !self.has_same_content([place, witness], entry.db, &entry.key, seen)?
+                    && !self.is_index_upkeep(place, entry.db, &entry.key)?
                 {
                     return Err(self.late_write(place, entry.db, &entry.key));
                 }

@@ -2,12 +2,15 @@
 
 use std::collections::HashSet;
 
-use ringway_backend::quoted_key;
+use ringway_backend::{Db, quoted_key};
 
 use super::Run;
 use super::survey::Holdings;
 use crate::spool::{Entry, db_of, keys_of};
 use crate::{Error, Result};
+
+/// RediSearch 1 collects garbage in keys of these types, on a timer. It even makes deleted ones anew.
+const SEARCH_INDEX_TYPES: [&str; 4] = ["ft_index0", "ft_invidx", "ft_tagidx", "numericdx"];
 
 impl Run {
     /// Newer search indexes are not keys, so no move carries them.
@@ -79,6 +82,23 @@ impl Run {
             self.job.quoted(entry.db, &entry.key)
         );
         Some(self.blame(entry.to, Error::failed(words).of_key(&entry.key)))
+    }
+
+    /// Whether a change to a moved key is only the upkeep of an index that its new owner has. A
+    /// client that adds to the index also writes a document, which is no such key.
+    pub(super) fn is_index_upkeep(&self, place: usize, db: Db, key: &[u8]) -> Result<bool> {
+        let owners = self.job.with_owners(vec![key.to_vec()]).next();
+        let to = owners.and_then(|(_, owners)| owners.destination_from(place));
+        let Some(to) = to.filter(|_| !self.servers[place].at_start.modules.is_empty()) else {
+            return Ok(false);
+        };
+        let name = self.module_types(place, &[Entry::new(db, key.to_vec(), to)])?.pop().flatten();
+        let is_upkeep = name.is_some_and(|name| SEARCH_INDEX_TYPES.contains(&&*name))
+            && self.contains(to, db, &[key])? == [true];
+        if is_upkeep {
+            self.job.warn(place, "changed a search index after it was copied, as RediSearch does by itself; if a client changed it there, that is lost");
+        }
+        Ok(is_upkeep)
     }
 
     /// There are none if the user may not ask. Such a key then stops the copy.

@@ -43,6 +43,9 @@ impl Run {
                     {
                         sources.push(Entry::new(db, key, to));
                     }
+                    _ if !job.options.copy_only && self.is_index_upkeep(place, db, &key)? => {
+                        self.links.to(place).delete(db, &[&key])?;
+                    }
                     _ => return Err(self.late_write(place, db, &key)),
                 }
             }

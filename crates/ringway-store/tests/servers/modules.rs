@@ -1,6 +1,6 @@
 //! Servers with modules.
 
-use ringway_store::{Migration, Options};
+use ringway_store::{Migration, Options, Step};
 use ringway_testkit::{Redis, Relay};
 
 use crate::support::*;
@@ -33,4 +33,27 @@ fn a_search_index_that_is_no_key_must_be_on_the_destination() {
     assert_fails(refusal, &["node \"z\"", "lacks search indexes", ": \"books\"; create"]);
     to.ask::<()>("SADD __ringway__:indexes books");
     assert_eq!(migrate(&old, &new, &Options::default()).unwrap(), 10);
+}
+
+#[test]
+fn the_upkeep_of_a_moved_index_is_no_late_write_but_a_new_document_is() {
+    for (step, command, is_upkeep) in [
+        (Step::Cleaning, "FT.DEL books one", true),
+        (Step::Cleaning, "FT.ADD books two 1 FIELDS title ring", false),
+        (Step::Verifying, "FT.CREATE books SCHEMA title TEXT", true),
+        (Step::Verifying, "FT.CREATE films SCHEMA title TEXT", false),
+    ] {
+        let [from, to] = [(); 2].map(|()| Redis::with_search());
+        let [old, new] = from_one_to_another("redis", from.address(), to.address());
+        from.ask::<()>("FT.CREATE books SCHEMA title TEXT");
+        from.ask::<()>("FT.ADD books one 1 FIELDS title ring");
+        // The commands stand in for the module's timer, which no counter of writes shows.
+        let outcome =
+            migrate(&old, &new, &command_at(step, 0, &from, command).ignore_writers(true));
+        if is_upkeep {
+            assert_eq!((outcome.unwrap(), from.ask::<u64>("DBSIZE")), (3, 0));
+        } else {
+            assert_fails(outcome, &["took a write"]);
+        }
+    }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ringway_backend::SEAL_CHANNEL;
+use ringway_testkit::Redis;
 
 use super::support::*;
 

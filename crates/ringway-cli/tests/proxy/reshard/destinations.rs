@@ -1,5 +1,7 @@
 //! A new node must be able to do what the old one did.
 
+use ringway_testkit::Redis;
+
 use super::support::*;
 
 #[test]
@@ -51,12 +53,15 @@ fn a_search_index_of_keys_works_on_the_new_node_with_what_changed_during_the_mov
     (0..50).for_each(|id| add(&mut source, id));
     let mut copier = rig.stopped_at("catching up", b"LIST");
     (50..60).for_each(|id| add(&mut source, id));
+    rig.stop_again(&copier, "holding", b"PING");
+    assert_eq!(source.ask("FT.DEL books book3"), ":1");
     rig.relay.resume();
     assert_succeeds(&mut copier);
 
     let mut new = Wire::to(to.port);
     add(&mut new, 60);
-    assert_eq!(new.ask("FT.SEARCH books ring LIMIT 0 0"), "*1 :61");
+    let found = new.ask("FT.SEARCH books ring NOCONTENT LIMIT 0 100");
+    assert!(found.starts_with("*61 :60 ") && !found.contains("book3 "), "{found}");
     assert_eq!(
         new.pipeline("FT.SEARCH books ring FILTER year 55 55 NOCONTENT"),
         ["*2 :1 $6 book55"]
