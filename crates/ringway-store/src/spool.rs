@@ -87,7 +87,7 @@ impl Spool {
         while position.entries < end && batch.len() < most && position.bytes - start < BYTES_A_BATCH
         {
             let entry = decode(&mut reader).map_err(on_disk)?;
-            if !batch.is_empty() && entry.db != db_of(&batch) {
+            if batch.first().is_some_and(|first: &Entry| first.db != entry.db) {
                 break;
             }
             batch.push(entry);
