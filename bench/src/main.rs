@@ -1,8 +1,11 @@
 //! Prints the tables of `docs/performance.md`. Run it through `scripts/bench`.
 
 mod attempt;
+mod client;
 mod command;
 mod compatible;
+mod crowd;
+mod delivery;
 mod distant;
 mod load;
 mod measure;
@@ -14,6 +17,7 @@ mod python;
 mod reshard;
 mod ring;
 mod schemes;
+mod slow_subscriber;
 mod source_memory;
 mod store;
 mod workload;
@@ -35,6 +39,9 @@ const SECTIONS: &[(&str, fn())] = &[
     ("proxy-cpu", proxy::requests),
     ("proxy-pipeline", proxy_pipeline::times),
     ("proxy-memory", proxy_memory::resident),
+    ("proxy-delivery", delivery::times),
+    ("proxy-slow-subscriber", slow_subscriber::closed),
+    ("reshard-crowd", crowd::moved),
     ("reshard-speed", reshard::speed),
     ("reshard-scale", reshard::scale),
     ("reshard-distant", distant::moves),

@@ -6,8 +6,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ringway_testkit::{Process, Redis};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::client::{allow_many_clients, encoded};
 use crate::command::ringway;
 use crate::measure::{header, ms, row};
 use crate::proxy::start;
@@ -87,8 +87,7 @@ fn bystander(port: u16) -> (Vec<Duration>, Vec<Duration>, usize) {
 }
 
 fn idle((port, proxy): (u16, Process)) {
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    allow_many_clients();
     let join = |_| {
         let (mut stream, mut reply) = (connect(port), [0; 5]);
         stream.write_all(encoded("GET none").as_bytes()).unwrap();
@@ -116,11 +115,6 @@ fn ask(client: &mut BufReader<TcpStream>, command: &str) -> io::Result<String> {
     client.read_line(&mut reply).map(|_| reply)
 }
 
-fn encoded(command: &str) -> String {
-    let words = command.split(' ').map(|word| format!("${}\r\n{word}\r\n", word.len()));
-    format!("*{}\r\n{}", command.split(' ').count(), words.collect::<String>())
-}
-
-fn mib(process: &Process, field: &str) -> String {
+pub fn mib(process: &Process, field: &str) -> String {
     format!("{:.1} MiB", process.memory(field) as f64 / f64::from(1 << 20))
 }
