@@ -23,6 +23,7 @@ pub struct Site {
     pub servers: Vec<Process>,
     /// Without it, the one proxy has a state file.
     pub etcd: Option<Etcd>,
+    options: Vec<(&'static str, String)>,
     relays: Vec<DelayRelay>,
     binary: PathBuf,
     folder: TempDir,
@@ -52,6 +53,7 @@ impl Site {
             proxies: Vec::new(),
             servers,
             etcd: None,
+            options: Vec::new(),
             relays: Vec::new(),
             binary: binary.as_ref().canonicalize().unwrap(),
             folder: tempfile::tempdir().unwrap(),
@@ -65,6 +67,12 @@ impl Site {
             *address = relay.address();
             self.relays.push(relay);
         }
+        self
+    }
+
+    /// Gives every topology this option, such as `databases`.
+    pub fn option(mut self, key: &'static str, value: impl ToString) -> Self {
+        self.options.push((key, value.to_string()));
         self
     }
 
@@ -92,6 +100,7 @@ impl Site {
         let nodes = all.map(|(name, address)| Node::new(name).with_address(address));
         let builder =
             Topology::builder().option("protocol", self.protocol).option("hash_tag", "{}");
+        let builder = self.options.iter().fold(builder, |it, (key, value)| it.option(key, value));
         builder.nodes(nodes).build().unwrap()
     }
 

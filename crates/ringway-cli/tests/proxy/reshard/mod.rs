@@ -1,5 +1,6 @@
 //! `ringway reshard`, on real servers, proxies and etcd.
 
+mod applications;
 mod barrier;
 mod cases;
 mod command;
