@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use ringway_testkit::{Memcached, Redis};
 
+use crate::scenarios::{Player, SERVER_ARGUMENTS};
 use crate::support::*;
 
 /// `K` is any key, `T` a key of the line's tag, `V` a value and `N` a small number.
@@ -18,6 +19,12 @@ MULTI;SET T V;DISCARD,MULTI;MSET T V T;EXEC";
 /// The proxy refuses these itself, as Redis 7 does. Redis 6.2 and Valkey 9 each differ on one.
 const ODD_PAIRS: &str = ",MSET K V K";
 const NESTED: &str = ",MULTI;MULTI;DEL T T;EXEC";
+
+/// One client goes back and forth between shared connections, its own, and databases.
+const SWITCHING: &str = ",SELECT N,SELECT N,MOVE K N,COPY T T DB N,MULTI;SELECT N;APPEND T V;MOVE T N;EXEC,\
+RPUSH T V;BLPOP T T T 0.002,BLMOVE T T LEFT RIGHT 0.002,ZADD T N V;BZPOPMAX T T 0.002,XREAD BLOCK 1 STREAMS T T 0 $,\
+MULTI;BRPOP T 0;EXEC,WAIT 0 0,PUBLISH K V,MULTI;INCR T;PUBLISH K V;EXEC,UNWATCH,WATCH T T;SET K V;MULTI;INCR T;EXEC,\
+WATCH T;APPEND T V;MULTI;GET T;EXEC,WATCH T;MULTI;DISCARD,WATCH T;GET K;UNWATCH,MULTI;SET K V;GET K;DEL K K;EXEC";
 
 /// `D` is a length, and then that much data on the next line. No number ever loses a digit, since
 /// memcached pads it or not depending on who else is reading it.
@@ -72,13 +79,57 @@ fn a_redis_pool_answers_as_one_server_does() {
             .iter_mut()
             .for_each(|client| drop(client.ask(&format!("HELLO {}\nFLUSHDB", 2 + seed % 2))));
         for _ in 0..40 {
-            let batch = batch(&templates, &mut rng);
-            let [ours, theirs] = clients.each_mut().map(|client| client.pipeline(&batch));
-            for ((command, ours), theirs) in batch.lines().zip(ours).zip(theirs) {
-                assert_eq!(ours, theirs, "seed {seed}: {command}");
+            compare(&mut clients, &batch(&templates, &mut rng), seed);
+        }
+    }
+}
+
+fn compare(clients: &mut [Wire; 2], batch: &str, seed: u64) {
+    let [ours, theirs] = clients.each_mut().map(|client| client.pipeline(batch));
+    for ((command, ours), theirs) in batch.lines().zip(ours).zip(theirs) {
+        assert_eq!(ours, theirs, "seed {seed}: {command}");
+    }
+}
+
+/// Returns a pool's servers, its proxy and a plain server.
+fn with_databases(nodes: usize) -> (Vec<Redis>, Proxy, Redis) {
+    let start =
+        || Redis::with(&[SERVER_ARGUMENTS, &["--hash-max-ziplist-value", "10000"]].concat());
+    let servers: Vec<_> = (0..nodes).map(|_| start()).collect();
+    let topology = redis_pool(&servers).option("databases", 16).option("split_transactions", true);
+    (servers, Proxy::start(topology, "--flush allow --timeout 60"), start())
+}
+
+#[test]
+fn a_pipeline_that_blocks_watches_and_selects_is_answered_as_by_one_server() {
+    for nodes in [1, 3] {
+        let (_servers, proxy, plain) = with_databases(nodes);
+        for seed in 0..4 {
+            let mut rng = Rng::with_seed(seed);
+            let mut clients =
+                [proxy.port, plain.port].map(|it| Wire::speaking(2 + seed as u8 % 2, it));
+            compare(&mut clients, "FLUSHALL", seed);
+            for _ in 0..15 {
+                compare(&mut clients, &batch(&[REDIS, SWITCHING].concat(), &mut rng), seed);
             }
         }
     }
+}
+
+fn play_scenarios(nodes: usize, conditions: &[&str]) {
+    let (servers, proxy, plain) = with_databases(nodes);
+    let ports: Vec<_> = servers.iter().map(|server| server.port).collect();
+    Player::new(proxy.port, &ports, proxy.placement.clone(), &plain, conditions).finish();
+}
+
+#[test]
+fn clients_that_block_watch_and_subscribe_cannot_tell_one_node_from_a_plain_server() {
+    play_scenarios(1, &["one node", "no move"]);
+}
+
+#[test]
+fn clients_that_block_watch_and_subscribe_cannot_tell_three_nodes_from_a_plain_server() {
+    play_scenarios(3, &["no move"]);
 }
 
 #[test]

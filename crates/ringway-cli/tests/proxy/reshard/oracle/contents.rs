@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use redis::{Connection, Value as Reply, cmd};
 
-pub struct Contents(pub BTreeMap<String, Entry>);
+/// All that a server has by default.
+const DATABASES: u8 = 16;
+
+/// By database and key.
+pub struct Contents(pub BTreeMap<(u8, String), Entry>);
 
 #[derive(Debug)]
 pub struct Entry {
@@ -16,6 +20,11 @@ pub struct Entry {
 
 impl Contents {
     pub fn of(server: &mut Connection) -> Self {
+        Self((0..DATABASES).flat_map(|database| Self::of_database(server, database).0).collect())
+    }
+
+    fn of_database(server: &mut Connection, database: u8) -> Self {
+        cmd("SELECT").arg(database).exec(server).unwrap();
         let keys: Vec<String> = cmd("KEYS").arg("*").query(server).unwrap();
         let [tells_deadlines, expires_fields] =
             ["PEXPIRETIME", "HPEXPIRETIME"].map(|name| has_command(server, name));
@@ -48,7 +57,7 @@ impl Contents {
                 }
                 Entry { value: format!("{kind} {}", canonical(value)), deadline }
             });
-        Self(keys.into_iter().zip(entries).collect())
+        Self(keys.into_iter().map(|key| (database, key)).zip(entries).collect())
     }
 }
 

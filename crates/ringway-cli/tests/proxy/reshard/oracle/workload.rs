@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use redis::{Connection, Value as Reply, cmd};
 
+use super::DATABASES;
 use super::contents::has_command;
 use super::deadlines::{Deadlines, now};
 
@@ -18,6 +19,7 @@ use super::deadlines::{Deadlines, now};
 /// | `V`, `N`, `M`, `F` | A value, a small number, a member or field, and a score |
 /// | `AT`, `SECS`, `MILLIS` | A deadline, and a lifetime in each unit |
 /// | `ID`, `OLD` | A new stream id, and an earlier one of the tag |
+/// | `OTHER` | A database other than 0 |
 /// | `PLACE`, `SHA` | A longitude and a latitude, and the digest of [`SCRIPT`] |
 ///
 /// There is no `XTRIM MINID`. If it empties a stream whose last entry was deleted, Redis 8.8 rejects
@@ -49,7 +51,12 @@ MULTI;INCR @n;LPUSH @l V;HSET @h M V;PEXPIREAT @h AT;EXEC | MULTI;DEL @*;SADD @e
 MULTI;SET @s V;DISCARD
 PEXPIREAT @* AT | PEXPIREAT @@ AT | EXPIREAT @* 4102444800 | EXPIRE @* SECS | PEXPIRE @* MILLIS
 PEXPIRE @* -1 | PERSIST @* | SET @s V PXAT AT | SET @s V EX SECS | PSETEX @s MILLIS V | SET @s V KEEPTTL
-GETEX @s PXAT AT | GETEX @s PX MILLIS | GETEX @s PERSIST";
+GETEX @s PXAT AT | GETEX @s PX MILLIS | GETEX @s PERSIST
+RPUSH @l V;BLPOP @l @l 0.002 | BLMOVE @l @l LEFT RIGHT 0.002 | BRPOPLPUSH @l @l 0.002 | BZPOPMAX @z @z 0.002
+XADD @x ID M V;XGROUP CREATE @x g 0;XREADGROUP GROUP g M BLOCK 1 STREAMS @x > | XREAD BLOCK 1 STREAMS @x OLD
+MULTI;BRPOP @l 0;PUBLISH M V;EXEC | WAIT 0 0
+MOVE @* OTHER | COPY @* @* DB OTHER REPLACE | SELECT OTHER;MOVE @* 0;SELECT 0 | SELECT OTHER;DEL @@ @@;SELECT 0
+SELECT OTHER;RPUSH @l V;PEXPIREAT @l AT;BLPOP @l 0.002;SELECT 0 | MULTI;SELECT OTHER;INCR @n;SELECT 0;EXEC";
 
 /// `ZRANGESTORE` is older, but a long first member crashes Redis 6.2.6.
 const SINCE_REDIS_7: &str = "
@@ -198,6 +205,7 @@ impl Workload {
             "V" if rng.u8(..20) == 0 => (0..300).map(|_| rng.alphanumeric()).collect(),
             "V" => rng.choice(["", "1", "-22", "abc", "é\0\r\n"]).unwrap().to_owned(),
             "N" => rng.u8(..9).to_string(),
+            "OTHER" => rng.u8(1..DATABASES).to_string(),
             "M" => format!("m{}", rng.u8(..4)),
             "F" => rng.choice(["1", "0.1", "-2.5", "1e-7", "3.141592653589793"]).unwrap().into(),
             "PLACE" => format!("{:.6} {:.6}", rng.f64() * 20.0, 40.0 + rng.f64() * 20.0),
