@@ -15,5 +15,6 @@ mod oracle;
 mod own_connections;
 mod real_servers;
 mod records;
+mod stress;
 mod support;
 mod upgrade;
