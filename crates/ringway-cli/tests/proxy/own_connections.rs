@@ -64,7 +64,7 @@ fn borrowing_stops_short_of_maxclients_and_the_others_go_on() {
     for command in ["BLPOP jobs 0", "WATCH k", "SUBSCRIBE c", "WAIT 1 0"] {
         assert_has(other.ask(command), &["-ERR", "raise its maxclients", "was not sent"]);
     }
-    assert_eq!(other.ask("GET k"), "$1 v");
+    assert_eq!(other.ask("MULTI\nSET k unguarded\nEXEC\nGET k"), "+OK +QUEUED *-1 $1 v");
     assert_eq!(server.ask::<String>("GET k"), "v");
     drop(clients);
     eventually(|| other.ask("BLPOP none 0.01") == "*-1");
@@ -100,16 +100,43 @@ fn exec_gives_nil_once_the_watching_connection_has_broken() {
 }
 
 #[test]
-fn an_exec_that_timed_out_does_not_land_after_the_next_write() {
-    let server = Redis::start();
-    let relay = Relay::to(server.address());
-    let proxy = Proxy::start(pool("redis", [relay.address()]), "--timeout 1");
+fn a_write_that_timed_out_does_not_land_after_one_on_another_connection() {
+    let ways = ["SET k V", "WATCH other\nMULTI\nSET k V\nEXEC", "HELLO 3\nSET k V\nHELLO 2"];
+    for (first, second) in [(0, 1), (1, 0), (2, 0)] {
+        let server = Redis::start();
+        let relay = Relay::to(server.address());
+        let proxy = Proxy::start(pool("redis", [relay.address()]), "--timeout 1");
+        let mut client = proxy.connect();
+        relay.hold(b"stale");
+        assert_has(client.ask(&ways[first].replace('V', "stale")), &["may have been applied"]);
+        assert!(client.ask(&ways[second].replace('V', "fresh")).ends_with("+OK"));
+        relay.release();
+        assert_eq!(server.ask::<String>("GET k"), "fresh");
+    }
+}
+
+#[test]
+fn an_exec_that_may_have_published_is_not_to_be_retried() {
+    let (server, proxy) = with_one_redis(&[], "--timeout 1");
     let mut client = proxy.connect();
-    relay.hold(b"stale");
-    assert_has(client.ask("WATCH other\nMULTI\nSET k stale\nEXEC"), &["may have been applied"]);
-    assert_eq!(client.ask("SET k fresh"), "+OK");
-    relay.release();
-    assert_eq!(client.ask("GET k"), "$5 fresh");
+    client.ask("WATCH k\nMULTI\nPUBLISH c m");
+    server.process.signal("STOP");
+    assert_has(client.ask("EXEC"), &["may have been applied"]);
+}
+
+#[test]
+fn what_fails_by_itself_in_a_transaction_fails_as_on_one_server() {
+    let ((_server, proxy), plain) = (with_one_redis(&[], ""), Redis::with(&["--databases", "1"]));
+    for command in ["SCAN x", "MOVE k 99", "SELECT 99", "COPY k j DB 99", "EXEC x"] {
+        let commands = format!("MULTI\nINCR k\n{command}\nEXEC\nGET k");
+        let [ours, theirs] =
+            [proxy.port, plain.port].map(|port| Wire::to(port).pipeline(&commands));
+        // The proxy adds the cure.
+        assert!(
+            ours.iter().zip(&theirs).all(|(ours, theirs)| ours.starts_with(theirs)),
+            "{ours:?} {theirs:?}"
+        );
+    }
 }
 
 #[test]

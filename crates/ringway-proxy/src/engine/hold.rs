@@ -35,6 +35,12 @@ impl Hold {
         Pending(self.0.insert(Entry { shares: 1, kind: Kind::Barrier(barrier) }))
     }
 
+    pub(super) fn forget_writes(&mut self, pending: Pending) {
+        if let Kind::Request(request) = &mut self.0[pending.0].kind {
+            request.written.clear();
+        }
+    }
+
     /// One more connection has a part in it.
     pub(super) fn share(&mut self, pending: Pending) -> Pending {
         self.0[pending.0].shares += 1;

@@ -39,6 +39,7 @@ use self::clients::Clients;
 use self::connections::{Connections, UnblockOutcome};
 pub(crate) use self::failure::Fault;
 use self::hold::Hold;
+use self::unconfirmed::Unfenced;
 use crate::routing::{ClientPermit, Pool};
 use crate::wire::{Rope, Spare};
 
@@ -59,6 +60,7 @@ struct Context {
     /// How long replies to reads have lately been: the guess for a client that has had none.
     recent_reply_bytes: u32,
     sockets_abandoned: u64,
+    unfenced: Unfenced,
     /// Each after the connection that the `CLIENT UNBLOCK` was aimed at.
     unblock_outcomes: VecDeque<(usize, UnblockOutcome)>,
     /// Since actions were last carried out.
@@ -76,6 +78,7 @@ impl Engine {
             stop: None,
             recent_reply_bytes: 0,
             sockets_abandoned: 0,
+            unfenced: Unfenced::default(),
             unblock_outcomes: VecDeque::new(),
             unwritten_message_bytes: 0,
         };

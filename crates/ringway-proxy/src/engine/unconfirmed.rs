@@ -4,11 +4,13 @@
 //! that socket, or has killed it.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use ringway_backend::ConnectionId;
 
 use super::hold::Pending;
 use super::{Action, Context};
+use crate::routing::Backend;
 
 const MAX_ABANDONED: usize = 16;
 
@@ -25,6 +27,30 @@ struct Abandoned {
     /// `None` where the node cannot kill it.
     id: Option<ConnectionId>,
     pending: Vec<Pending>,
+}
+
+/// The last few of a thread's abandoned sockets. Its other connections to the same node kill them too,
+/// before their own next request.
+#[derive(Default)]
+pub(super) struct Unfenced(VecDeque<UnfencedSocket>);
+
+struct UnfencedSocket {
+    socket: u64,
+    backend: Arc<Backend>,
+    id: ConnectionId,
+}
+
+impl Unfenced {
+    pub(super) fn add(&mut self, socket: u64, backend: &Arc<Backend>, id: ConnectionId) {
+        self.0.drain(..self.0.len().saturating_sub(MAX_ABANDONED));
+        self.0.push_back(UnfencedSocket { socket, backend: Arc::clone(backend), id });
+    }
+
+    pub(super) fn later_than(&self, socket: u64, backend: &Arc<Backend>) -> Vec<ConnectionId> {
+        let later =
+            self.0.iter().filter(|it| it.socket > socket && Arc::ptr_eq(&it.backend, backend));
+        later.map(|it| it.id.clone()).collect()
+    }
 }
 
 impl UnconfirmedWrites {
@@ -79,8 +105,14 @@ impl UnconfirmedWrites {
     fn end_abandoned(&mut self, has_ended: impl Fn(&Abandoned) -> bool, cx: &mut Context) {
         for ended in self.abandoned.extract_if(.., |it| has_ended(it)) {
             cx.actions.push_back(Action::ForgetAbandoned(ended.socket));
+            cx.unfenced.0.retain(|it| it.socket != ended.socket);
             ended.pending.into_iter().for_each(|pending| cx.end(pending));
         }
+    }
+
+    /// For requests that are known to have done nothing.
+    pub(super) fn forget_writes(&self, cx: &mut Context) {
+        self.pending.iter().for_each(|&(_, pending)| cx.hold.forget_writes(pending));
     }
 
     pub(super) fn is_tracking(&self) -> bool {

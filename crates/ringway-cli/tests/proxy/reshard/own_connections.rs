@@ -135,3 +135,35 @@ fn a_command_for_the_whole_server_stops_a_move_to_several_nodes() {
         }
     }
 }
+
+#[test]
+fn a_consumer_that_only_waits_does_not_have_its_stream_copied_again() {
+    let rig = Rig::lone("redis");
+    let key = rig.moving_key();
+    rig.connect().ask(&format!("XGROUP CREATE {key} g $ MKSTREAM"));
+    let mut consumer = blocked(&rig, &format!("XREADGROUP GROUP g c BLOCK 0 STREAMS {key} >"));
+    let mut copier = rig.stopped_in("holding");
+    let restores = || field(&rig.server('d').ask("INFO commandstats"), "cmdstat_restore");
+    let before = restores();
+    rig.relay.resume();
+    assert_succeeds(&mut copier);
+    assert_eq!(restores(), before);
+    let copied = rig.status()["last_move"]["moved_keys"].to_string();
+    assert!(before.starts_with(&format!("calls={copied},")), "{before} {copied}");
+    rig.connect().ask(&format!("XADD {key} 1-1 f v"));
+    assert_has(consumer.reply(), &["1-1"]);
+}
+
+#[test]
+fn a_channel_that_only_a_new_node_accepts_is_not_subscribed_to() {
+    let rig = Rig::lone("redis");
+    "abc"
+        .chars()
+        .for_each(|node| drop(rig.server(node).ask("ACL SETUSER default resetchannels &c &__r*")));
+    let (mut listener, mut copier) = (subscribed(&rig), rig.stopped_in("copying"));
+    assert_has(listener.ask("SUBSCRIBE secret"), &["-NOPERM"]);
+    rig.relay.resume();
+    assert_succeeds(&mut copier);
+    assert_eq!(rig.server('d').ask("PUBLISH secret m\nPUBLISH c m"), ":0 :1");
+    assert_eq!(listener.reply(), "*3 $7 message $1 c $1 m");
+}

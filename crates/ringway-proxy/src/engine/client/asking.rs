@@ -1,15 +1,13 @@
 //! Puts a session's questions, and looks after the connections that the client borrows for them.
 
-use std::mem;
-use std::sync::Arc;
 use std::time::Duration;
 
 use ringway_reshard::Rule;
 use tracing::warn;
 
+use super::Client;
 use super::sending::Sending;
 use super::subscriber::{Delivery, Subscriber};
-use super::{Client, Pause};
 use crate::engine::connection::Unblock;
 use crate::engine::connections::{Connections, PoolConnections, Table};
 use crate::engine::hold::Pending;
@@ -125,12 +123,7 @@ impl Client {
     }
 
     /// Gives the session its answers, if all are here. Returns whether they were.
-    pub(super) fn collect_answers(
-        &mut self,
-        nodes: &mut PoolConnections,
-        table: &mut Table,
-        cx: &mut Context,
-    ) -> bool {
+    pub(super) fn collect_answers(&mut self, table: &mut Table, cx: &Context) -> bool {
         if !self.replies.has_all_answers() {
             return false;
         }
@@ -145,41 +138,15 @@ impl Client {
             {
                 return false;
             }
-            for id in mem::take(&mut borrowed.blocking) {
-                self.give_back(id, nodes, table, cx);
-            }
+            borrowed.blocking.drain(..).for_each(|id| table.give_back(id, true, cx.now));
         }
         let answers = self.replies.take_answers();
         self.session.redis_mut().expect("only Redis's session asks").answers = answers;
         true
     }
 
-    /// If the connection has failed, a write on it must not land after the client's next one.
-    fn give_back(
-        &self,
-        id: usize,
-        nodes: &mut PoolConnections,
-        table: &mut Table,
-        cx: &mut Context,
-    ) {
-        let connection = table.get(id);
-        let (is_clean, target) = (connection.own().fault.is_none(), &connection.target);
-        let (node, is_current) = (target.node, Arc::ptr_eq(&target.view, &nodes.view));
-        let kind = ConnectionKind { purpose: Purpose::Shared, ..target.kind };
-        for abandoned in connection.abandoned().iter().filter(|_| is_current) {
-            let kill = encode(abandoned.kill_command());
-            self.shared(node, kind, nodes, table).tell(Ticket::NOBODY, Expect::One, &kill, cx);
-        }
-        table.give_back(id, is_clean, cx.now);
-    }
-
     /// Follows each of the session's own replies, which may have ended a watch or the subscriptions.
-    pub(super) fn give_back_unused(
-        &mut self,
-        nodes: &mut PoolConnections,
-        table: &mut Table,
-        cx: &mut Context,
-    ) {
+    pub(super) fn give_back_unused(&mut self, table: &mut Table, cx: &mut Context) {
         let (Some(borrowed), Some(state)) = (&mut self.borrowed, self.session.redis()) else {
             return;
         };
@@ -196,7 +163,7 @@ impl Client {
             if connection.own().fault.is_none() {
                 connection.tell(Ticket::NOBODY, Expect::One, &encode(["UNWATCH"]), cx);
             }
-            self.give_back(id, nodes, table, cx);
+            table.give_back(id, true, cx.now);
         }
     }
 
@@ -211,22 +178,16 @@ impl Client {
 
     pub(super) fn review_borrowed(&mut self, connections: &mut Connections, cx: &mut Context) {
         let (nodes, table) = connections.of(&self.permit.pool, cx);
+        self.advance_subscriber(nodes, table, cx);
         let is_at_a_node = self.borrowed.as_ref().is_some_and(|it| !it.blocking.is_empty());
         if is_at_a_node && self.input.hung_up_at.is_some() && !self.replies.has_all_answers() {
-            return self.dismiss(table, cx);
-        } else if cx.stop.is_some() {
+            // Closing is the quickest way to keep a job from being popped for nobody.
+            self.give_back_all(table, cx);
+            self.replies.take_answers();
+            self.is_dismissed = true;
+        } else if cx.stop.is_some() || self.is_dismissed {
             self.interrupt(table, cx);
         }
-        self.advance_subscriber(nodes, table, cx);
-    }
-
-    /// It is closed once it has been sent what it is owed already.
-    fn dismiss(&mut self, table: &mut Table, cx: &mut Context) {
-        self.give_back_all(table, cx);
-        if self.replies.awaits_answers() {
-            self.replies.take_answers();
-        }
-        self.pause = Pause::Closing;
     }
 
     pub(in crate::engine) fn interrupt(&self, table: &mut Table, cx: &Context) {
@@ -284,7 +245,16 @@ impl Client {
                         client, "closed a subscriber that may miss messages: {cause}"
                     );
                 }
-                self.dismiss(table, cx);
+                let subscriber = self
+                    .borrowed
+                    .as_mut()
+                    .and_then(|it| it.subscriber.take())
+                    .expect("it has failed");
+                if subscriber.is_changing() {
+                    self.replies.take_answers();
+                }
+                subscriber.end(table, cx);
+                self.is_dismissed = true;
             }
         }
     }

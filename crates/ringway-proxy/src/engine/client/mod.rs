@@ -45,6 +45,8 @@ pub(super) struct Client {
     /// Requests under another view, dialect or database take other connections, and could overtake these.
     sent_under: Option<(u64, Dialect, u32)>,
     borrowed: Option<Box<Borrowed>>,
+    /// It is to be closed once it has the replies to the requests that have been taken.
+    is_dismissed: bool,
     /// As a subscriber.
     has_fallen_behind: bool,
     connected_at: Instant,
@@ -115,6 +117,7 @@ impl Client {
             pause: Pause::NeedsInput,
             sent_under: None,
             borrowed: None,
+            is_dismissed: false,
             has_fallen_behind: false,
             connected_at: now,
             batch_end: 0,
@@ -168,7 +171,7 @@ impl Client {
             self.review_borrowed(connections, cx);
         }
         self.pause = match self.pause {
-            _ if cx.stop == Some(Stop::Now) && !self.replies.awaits_answers() => Pause::Closing,
+            _ if self.must_stop(cx) && !self.replies.awaits_answers() => Pause::Closing,
             pause @ (Pause::Closing | Pause::Congestion) => pause,
             _ => self.take_requests(connections, cx),
         };
@@ -190,7 +193,7 @@ impl Client {
         loop {
             let under = (nodes.serial, self.session.dialect(), self.session.database());
             let pause = match self.replies.awaits_answers() {
-                true => (!self.collect_answers(nodes, table, cx)).then_some(Pause::AwaitsAnswers),
+                true => (!self.collect_answers(table, cx)).then_some(Pause::AwaitsAnswers),
                 false => self.reason_to_pause(under, cx),
             };
             if let Some(pause) = pause {
@@ -200,7 +203,8 @@ impl Client {
                 Route::new(&self.permit.pool, &nodes.view, self.window.parts() > 0, cx.now);
             route.earlier_node = self.window.only_node.map(usize::from);
             route.written_nodes = self.window.written_nodes;
-            route.is_leaving = cx.stop.is_some() || self.input.hung_up_at.is_some();
+            route.is_leaving =
+                cx.stop.is_some() || self.is_dismissed || self.input.hung_up_at.is_some();
             let decision = self.session.next(&mut self.input.inbox, &mut route);
             let Route { is_write, purpose, tracked, .. } = route;
             let is_sent = matches!(
@@ -221,7 +225,7 @@ impl Client {
 
     #[inline]
     fn reason_to_pause(&self, under: (u64, Dialect, u32), cx: &Context) -> Option<Pause> {
-        Some(if cx.stop == Some(Stop::Now) {
+        Some(if self.must_stop(cx) {
             Pause::Closing
         } else if self.is_over_its_share(cx) {
             Pause::Memory
@@ -240,6 +244,11 @@ impl Client {
         } else {
             return None;
         })
+    }
+
+    #[inline]
+    fn must_stop(&self, cx: &Context) -> bool {
+        cx.stop == Some(Stop::Now) || self.is_dismissed
     }
 
     #[inline]

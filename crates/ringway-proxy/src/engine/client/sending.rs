@@ -54,10 +54,7 @@ impl Client {
             Decision::Incomplete => return Some(Pause::NeedsInput),
             Decision::Held => return Some(Pause::Held),
             Decision::AfterEarlier => return Some(Pause::AwaitsReplies),
-            Decision::Ask(question) => {
-                self.ask(*question, sending, nodes, table, cx);
-                return (self.pause == Pause::Closing).then_some(Pause::Closing);
-            }
+            Decision::Ask(question) => self.ask(*question, sending, nodes, table, cx),
             Decision::Forward { node, length, expect } => {
                 self.sent_under = under;
                 let request = self.request(0, expect, length, sending, cx);
@@ -92,7 +89,7 @@ impl Client {
             Decision::Reply(reply) => {
                 self.replies.add_own(reply);
                 if self.borrowed.is_some() {
-                    self.give_back_unused(nodes, table, cx);
+                    self.give_back_unused(table, cx);
                 }
             }
             Decision::ReplyAndClose(reply) => {

@@ -50,6 +50,8 @@ pub(super) struct Connection {
     state: State,
     requests: RequestQueue,
     unconfirmed: UnconfirmedWrites,
+    /// It has seen to the thread's abandoned sockets up to this one.
+    fenced_socket: u64,
     timer: Timer,
     batching: Batching,
     /// Clients that send no more until there is room.
@@ -96,6 +98,7 @@ impl Connection {
             batching: Batching::default(),
             state: State::Closed,
             unconfirmed: UnconfirmedWrites::default(),
+            fenced_socket: 0,
             waiters: VecDeque::new(),
             capacity: NEAR_CAPACITY,
             published: Traffic::default(),
@@ -145,6 +148,9 @@ impl Connection {
         {
             return Err(self.failure(request, &Fault::Overloaded, false));
         }
+        if self.fenced_socket != cx.sockets_abandoned {
+            self.kill_abandoned_of_others(cx);
+        }
         if self.requests.is_empty() {
             self.timer.progress_at = cx.now;
         }
@@ -157,6 +163,28 @@ impl Connection {
             self.connect(cx);
         }
         Ok(())
+    }
+
+    /// A write that timed out on another connection must not land after those sent on this one.
+    #[cold]
+    fn kill_abandoned_of_others(&mut self, cx: &mut Context) {
+        if self.target.kind.purpose == Purpose::Control
+            || self.own.as_ref().is_some_and(|it| it.is_subscribed)
+        {
+            return;
+        }
+        let (since, own) = (
+            mem::replace(&mut self.fenced_socket, cx.sockets_abandoned),
+            self.unconfirmed.killable(),
+        );
+        for id in cx
+            .unfenced
+            .later_than(since, self.target.backend())
+            .iter()
+            .filter(|id| !own.contains(id))
+        {
+            self.tell(Ticket::NOBODY, Expect::One, &redis::encode(id.kill_command()), cx);
+        }
     }
 
     /// Sends one of the proxy's own requests. It has no client to hear of a failure.
@@ -273,6 +301,8 @@ impl Connection {
             match answer {
                 Answer::Reply { kept, .. } if self.was_interrupted(request, kept) => {
                     self.requests.inbox.skip(kept);
+                    // Or every hold would copy the keys of all who wait, however idle.
+                    self.unconfirmed.forget_writes(cx);
                     clients.answer(request, Err(self.interruption()), cx);
                 }
                 Answer::Reply { kept, unwanted } => {
@@ -376,6 +406,7 @@ impl Connection {
         let was_idle = self.requests.is_empty() && matches!(self.state, State::Open { .. });
         self.requests.inbox.settle(&mut cx.spare);
         self.close(fault, cx);
+
         // Servers close idle connections, which says nothing of their health.
         if was_idle {
             self.target.backend().counters.eofs.add(1);
@@ -407,7 +438,14 @@ impl Connection {
         self.batching = Batching::default();
         self.requests.forget_input(self.target.kind.dialect);
         let action = match self.requests.has_sent_a_write() {
-            true => Action::Abandon { connection, socket: self.unconfirmed.abandon(id, cx) },
+            true => {
+                let socket = self.unconfirmed.abandon(id.clone(), cx);
+                // A client that has left sends no later write.
+                if let Some(id) = id.filter(|_| *fault != Fault::Interrupted) {
+                    cx.unfenced.add(socket, self.target.backend(), id);
+                }
+                Action::Abandon { connection, socket }
+            }
             false => Action::Disconnect(connection),
         };
         cx.actions.push_back(action);
@@ -421,6 +459,8 @@ impl Connection {
             Fault::Crowded | Fault::NoDescriptors => 0,
             _ => backend.counters.errors.add(1),
         };
+        // The kills among them may not have been sent.
+        self.fenced_socket = 0;
         self.timer.gave_up_at = (*fault == Fault::TimedOut).then_some(cx.now);
         if *fault != Fault::Unleased && self.own.is_none() {
             self.pool.note_failure(backend, fault, cx.now);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use ringway_backend::{Census, ConnectionId};
+use ringway_backend::Census;
 use ringway_reshard::Rule;
 
 use super::{Connection, State};
@@ -131,6 +131,8 @@ impl Connection {
 
     /// Takes back the requests of a connection that is not open yet.
     pub(in crate::engine) fn recall(&mut self, clients: &mut Clients, cx: &mut Context) {
+        self.unconfirmed.forget_writes(cx);
+        self.fenced_socket = 0;
         for (request, _) in self.requests.take_all() {
             clients.answer(request, Err(self.interruption()), cx);
         }
@@ -138,13 +140,13 @@ impl Connection {
 
     /// Closes it, whatever it is doing. Redis then forgets its wait, watches and subscriptions.
     pub(in crate::engine) fn hang_up(&mut self, clients: &mut Clients, cx: &mut Context) {
-        self.close(&Fault::Closed, cx);
+        self.close(&Fault::Interrupted, cx);
         self.recall(clients, cx);
     }
 
-    /// Those of its sockets that were given up with a write on its way.
-    pub(in crate::engine) fn abandoned(&self) -> Box<[ConnectionId]> {
-        self.unconfirmed.killable()
+    /// Whether it has given up a socket with a write on its way, which it could kill.
+    pub(in crate::engine) fn has_killable(&self) -> bool {
+        !self.unconfirmed.killable().is_empty()
     }
 
     /// Whether the inbox's first `length` bytes are what the proxy's own `CLIENT UNBLOCK` has caused.

@@ -128,7 +128,7 @@ impl Table {
         let (backend, kind) = (Arc::clone(connection.target.backend()), connection.target.kind);
         let own = connection.own();
         (own.borrower, own.idle_since) = (None, now);
-        if is_clean {
+        if is_clean && own.fault.is_none() {
             (own.block_time, own.unblock, own.is_subscribed) = (None, Unblock::Unwanted, false);
             self.lender.stock(&backend).idle.insert((kind, id));
             self.lender.next_sweep.get_or_insert(now + SWEEP_EVERY);
@@ -160,7 +160,7 @@ impl Table {
             stock.undialled.retain(|&other| other != id);
             entry.is_retired = true;
             // Otherwise it is closed already, or is being opened again to kill its abandoned socket.
-            if entry.connection.abandoned().is_empty() {
+            if !entry.connection.has_killable() {
                 entry.connection.hang_up(clients, cx);
                 self.dial_in_turn(id, clients, cx);
             }

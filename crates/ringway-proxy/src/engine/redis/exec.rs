@@ -34,6 +34,8 @@ enum Source {
     Part(usize),
     /// The next reply in each of these.
     Merged(Vec<usize>, Merge),
+    /// It fails by itself, as it would have at the node.
+    Error(String),
     /// The proxy carries out this request, once the transaction has run.
     Local(Local, Bytes),
     /// As `Part(0)`, to a `SELECT` of this database.
@@ -49,13 +51,15 @@ struct Shares(Vec<(usize, Rope, u32)>);
 impl State {
     pub(super) fn exec(&mut self, route: &mut Route<'_>) -> Planned {
         if let Some(Step::Executing(assembly)) = self.take_step() {
-            self.watch = None;
+            self.unwatch();
             return Ok(self.assemble(assembly, route));
         }
         let transaction = self.transaction.as_ref().ok_or("EXEC without MULTI")?;
         let node = self.node_of(transaction, route);
-        let is_plain =
-            self.watch.is_none() && !transaction.needs_assembly && matches!(node, Ok(Some(_)));
+        let is_plain = !self.is_watching()
+            && !self.has_failed_watch
+            && !transaction.needs_assembly
+            && matches!(node, Ok(Some(_)));
         if route.gate() == Gate::Hold {
             return Ok(Decision::Held);
         } else if route.has_earlier && !is_plain {
@@ -63,8 +67,11 @@ impl State {
         }
         let (transaction, watch) =
             (*self.transaction.take().expect("it was there"), self.watch.take());
+        let has_failed_watch = std::mem::take(&mut self.has_failed_watch)
+            || watch.as_ref().is_some_and(|it| it.dialect != self.dialect);
         match (node.map_err(|it| it.0)?, watch) {
             _ if transaction.is_aborted || route.is_stopped() => Ok(Decision::reply(ABORTED)),
+            _ if has_failed_watch => Ok(Decision::reply(self.dialect.nil_array())),
             (None, Some(_)) => Ok(Decision::reply(self.dialect.nil_array())),
             (Some(node), None) if is_plain => {
                 let part = transaction::wrap(node, transaction.requests, transaction.count);
@@ -90,6 +97,7 @@ impl State {
         route: &mut Route<'_>,
     ) -> Result<Option<usize>, Refusal> {
         transaction.check_one_node(route.view)?;
+        route.is_write = transaction.is_write;
         if transaction.spans_pool || transaction.needs_assembly {
             route.join_move();
         }
@@ -146,10 +154,16 @@ impl State {
                 {
                     Source::Local(local, frame.clone())
                 }
-                (Some((Kind::Span(span), effect)), Some(node)) => {
-                    let Scattered { parts, merge } =
-                        span.scatter(command, effect, (self, database, true), route)?;
-                    shares.add_merged(parts.into_iter().map(|part| Part { node, ..part }), merge)
+                (Some((Kind::Span(span), effect)), Some(node)) => span
+                    .scatter(command, effect, (self, database, true), route)
+                    .map_or_else(Source::Error, |Scattered { parts, merge }| {
+                        shares
+                            .add_merged(parts.into_iter().map(|part| Part { node, ..part }), merge)
+                    }),
+                (Some((Kind::ToDatabase(_), _)), _)
+                    if let Err(cause) = databases::check_destination(command, view) =>
+                {
+                    Source::Error(cause)
                 }
                 (_, Some(node)) => Source::Part(shares.add(node, frame.clone().into())),
                 (Some((Kind::Split(split), effect)), None) if split.check(command).is_ok() => {
@@ -223,6 +237,7 @@ impl State {
                 Source::Merged(parts, merge) => {
                     merge.write(&parts.into_iter().map(&mut next).collect::<Vec<_>>(), &mut out)
                 }
+                Source::Error(cause) => out.push(error(&cause)),
                 Source::Hidden => drop(next(0)),
                 Source::Selected(database) => {
                     let reply = next(0);
@@ -239,7 +254,7 @@ impl State {
         let mut parser = Parser::default();
         parser.parse(frame, Limits::USUAL).ok();
         match self.answer(local, parser.command(frame), route) {
-            Ok(Decision::Reply(reply) | Decision::ReplyAndClose(reply)) => reply,
+            Ok(Decision::Reply(reply)) => reply,
             Ok(_) => unreachable!("only what is answered at once is queued"),
             Err(cause) => error(&cause),
         }

@@ -86,7 +86,9 @@ pub(super) fn spec<'a>(info: &'a CommandInfo, command: Command<'_>) -> Result<Sp
         it.name.split_once('|').is_some_and(|(_, name)| command.word_is(1, name))
     };
     let info = match info.subcommands.iter().find(is_named) {
-        None if !info.subcommands.is_empty() => return Err(table::unknown_subcommand(command)),
+        None if !info.subcommands.is_empty() || table::is_family(command) => {
+            return Err(table::unknown_subcommand(command));
+        }
         subcommand => subcommand.unwrap_or(info),
     };
     let refuse = |reason| Err(table::unsupported(&shown(info.name.as_bytes()), reason));

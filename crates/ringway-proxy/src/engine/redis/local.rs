@@ -98,7 +98,8 @@ impl State {
                 return Err("DISCARD without MULTI".into());
             }
             (Local::Discard | Local::Unwatch, _) => {
-                (self.transaction, self.watch) = (None, None);
+                self.transaction = None;
+                self.unwatch();
                 Decision::reply(OK)
             }
             (Local::Exec, _) => self.exec(route)?,

@@ -15,8 +15,8 @@ use super::{databases, pubsub};
 use crate::engine::session::{self, Decision, Part, UNSETTLED};
 use crate::lock;
 use crate::routing::{Route, Scripts};
-use crate::wire::redis::error;
 use crate::wire::redis::request::{Command, Parser};
+use crate::wire::redis::{aborted_for, error};
 use crate::wire::{Dialect, Effect, Expect, Inbox, Limits};
 
 pub(crate) struct Session {
@@ -59,7 +59,7 @@ impl Session {
         };
         let (command, replies) = (self.parser.command(inbox), self.state.replies);
         let plan = plan(&mut self.state, command, route)
-            .unwrap_or_else(|cause| Plan::Decided(refuse(&mut self.state, &cause)));
+            .unwrap_or_else(|cause| Plan::Decided(refuse(&mut self.state, command, &cause)));
         let decision = match plan {
             _ if route.gate() == Gate::Hold => return Decision::Held,
             Plan::Decided(unfinished @ (Decision::AfterEarlier | Decision::Ask(_))) => {
@@ -232,7 +232,9 @@ fn check(
             "Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
             spec.name
         )),
-        Kind::ToDatabase(_) => databases::check_destination(command, route.view),
+        Kind::ToDatabase(_) if state.transaction.is_none() => {
+            databases::check_destination(command, route.view)
+        }
         // One that is blocked may have its reply already.
         Kind::OneNode(_) if state.answers.iter().all(blocking::is_interrupted) => {
             learning::check_one_node(spec, route)
@@ -277,7 +279,12 @@ fn note_script(name: &str, command: Command<'_>, route: &Route<'_>) {
 }
 
 #[cold]
-fn refuse(state: &mut State, cause: &str) -> Decision {
+fn refuse(state: &mut State, command: Command<'_>, cause: &str) -> Decision {
+    if command.word_is(0, "exec") && command.len() > 1 {
+        state.transaction = None;
+        state.unwatch();
+        return Decision::Reply(aborted_for(format!("-{cause}\r\n").as_bytes()));
+    }
     if let Some(transaction) = &mut state.transaction {
         transaction.abort();
     }

@@ -137,6 +137,11 @@ impl Span {
         matches!(self, Self::Settings | Self::Channels)
     }
 
+    pub(super) fn check_allowed(self, route: &mut Route<'_>) -> Result<(), Refusal> {
+        let wipes = matches!(self, Self::Flush | Self::FlushAll | Self::SwapDatabases);
+        if wipes { route.allow_flush() } else { Ok(()) }
+    }
+
     /// The client is in `database` by then. If the command `is_queued`, no part is a transaction.
     pub(super) fn scatter(
         self,
@@ -168,9 +173,7 @@ impl Span {
         {
             tracked.changes_functions |= self == Self::Same && effect == Effect::Write;
         }
-        if matches!(self, Self::Flush | Self::FlushAll | Self::SwapDatabases) {
-            route.allow_flush().map_err(|it| it.0)?;
-        }
+        self.check_allowed(route).map_err(|it| it.0)?;
         let merge = match self {
             Self::Same | Self::Flush => Merge::Same(effect),
             Self::Kill => {

@@ -21,6 +21,8 @@ pub(crate) struct State {
     pub(super) last_command: &'static str,
     pub(super) transaction: Option<Box<Transaction>>,
     pub(super) watch: Option<Box<Watch>>,
+    /// A key is not being watched as the client asked, so the next `EXEC` gives nil.
+    pub(super) has_failed_watch: bool,
     /// `None` once none is left.
     pub(in crate::engine) subscriptions: Option<Box<Subscriptions>>,
     /// The request at the front of the inbox has asked a question. It is planned again with the answers.
@@ -66,6 +68,7 @@ impl State {
             last_command: "NULL",
             transaction: None,
             watch: None,
+            has_failed_watch: false,
             subscriptions: None,
             step: None,
             answers: Vec::new(),

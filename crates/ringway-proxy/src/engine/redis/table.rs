@@ -266,10 +266,15 @@ fn by_name(name: &[u8]) -> Option<&'static Spec<'static>> {
     BY_NAME.get(&*lower).copied()
 }
 
+/// Whether the table has some of its subcommands.
+pub(super) fn is_family(command: Command<'_>) -> bool {
+    by_name(command.word(0)).is_some_and(|spec| spec.kind == Kind::Subcommands)
+}
+
 #[cold]
 fn not_found(command: Command<'_>) -> Result<Option<&'static Spec<'static>>, String> {
     let [name, subcommand] = [0, 1].map(|at| shown(command.word(at)).to_lowercase());
-    let is_family = by_name(command.word(0)).is_some_and(|spec| spec.kind == Kind::Subcommands);
+    let is_family = is_family(command);
     if (is_family || REFUSED_FAMILIES.contains(&&*name))
         && subcommand == "help"
         && command.len() == 2
@@ -284,7 +289,7 @@ fn not_found(command: Command<'_>) -> Result<Option<&'static Spec<'static>>, Str
     let whole = if is_family { format!("{name}|{subcommand}") } else { name.clone() };
     match refusal(&whole).or_else(|| refusal(&name)) {
         Some(reason) => Err(unsupported(&whole, reason)),
-        None if is_family => Err(unknown_subcommand(command)),
+
         None => Ok(None),
     }
 }

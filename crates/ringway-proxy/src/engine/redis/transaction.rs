@@ -2,11 +2,11 @@
 
 use bytes::Bytes;
 
-use super::keys;
 use super::local::Local;
 use super::spread::Span;
 use super::table::{Kind, Spec};
 use super::watch::Watch;
+use super::{databases, keys};
 use crate::engine::session::Part;
 use crate::routing::{Refusal, Route, View};
 use crate::wire::redis::request::Command;
@@ -58,6 +58,8 @@ pub(super) struct Transaction {
     /// Of the first `SPUBLISH`. It places a transaction that has no key.
     pub(super) shard_channel: Option<Box<[u8]>>,
     pub(super) is_aborted: bool,
+    /// Even with no key, it may change something or publish.
+    pub(super) is_write: bool,
     /// Some command needs more than to be passed on.
     pub(super) needs_assembly: bool,
     /// Some command is for all nodes, so there must be only one.
@@ -79,7 +81,7 @@ impl Transaction {
         {
             return Err(Refusal("the transaction is too large; split it"));
         }
-        self.admit(spec, command, route.view)?;
+        self.admit(spec, command, route)?;
         if self.is_aborted {
             return Ok(());
         }
@@ -97,26 +99,42 @@ impl Transaction {
         if self.crosses_nodes {
             self.check_splittable(route.view)?;
         }
+        self.is_write |= spec.effect == Effect::Write
+            || matches!(spec.kind, Kind::Publish | Kind::PublishToShard);
         self.requests.write(command.frame);
         self.count += 1;
         Ok(())
     }
 
     /// Fails if the command cannot be in a transaction.
-    fn admit(&mut self, spec: &Spec<'_>, command: Command<'_>, view: &View) -> Result<(), Refusal> {
+    fn admit(
+        &mut self,
+        spec: &Spec<'_>,
+        command: Command<'_>,
+        route: &mut Route<'_>,
+    ) -> Result<(), Refusal> {
+        let view = route.view;
         let alone = Err(Refusal(
             "this command cannot be in a transaction through the proxy; send it alone",
         ));
         match spec.kind {
             Kind::Local(Local::Client(subcommand)) if !subcommand.may_be_queued() => return alone,
-            Kind::Local(Local::Hello) | Kind::Subscribe(..) | Kind::Span(Span::Kill) => {
+            Kind::Local(Local::Auth | Local::Hello)
+            | Kind::Subscribe(..)
+            | Kind::Span(Span::Kill) => {
                 return alone;
             }
             Kind::Local(Local::Ping | Local::Echo | Local::Unwatch) => {}
             Kind::Local(_) => self.needs_assembly = true,
+            Kind::ToDatabase(_) => {
+                self.needs_assembly |= databases::check_destination(command, view).is_err()
+            }
             Kind::Span(span) if span.needs_only_home() => self.needs_assembly = true,
             Kind::Span(_) | Kind::OneNode(_) => {
-                self.needs_assembly |= matches!(spec.kind, Kind::Span(_));
+                if let Kind::Span(span) = spec.kind {
+                    self.needs_assembly = true;
+                    span.check_allowed(route)?;
+                }
                 self.spans_pool = true;
                 return self.check_one_node(view);
             }

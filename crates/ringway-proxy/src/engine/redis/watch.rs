@@ -5,16 +5,16 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ringway_reshard::Rule;
+use ringway_reshard::{Gate, Rule};
 
 use super::keys::SharedNode;
 use super::state::{State, Step};
 use super::{OK, Planned, ask, databases, pass_on};
 use crate::engine::session::{Decision, Part, Question};
 use crate::routing::{Backend, Refusal, Route};
-use crate::wire::Effect;
 use crate::wire::redis::reply::is_error;
 use crate::wire::redis::request::Command;
+use crate::wire::{Dialect, Effect};
 
 pub(super) struct Watch {
     keys: Vec<Box<[u8]>>,
@@ -23,8 +23,7 @@ pub(super) struct Watch {
     backend: Arc<Backend>,
     pub(super) database: u32,
     epoch: u64,
-    /// A key is not being watched as it should be.
-    is_spoilt: bool,
+    pub(super) dialect: Dialect,
 }
 
 impl Watch {
@@ -44,7 +43,7 @@ impl Watch {
             let owner = *node.insert(route.owner(key, Effect::Read)?);
             has_stayed &= Arc::ptr_eq(&route.view.backends[owner], &self.backend);
         }
-        Ok(node.filter(|_| !self.is_spoilt && (has_stayed || !Rule::FailWatchOfMovedKeys.holds())))
+        Ok(node.filter(|_| has_stayed || !Rule::FailWatchOfMovedKeys.holds()))
     }
 }
 
@@ -67,6 +66,7 @@ impl State {
         }
         let (node, view) = (node.or_home(route), route.view);
         if route.is_stopped() {
+            self.has_failed_watch |= route.gate() == Gate::Refuse;
             return Ok(Decision::Held);
         }
         let watch = self.watch.get_or_insert_with(|| {
@@ -78,11 +78,11 @@ impl State {
                 backend,
                 database,
                 epoch,
-                is_spoilt: false,
+                dialect: self.dialect,
             })
         });
         if !Arc::ptr_eq(&view.backends[node], &watch.backend) {
-            watch.is_spoilt = true;
+            self.has_failed_watch = true;
             return Ok(Decision::reply(OK));
         }
         let (request, database) = (Bytes::copy_from_slice(command.frame), watch.database);
@@ -101,14 +101,21 @@ impl State {
         )))
     }
 
+    pub(super) fn unwatch(&mut self) {
+        (self.watch, self.has_failed_watch) = (None, false);
+    }
+
     fn note_watched(&mut self, command: Command<'_>) -> Decision {
         let mut answers = std::mem::take(&mut self.answers).into_iter();
         let failure = answers.find(|answer| answer.as_ref().map_or(true, |it| is_error(it)));
-        self.watch.take_if(|watch| failure.is_some() && watch.keys.is_empty());
+        let has_no_keys =
+            self.watch.take_if(|watch| failure.is_some() && watch.keys.is_empty()).is_some();
+        // A client may have sent its transaction without waiting for this reply. One Redis cannot fail so.
+        self.has_failed_watch |= failure.as_ref().is_some_and(|it| it.is_err() || !has_no_keys);
         let Some(watch) = &mut self.watch else {
             return failure.map_or(Decision::reply(OK), pass_on);
         };
-        watch.is_spoilt |= failure.is_some();
+
         watch.key_bytes += command.frame.len();
         watch.keys.extend(command.words_from(1).map(Box::from));
         // A connection that has broken shows as a nil from `EXEC`.

@@ -87,6 +87,10 @@ impl Subscriber {
         self.deferred.bytes + self.early.as_ref().map_or(0, Rope::len)
     }
 
+    pub(super) fn is_changing(&self) -> bool {
+        self.change.is_some()
+    }
+
     pub(super) fn is_draining(&self) -> bool {
         matches!(self.stage, Stage::Draining(_))
     }
@@ -151,7 +155,7 @@ impl Subscriber {
         if self.barrier.is_some() && self.is_ready_for_move(table) {
             self.barrier.take().into_iter().for_each(|barrier| cx.end(barrier));
         }
-        self.finish_change(subscriptions, table)
+        self.finish_change(subscriptions, table, cx)
     }
 
     /// Drops the links that have failed and may do so, and subscribes on those that have opened.
@@ -354,22 +358,30 @@ impl Subscriber {
         &mut self,
         subscriptions: &Subscriptions,
         table: &mut Table,
+        cx: &Context,
     ) -> Result<Option<Answer>, String> {
         // During a hold, a confirmation could promise messages from nodes that it has not heard from.
         let is_due = !self.view.stage.is_holding() && self.are_answered(false, table);
-        let Some(change) = self.change.take_if(|_| is_due) else { return Ok(None) };
+        let Some(change) = self.change.filter(|_| is_due) else { return Ok(None) };
         let members = self.links.iter().filter(|link| link.is_member);
         let refusals: Vec<_> =
             members.map(|link| table.get(link.connection).own().refusal.take()).collect();
         let Some(refusal) = refusals.iter().flatten().next() else {
-            self.stage = Stage::Listening;
+            (self.stage, self.change) = (Stage::Listening, None);
             self.is_unsubscribed = subscriptions.is_empty();
             return Ok(Some(Ok(Bytes::new())));
         };
         let has_changed_nothing =
             change == ChangeKind::Subscribe && refusals.iter().all(Option::is_some);
         match has_changed_nothing || matches!(self.stage, Stage::New) {
-            true => Ok(Some(Ok(refusal.clone()))),
+            true => {
+                // A new node may have accepted it. The hold opens those links again.
+                for link in self.links.extract_if(.., |link| !link.is_member) {
+                    table.give_back(link.connection, false, cx.now);
+                }
+                self.change = None;
+                Ok(Some(Ok(refusal.clone())))
+            }
             false => {
                 Err(format!("a node answered {}", refusal[1..].trim_ascii_end().escape_ascii()))
             }
