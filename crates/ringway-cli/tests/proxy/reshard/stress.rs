@@ -1,6 +1,7 @@
 //! Many clients at once use queues, channels and watches, while the pool goes from one node to
 //! three and back.
 
+mod events;
 mod messages;
 mod queues;
 mod watches;
