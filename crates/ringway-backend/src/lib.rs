@@ -50,6 +50,12 @@ pub const MARKER: &str = "move";
 /// A move publishes here on each of its servers, after its last copy and before it tries to commit.
 pub const SEAL_CHANNEL: &str = "__ringway__:seal";
 
+/// How many clients a server may have before proxies lend no more connections to it. The rest of its
+/// `maxclients` is for shared connections, the copier and people.
+pub fn lendable_clients(max_clients: u64) -> u64 {
+    max_clients - (max_clients / 20).max(64).min(max_clients / 2)
+}
+
 pub fn is_reserved(key: &[u8]) -> bool {
     key.contains(&b'_') && key.windows(RESERVED.len()).any(|window| window == RESERVED.as_bytes())
 }

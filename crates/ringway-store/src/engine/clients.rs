@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringway_backend::{Client, ClientKind};
+use ringway_backend::{Client, ClientKind, lendable_clients};
 
 use super::Run;
 use crate::error::Setting;
@@ -56,7 +56,9 @@ impl Run {
             .for_each(|(from, to)| sources.entry(to).or_default().push(from));
         for (to, sources) in sources {
             let all = sources.iter().map(|&from| self.servers[from].at_start.clients).sum();
-            let Some(limit) = self.servers[to].at_start.max_clients.filter(|&it| it < all) else {
+            let Some(limit) =
+                self.servers[to].at_start.max_clients.filter(|&it| lendable_clients(it) < all)
+            else {
                 continue;
             };
             let (mut subscribers, mut others) = (0, 0);
@@ -69,9 +71,9 @@ impl Run {
                 // A subscriber listens on every node, so it counts once.
                 (subscribers, others) = (subscribers.max(listening), others + rest);
             }
-            if limit < subscribers + others {
+            if lendable_clients(limit) < subscribers + others {
                 self.job.warn(to, format!(
-                    "takes at most {limit} clients, and the proxies hold {} connections on the nodes whose keys it takes; raise its maxclients",
+                    "takes at most {limit} clients, some of them reserved, and the proxies hold {} connections on the nodes whose keys it takes; raise its maxclients",
                     subscribers + others
                 ));
             }

@@ -62,15 +62,18 @@ impl Run {
     /// Fails if a server has restarted, evicted or been emptied. Otherwise it seals every marker,
     /// and publishes the barrier that tells the proxies which keyspace events came before the switch.
     pub(crate) fn seal(&self) -> Result {
-        self.touch_expired()?;
-        let sealed = self.links.on_each(|place, link| {
+        let markers = self.links.on_each(|place, link| {
             *lock(&self.servers[place].is_sealed) = self.job.fleet.of_new.contains(&Some(place));
             let status = self.status(place, link, Duration::ZERO)?;
             self.check_evictions(place, &status)?;
             self.check_marked(link)?;
+            Ok(self.job.marker.sealed(&status.id, status.evictions))
+        })?;
+        // As late as can be, since a key that is found expired from here to the barrier has no sure owner.
+        self.touch_expired()?;
+        let sealed = self.links.on_each(|place, link| {
             self.note_write(place);
-            let marker = self.job.marker.sealed(&status.id, status.evictions);
-            if !marker.write_with_barrier(link, &self.job.marker_key)? {
+            if !markers[place].write_with_barrier(link, &self.job.marker_key)? {
                 self.note_refused_barrier(place);
             }
             Ok(())

@@ -142,14 +142,12 @@ fn a_consumer_that_only_waits_does_not_have_its_stream_copied_again() {
     let key = rig.moving_key();
     rig.connect().ask(&format!("XGROUP CREATE {key} g $ MKSTREAM"));
     let mut consumer = blocked(&rig, &format!("XREADGROUP GROUP g c BLOCK 0 STREAMS {key} >"));
-    let mut copier = rig.stopped_in("holding");
-    let restores = || field(&rig.server('d').ask("INFO commandstats"), "cmdstat_restore");
-    let before = restores();
-    rig.relay.resume();
-    assert_succeeds(&mut copier);
-    assert_eq!(restores(), before);
-    let copied = rig.status()["last_move"]["moved_keys"].to_string();
-    assert!(before.starts_with(&format!("calls={copied},")), "{before} {copied}");
+    let mut monitor = rig.server('d');
+    monitor.ask("MONITOR");
+    rig.run("abcd.toml");
+    rig.server('d').ask("ECHO done");
+    let commands = std::iter::repeat_with(|| monitor.line()).take_while(|it| !it.contains("done"));
+    assert_eq!(commands.filter(|it| it.contains(&format!("\"RESTORE\" \"{key}\""))).count(), 1);
     rig.connect().ask(&format!("XADD {key} 1-1 f v"));
     assert_has(consumer.reply(), &["1-1"]);
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use ringway_backend::Census;
+use ringway_backend::{Census, lendable_clients};
 use ringway_reshard::Rule;
 
 use super::{Connection, State};
@@ -16,9 +16,6 @@ use crate::wire::redis::message::Message;
 use crate::wire::redis::reply::is_error;
 use crate::wire::{Expect, redis};
 
-/// Of a node's `maxclients`, for shared connections, the copier and people. At most half is left so.
-const LEAST_RESERVE: u64 = 64;
-const RESERVED_ONE_IN: u64 = 20;
 /// Marks a subscriber's request whose refusal does no harm.
 const OPTIONAL: Ticket = Ticket { part: 1, ..Ticket::NOBODY };
 
@@ -72,11 +69,10 @@ impl Own {
 
     /// Fails if the node must keep its remaining room for others.
     pub(super) fn admit(&mut self, census: Census) -> Result<(), Fault> {
-        let reserve = |most: u64| (most / RESERVED_ONE_IN).max(LEAST_RESERVE).min(most / 2);
         let counts = census.clients.zip(census.max_clients);
         (self.census, self.has_news) = (census, true);
         match counts {
-            Some((clients, most)) if clients + reserve(most) > most => Err(Fault::Crowded),
+            Some((clients, most)) if clients > lendable_clients(most) => Err(Fault::Crowded),
             _ => Ok(()),
         }
     }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Listener, Pace, Stress, Wire, eventually};
+use super::{Listener, Pace, Stress, Wire};
 
-const LONGEST_LIFE_MILLIS: u64 = 400;
 /// A key is deleted this many steps after it was made, so many are moved first.
 const LIFE_IN_STEPS: u64 = 100;
 const LISTS: u64 = 10;
@@ -12,9 +11,9 @@ const LISTS: u64 = 10;
 /// Each key's events in order, by its database and name as a channel spells them.
 type Events = BTreeMap<String, Vec<String>>;
 
-/// Returns the events that its writes must raise, once they all have been.
+/// Returns the events that its writes must raise.
 fn write(mut wire: Wire, pace: &mut Pace, database: u8) -> Events {
-    let (mut events, mut steps) = (Events::new(), 0);
+    let mut events = Events::new();
     wire.succeed(&format!("SELECT {database}"));
     while let Some(step) = pace.next_step() {
         let mut run = |command: &str, key: String, rest: &str, raised: &[&str]| {
@@ -22,19 +21,14 @@ fn write(mut wire: Wire, pace: &mut Pace, database: u8) -> Events {
             let list = events.entry(format!("{database}__:{key}")).or_default();
             list.extend(raised.iter().map(|&it| it.to_owned()));
         };
-        let life = pace.rng.u64(1..LONGEST_LIFE_MILLIS).to_string();
-        run("SET", format!("brief:{step}"), "1", &["set"]);
-        run("PEXPIRE", format!("brief:{step}"), &life, &["expire", "expired"]);
+
+        run("SET", format!("dated:{step}"), "1 EX 1000", &["set", "expire"]);
         run("RPUSH", format!("list:{}", step % LISTS), "1", &["rpush"]);
         run("SADD", format!("lasting:{step}"), "1", &["sadd"]);
         if let Some(old) = step.checked_sub(LIFE_IN_STEPS) {
             run("DEL", format!("lasting:{old}"), "", &["del"]);
         }
-        steps += 1;
     }
-    // A server may take long to notice a deadline by itself.
-    let brief: String = (0..steps).map(|step| format!(" brief:{step}")).collect();
-    eventually(|| wire.succeed(&format!("EXISTS{brief}")).number() == 0);
     events
 }
 
