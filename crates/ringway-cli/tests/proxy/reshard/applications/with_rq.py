@@ -7,6 +7,7 @@ import harness
 from redis import Redis
 from rq import Queue, Worker
 from rq.command import send_shutdown_command
+from rq.registry import ReadyJobRegistry
 
 WORKER = f"-m rq.cli worker --url {harness.URL}"
 
@@ -17,7 +18,14 @@ def square(job):
 
 
 def result_of(job):
-    return harness.await_result(lambda: job.latest_result(timeout=1)).return_value
+    def fetch():
+        if (result := job.latest_result(timeout=1)) is None:
+            # A commit calls off a watched transaction. RQ does not retry the one that enqueues a
+            # dependent job, but leaves it to this step, which its workers take every ten minutes.
+            ReadyJobRegistry(job.origin, job.connection).cleanup()
+        return result
+
+    return harness.await_result(fetch).return_value
 
 
 def until(condition):
