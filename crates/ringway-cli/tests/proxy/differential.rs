@@ -84,10 +84,10 @@ fn a_redis_pool_answers_as_one_server_does() {
     }
 }
 
-fn compare(clients: &mut [Wire; 2], batch: &str, seed: u64) {
-    let [ours, theirs] = clients.each_mut().map(|client| client.pipeline(batch));
-    for ((command, ours), theirs) in batch.lines().zip(ours).zip(theirs) {
-        assert_eq!(ours, theirs, "seed {seed}: {command}");
+/// Only the pool gets a pipeline. Valkey 9.1 can stall in a long one, after a wait in it times out.
+fn compare([proxy, plain]: &mut [Wire; 2], batch: &str, seed: u64) {
+    for (command, ours) in batch.lines().zip(proxy.pipeline(batch)) {
+        assert_eq!(ours, plain.ask(command), "seed {seed}: {command}");
     }
 }
 
