@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringway_backend::Key;
+use ringway_backend::{Key, SEAL_CHANNEL};
 
 use super::admin;
 use super::executor::{self, MS, Process, SECOND, below, now, sleep, spawn, up_to};
@@ -152,7 +152,12 @@ impl Model {
         let (process, count) = (Rc::clone(&self.run.process), items.len() as u64);
         let write = move |server: &mut Server| {
             trace!("s{place} serves {}: writes {items:?}", process.name);
-            items.into_iter().for_each(|(key, value)| server.write(key, value, true));
+            for (key, value) in items {
+                if value.or(server.values[key]).is_some() {
+                    server.note_change(key, "the copier's write");
+                }
+                server.write(key, value, true);
+            }
         };
         if count > 0 {
             self.call(place, Leg::Copy, write).await?;
@@ -170,9 +175,15 @@ impl Model {
         (0..SERVERS).find(|&server| self.replicated_at[server].get() > now())
     }
 
-    async fn check_evictions(&self) -> Result {
+    async fn check_servers(&self, seals: bool) -> Result {
+        let check = move |server: &mut Server| {
+            if seals {
+                server.publish(SEAL_CHANNEL, "", false);
+            }
+            server.evictions
+        };
         for (link, evictions) in &self.links {
-            if self.call(link.server, Leg::Other, |server| server.evictions).await? != *evictions {
+            if self.call(link.server, Leg::Other, check).await? != *evictions {
                 return Err(Error::Failed(format!("s{} has evicted keys", link.server)));
             }
         }
@@ -363,12 +374,12 @@ impl World for Model {
     }
 
     async fn check(&mut self) -> Result {
-        self.check_evictions().await
+        self.check_servers(true).await
     }
 
     async fn clean(&mut self, has_copied: bool) -> Result<(u64, Vec<String>)> {
         self.reach(Moment::Clean).await;
-        self.check_evictions().await?;
+        self.check_servers(false).await?;
         let mut deleted = 0;
         for server in self.hosts() {
             let is_misplaced = |key| self.owners(key).1 != server;

@@ -93,6 +93,8 @@ pub(super) fn run<T: 'static>(
     main: impl Future<Output = T> + 'static,
 ) -> (Option<T>, Vec<String>) {
     EXECUTOR.set(Executor::new(seed, keeps_trace));
+    // The engine draws a home when every node is failing.
+    fastrand::seed(seed);
     let (main, mut context) = (Call::start(None, main), Context::from_waker(Waker::noop()));
     while !main.has_ended() && now() < limit {
         let Some(mut task) = EXECUTOR.with_borrow_mut(Executor::next_task) else { break };
@@ -205,7 +207,7 @@ impl<T: 'static> Call<T> {
         call
     }
 
-    fn has_ended(&self) -> bool {
+    pub(super) fn has_ended(&self) -> bool {
         self.0.0.borrow().is_some()
     }
 

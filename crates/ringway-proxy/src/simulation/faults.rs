@@ -10,7 +10,8 @@ use super::executor::{MS, below, now, one_in, pick, sleep, spawn, up_to};
 use super::network::Leg;
 use super::pool::Pool;
 use super::proxy::Proxy;
-use super::servers::{KEYS, SERVERS, owner, servers_of};
+use super::servers::{Connection, KEYS, SERVERS, owner, servers_of};
+use super::workloads::Role;
 use ringway_reshard::Phase;
 
 /// What the copier is about to do.
@@ -50,12 +51,15 @@ pub(super) enum Fault {
     RestartDestination,
     LoseFeed,
     WritePastTheProxies,
+    /// One that blocks, watches or is subscribed.
+    BreakOwnConnection,
+    BreakAnyConnection,
 }
 
 /// Draws a fault and its moment: half the time, the one where it is likeliest to do harm.
-pub(super) fn draw() -> (Moment, Fault) {
+pub(super) fn draw(roles: &[Role]) -> (Moment, Fault) {
     use {Fault::*, Moment::*};
-    let (worst, fault) = pick(&[
+    let of_all = [
         (Copy, CrashCopier),
         (Connect, FreezeCopier),
         (Commit, FreezeCopier),
@@ -86,9 +90,38 @@ pub(super) fn draw() -> (Moment, Fault) {
         (Hold, RestartDestination),
         (Listen, LoseFeed),
         (Hold, WritePastTheProxies),
-    ]);
+    ];
+    let (worst, fault) = match !roles.is_empty() && one_in(2) {
+        true => pick(aimed_at(pick(roles))),
+        false => pick(&of_all),
+    };
     let moments = [Claim, Connect, Kill, Ask, Scan, Copy, Listen, Hold, Commit, Clean, OtherSwap];
     (if one_in(2) { worst } else { pick(&moments) }, fault)
+}
+
+/// Those that bear most on a kind of client.
+fn aimed_at(role: Role) -> &'static [(Moment, Fault)] {
+    use {Fault::*, Moment::*};
+    match role {
+        Role::Producer | Role::Worker | Role::StreamWriter | Role::StreamReader => &[
+            (Hold, BreakOwnConnection),
+            (Hold, BreakAnyConnection),
+            (Hold, Late(Leg::Block)),
+            (Claim, Late(Leg::Unblock)),
+            (Hold, Late(Leg::Unblock)),
+            (Hold, Late(Leg::Push)),
+        ],
+        Role::Watcher => &[(Copy, BreakOwnConnection), (Commit, Late(Leg::Watch))],
+        Role::Publisher | Role::Subscriber => &[
+            (Copy, BreakOwnConnection),
+            (Commit, BreakOwnConnection),
+            (Hold, BreakAnyConnection),
+            (Claim, Late(Leg::Subscribe)),
+            (Hold, Late(Leg::Publish)),
+            (Hold, Late(Leg::Push)),
+            (Commit, Late(Leg::Watch)),
+        ],
+    }
 }
 
 impl Pool {
@@ -140,8 +173,10 @@ impl Pool {
             }
             Fault::Late(leg) => {
                 self.network.delay_next(leg);
-                if leg == Leg::Write {
-                    victim()?.submit(up_to(MS), below(KEYS), true);
+                match leg {
+                    Leg::Write => victim()?.submit(up_to(MS), self.any_key(), true),
+                    Leg::Publish => self.start_client(Role::Publisher),
+                    _ => {}
                 }
             }
             Fault::DoubtfulSwap => {
@@ -163,11 +198,25 @@ impl Pool {
             }
             Fault::LoseFeed if kind.is_redis => run.has_lost_feed.set(true),
             Fault::WritePastTheProxies if kind.is_redis && is_copying => {
-                self.write_past_the_proxies(below(KEYS));
+                self.write_past_the_proxies(self.any_key());
             }
+            Fault::BreakOwnConnection => {
+                self.break_connection(|it| it.session.borrow().is_borrowed())
+            }
+            Fault::BreakAnyConnection => self.break_connection(|_| true),
             _ => {}
         }
         Some(())
+    }
+
+    fn break_connection(&self, may_break: impl Fn(&Connection) -> bool) {
+        let all = self.servers.iter().flat_map(|server| server.borrow().connections.clone());
+        let candidates: Vec<_> = all.filter(|it| it.is_open.get() && may_break(it)).collect();
+        if !candidates.is_empty() {
+            let victim = pick(&candidates);
+            trace!("it strikes #{} of {}", victim.id, victim.sender.name);
+            self.servers[victim.server].borrow_mut().disconnect(victim.id);
+        }
     }
 
     /// It often leaves a write on its way.
@@ -176,7 +225,7 @@ impl Pool {
         spawn(None, async move {
             if one_in(2) {
                 pool.network.delay_next(Leg::Write);
-                proxy.submit(MS / 100, below(KEYS), true);
+                proxy.submit(MS / 100, pool.any_key(), true);
                 sleep(MS / 50).await;
             }
             pool.replace(&proxy);

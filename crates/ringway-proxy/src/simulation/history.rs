@@ -16,6 +16,8 @@ pub(super) enum Access {
 #[derive(Default)]
 pub(super) struct History {
     entries: RefCell<Vec<Entry>>,
+    /// The places of a read under `WATCH`, and of the write that `EXEC` then made.
+    watched: RefCell<Vec<(usize, usize)>>,
     first_breach: RefCell<Option<String>>,
     pub(super) requests: Cell<usize>,
     pub(super) answers: Cell<usize>,
@@ -40,6 +42,14 @@ impl History {
         self.entries.borrow_mut()[place].is_answered = true;
     }
 
+    pub(super) fn is_answered(&self, place: usize) -> bool {
+        self.entries.borrow()[place].is_answered
+    }
+
+    pub(super) fn note_watched(&self, read: usize, write: usize) {
+        self.watched.borrow_mut().push((read, write));
+    }
+
     /// For what is wrong whether or not a client sees it.
     pub(super) fn note_breach(&self, words: String) {
         trace!("WRONG: {words}");
@@ -60,6 +70,21 @@ impl History {
                 (Access::Read(_), false) => {}
             }
         }
+        self.check_watches()?;
         self.first_breach.take().map_or(Ok(()), Err)
+    }
+
+    fn check_watches(&self) -> Result<(), String> {
+        let entries = self.entries.borrow();
+        for &(read, write) in self.watched.borrow().iter() {
+            let Entry { at, key, .. } = entries[write];
+            let is_update = |it: &&Entry| {
+                it.key == key && it.is_answered && matches!(it.access, Access::Write(_))
+            };
+            if let Some(Entry { at: then, .. }) = entries[read..write].iter().find(is_update) {
+                return Err(format!("at {at:.6?}, EXEC lost the update of k{key} at {then:.6?}"));
+            }
+        }
+        Ok(())
     }
 }

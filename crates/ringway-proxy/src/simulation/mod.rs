@@ -9,8 +9,12 @@
 //!
 //! `RINGWAY_SEEDS=100000` tries more seeds than usual.
 //!
-//! Sockets and threads are modelled, not run. Values are numbers, so types, expiry and scripts are left
-//! out, as are abandoned nodes and clocks that drift.
+//! On Redis, some pools also have clients that block, watch and subscribe. `workloads` holds them and
+//! checks what they are promised, and `commands` holds the servers' side.
+//!
+//! Sockets and threads are modelled, not run. Values are numbers, some of which stand for a list or a
+//! stream, and a script only publishes. Expiry, databases and RESP3 are left out, as are abandoned nodes
+//! and clocks that drift.
 
 #![cfg_attr(not(test), allow(dead_code, reason = "only the tests cause faults"))]
 
@@ -20,6 +24,8 @@ macro_rules! trace {
 }
 
 mod admin;
+mod client;
+mod commands;
 mod copier_run;
 mod executor;
 mod faults;
@@ -36,5 +42,6 @@ mod setup;
 mod sockets;
 #[cfg(test)]
 mod tests;
+mod workloads;
 
 pub use scale::{Figures, at_scale};

@@ -15,6 +15,14 @@ pub(super) enum Leg {
     Dial,
     /// A client's, from its proxy to a server.
     Write,
+    /// A blocking command, and the `CLIENT UNBLOCK` that is aimed at one.
+    Block,
+    Unblock,
+    /// A change to a connection's subscriptions.
+    Subscribe,
+    Publish,
+    /// A message, or the reply that ends a wait.
+    Push,
     /// The copier's writes and deletions.
     Copy,
     /// A server's, to either.
@@ -55,12 +63,16 @@ impl Network {
             if one_in(3) {
                 sleep(self.trouble()).await;
             } else {
-                let step = self.steps.get() + 1 + below(4 << below(4));
-                self.stepped.wait(self.trouble_for(SECOND), || self.steps.get() >= step).await;
+                self.wait_for_steps(1 + below(4 << below(4)), self.trouble_for(SECOND)).await;
             }
             trace!("the {leg:?} goes on");
         }
         sleep(LEAST_LATENCY + up_to(3 * LEAST_LATENCY)).await;
+    }
+
+    pub(super) async fn wait_for_steps(&self, count: usize, most: Duration) {
+        let step = self.steps.get() + count;
+        self.stepped.wait(most, || self.steps.get() >= step).await;
     }
 
     pub(super) fn note_step(&self) {

@@ -36,7 +36,7 @@ pub(super) fn simulate<T: 'static>(
         let outcome = Call::start(None, async move { script(&own).await }).within(TIME_LIMIT).await;
         // The proxies and the pool keep each other alive.
         pool.proxies.take();
-        pool.history.check().map_err(Failure::Wrong)?;
+        pool.history.check().and_then(|()| pool.check_workloads()).map_err(Failure::Wrong)?;
         outcome.unwrap_or_else(|| Err(Failure::Stuck("the moves never ended".into())))
     });
     (verdict.expect("the time limit comes first"), trace)
@@ -56,6 +56,7 @@ impl Pool {
         }
         self.has_clients.set(false);
         sleep(5 * MS).await;
+        self.finish_clients().await?;
         self.check_service().await?;
         self.inspect_owners(&self.target.borrow());
         self.inspect_for_strays(&self.target.borrow());
@@ -107,7 +108,8 @@ impl Pool {
 
     /// With no faults nothing may have failed. After them, every proxy must serve every key again.
     async fn check_service(&self) -> Result<(), Failure> {
-        let errors = self.history.requests.get() - self.history.answers.get();
+        let unanswered = self.history.requests.get() - self.history.answers.get();
+        let errors = unanswered + self.workloads.errors.get();
         let has_failed = self.runs.borrow().iter().any(|run| run.has_failed.get());
         if self.setup.faults.is_empty() && (errors > 0 || has_failed) {
             return Err(Failure::Stuck(format!(

@@ -12,6 +12,7 @@ use super::proxy::Proxy;
 use super::registry::Registry;
 use super::servers::{KEYS, SERVERS, Server, owner};
 use super::setup::Setup;
+use super::workloads::Workloads;
 
 const MOST_FAULTS: usize = 12;
 
@@ -21,6 +22,10 @@ pub(super) struct Pool {
     pub(super) servers: [RefCell<Server>; SERVERS],
     pub(super) registry: RefCell<Registry>,
     pub(super) history: History,
+    pub(super) workloads: Workloads,
+    /// The items of each value that is a list or a stream. A change makes a new value.
+    pub(super) sequences: RefCell<BTreeMap<usize, Vec<usize>>>,
+    pub(super) connections_made: Cell<usize>,
     /// By id, those that are gone too.
     pub(super) proxies: RefCell<BTreeMap<String, Rc<Proxy>>>,
     pub(super) runs: RefCell<Vec<Rc<Run>>>,
@@ -41,6 +46,9 @@ impl Pool {
             servers: Default::default(),
             registry: Registry::new(topology.clone()).into(),
             history: History::default(),
+            workloads: Workloads::default(),
+            sequences: RefCell::default(),
+            connections_made: Cell::new(0),
             proxies: RefCell::default(),
             runs: RefCell::default(),
             target: topology.into(),
@@ -49,7 +57,9 @@ impl Pool {
             serial: Cell::new(0),
             setup,
         });
-        (0..KEYS).filter(|_| !one_in(4)).for_each(|key| pool.write_past_the_proxies(key));
+        (0..pool.setup.plain_keys())
+            .filter(|_| !one_in(4))
+            .for_each(|key| pool.write_past_the_proxies(key));
         pool.start_first_proxies();
         let clients = Rc::clone(&pool);
         spawn(None, async move {
@@ -77,13 +87,18 @@ impl Pool {
         Some(self.serving_proxies()).filter(|it| !it.is_empty()).map(|it| pick(&it))
     }
 
+    pub(super) fn any_key(&self) -> usize {
+        below(self.setup.plain_keys())
+    }
+
     /// A few clients each send one request within the next millisecond.
     pub(super) fn send_requests(&self) {
         for _ in 0..below(4) * usize::from(self.has_clients.get()) {
             if let Some(proxy) = self.any_proxy() {
-                proxy.submit(up_to(MS), below(KEYS), below(4) < self.setup.writes);
+                proxy.submit(up_to(MS), self.any_key(), below(4) < self.setup.writes);
             }
         }
+        self.start_clients();
     }
 
     pub(super) fn write_past_the_proxies(&self, key: usize) {
@@ -91,7 +106,9 @@ impl Pool {
         let value = Some(self.next_serial());
         trace!("k{key} is set to {value:?} straight on s{server}");
         self.servers[server].borrow_mut().write(key, value, true);
-        self.history.note_answered(self.history.note(key, Access::Write(value)));
+        let entry = self.history.note(key, Access::Write(value));
+        self.history.note_answered(entry);
+        self.announce_write(&self.servers[server].borrow(), server, key, entry);
     }
 
     /// Reads every key from its owner, so that no later write can hide a loss.

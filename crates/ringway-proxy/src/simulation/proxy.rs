@@ -10,6 +10,7 @@ use ringway_reshard::{
     self as reshard, Adoption, Drain, Event, Journal, Listing, Member, Record, Report, Request,
 };
 
+use super::client::ClientSocket;
 use super::executor::{MS, Process, Signal, now, sleep, spawn};
 use super::network::{FOR_EVER, TIMEOUT};
 use super::pool::Pool;
@@ -41,6 +42,8 @@ pub(super) struct Proxy {
     engine: RefCell<Engine>,
     /// What each open client will be told: its entry in the history, or `None` for an error.
     clients: RefCell<BTreeMap<usize, Rc<Outcome>>>,
+    /// Of the clients that make more than one request.
+    pub(super) client_sockets: RefCell<BTreeMap<usize, Rc<ClientSocket>>>,
     passed_barriers: RefCell<BTreeSet<u64>>,
     is_ticking: Cell<bool>,
 }
@@ -73,6 +76,7 @@ impl Proxy {
             served,
             sockets: RefCell::default(),
             clients: RefCell::default(),
+            client_sockets: RefCell::default(),
             passed_barriers: RefCell::default(),
             is_ticking: false.into(),
         });
@@ -193,9 +197,14 @@ impl Proxy {
         let (mut engine, mut drained) = (self.engine.borrow_mut(), Vec::new());
         while let Some(action) = engine.next_action() {
             match action {
-                Action::ReadClient(_) => {}
+                Action::ReadClient(client) => {
+                    if let Some(socket) = self.client_sockets.borrow().get(&client) {
+                        socket.be_read(client, &mut engine);
+                    }
+                }
                 Action::WriteClient(client) => self.write_client(client, &mut engine),
                 Action::CloseClient(client) | Action::CloseClientGracefully(client, _) => {
+                    self.client_sockets.borrow_mut().remove(&client).inspect(|it| it.close());
                     self.conclude(client, None);
                 }
                 Action::Connect { connection, target, kill } => {
@@ -204,7 +213,7 @@ impl Proxy {
                 Action::WriteNode { connection, reads_first } => {
                     self.write_node(connection, reads_first, &mut engine);
                 }
-                Action::Disconnect(connection) => self.sockets.borrow_mut().close(connection),
+                Action::Disconnect(connection) => self.disconnect(connection),
                 Action::Abandon { connection, socket } => self.abandon(connection, socket),
                 // To hear of it later all the same does no harm.
                 Action::ForgetAbandoned(_) => {}
@@ -237,6 +246,9 @@ impl Proxy {
         let Some(output) = engine.client_output(client) else { return };
         let reply = take_bytes(output);
         engine.client_sent(client, Sent { bytes: reply.len(), is_blocked: false });
+        if let Some(socket) = self.client_sockets.borrow().get(&client) {
+            return socket.deliver(&reply);
+        }
         let entry = number(reply.strip_prefix(b":").unwrap_or(&reply).trim_ascii_end());
         if let Some(entry) = entry {
             self.pool.history.note_answered(entry);

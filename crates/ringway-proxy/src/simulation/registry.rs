@@ -160,6 +160,7 @@ impl Pool {
         drop(registry);
         if before.phase != after.phase {
             self.inspect_owners(after.serving());
+            self.inspect_waiters(after.serving());
         }
         if [before.phase, after.phase].contains(&Phase::Idle) {
             self.inspect_for_strays(after.serving());

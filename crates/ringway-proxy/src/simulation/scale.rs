@@ -35,7 +35,7 @@ pub struct Figures {
 /// If the checker finds the move wrong.
 pub fn at_scale(proxies: usize) -> Figures {
     let setup = move || Setup {
-        kind: Kind { is_lone: false, is_redis: true },
+        kind: Kind { is_lone: false, is_redis: true, has_borrowers: false },
         proxies,
         topologies: vec!["012".into(), "0123".into()],
         lease: 10 * SECOND,
@@ -47,6 +47,9 @@ pub fn at_scale(proxies: usize) -> Figures {
         loses_copies: false,
         replica_lag: std::time::Duration::ZERO,
         may_abort: false,
+        roles: Vec::new(),
+        workers_leave: false,
+        push_lag: Duration::ZERO,
         faults: Vec::new(),
     };
     let (figures, _) = simulate(0, false, setup, async |pool| {

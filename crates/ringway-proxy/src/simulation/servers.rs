@@ -6,6 +6,7 @@ use std::rc::Rc;
 use ringway::{Node, Placement, Topology};
 use ringway_reshard::Fate;
 
+use super::commands::Session;
 use super::executor::{Call, Process, Signal};
 use super::network::Leg;
 use super::pool::Pool;
@@ -21,15 +22,20 @@ pub(super) type Value = Option<usize>;
 pub(super) struct Server {
     pub(super) values: [Value; KEYS],
     pub(super) evictions: u64,
-    connections: Vec<Rc<Connection>>,
+    pub(super) connections: Vec<Rc<Connection>>,
 }
 
 pub(super) struct Connection {
+    pub(super) id: usize,
     name: String,
     pub(super) server: usize,
-    sender: Rc<Process>,
+    pub(super) sender: Rc<Process>,
     pub(super) is_open: Cell<bool>,
     pub(super) closed: Signal,
+    /// Its sender has hung up, though the server may not know yet.
+    pub(super) is_given_up: Cell<bool>,
+    pub(super) session: RefCell<Session>,
+    pub(super) pushed: Signal,
     /// The keys reported as written, if it listens.
     pub(super) feed: RefCell<Option<Vec<usize>>>,
 }
@@ -99,12 +105,24 @@ impl Server {
         let killed = self.connections.extract_if(.., |connection| matches(&connection.name));
         killed.for_each(|connection| connection.close());
     }
+
+    pub(super) fn disconnect(&mut self, id: usize) {
+        self.connections.extract_if(.., |it| it.id == id).for_each(|connection| connection.close());
+    }
 }
 
 impl Connection {
     fn close(&self) {
         self.is_open.set(false);
+        self.session.take();
         self.closed.notify();
+        self.pushed.notify();
+    }
+
+    /// Adds output that no request of its own has just caused.
+    pub(super) fn push(&self, frame: &str) {
+        self.session.borrow_mut().output += frame;
+        self.pushed.notify();
     }
 
     /// On arriving, it kills the `victims`.
@@ -120,11 +138,15 @@ impl Connection {
             pool.network.travel(Leg::Dial).await;
             victims.iter().for_each(|victim| victim.close());
             let connection = Rc::new(Self {
+                id: pool.connections_made.replace(pool.connections_made.get() + 1),
                 name,
                 server,
                 sender,
                 is_open: true.into(),
                 closed: Signal::default(),
+                is_given_up: false.into(),
+                session: RefCell::default(),
+                pushed: Signal::default(),
                 feed: None.into(),
             });
             pool.servers[server].borrow_mut().connections.push(Rc::clone(&connection));

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::executor::{MS, SECOND, below, one_in, pick};
 use super::faults::{self, Fault, Moment};
-use super::servers::SERVERS;
+use super::servers::{KEYS, SERVERS};
+use super::workloads::{self, Role};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Kind {
@@ -13,6 +14,8 @@ pub(super) struct Kind {
     pub(super) is_lone: bool,
     /// Or else memcached, which has no feed and kills no connection.
     pub(super) is_redis: bool,
+    /// Whether clients also block, watch and subscribe, and so borrow connections.
+    pub(super) has_borrowers: bool,
 }
 
 #[derive(Debug)]
@@ -35,6 +38,12 @@ pub(super) struct Setup {
     /// The most that replicas lag behind.
     pub(super) replica_lag: Duration,
     pub(super) may_abort: bool,
+    /// What clients do, besides plain requests.
+    pub(super) roles: Vec<Role>,
+    /// Whether a worker may hang up while it waits, which can cost a job.
+    pub(super) workers_leave: bool,
+    /// The most that a slow connection takes to carry a message or the end of a wait.
+    pub(super) push_lag: Duration,
     pub(super) faults: Vec<(Moment, Fault)>,
 }
 
@@ -44,7 +53,8 @@ impl Setup {
             let set = 1 + below((1 << SERVERS) - 1);
             (0..SERVERS).filter(|server| set >> server & 1 == 1).map(|it| it.to_string()).collect()
         };
-        let faults: Vec<_> = (0..below(7)).map(|_| faults::draw()).collect();
+        let roles = if kind.has_borrowers { workloads::draw_roles() } else { Vec::new() };
+        let faults: Vec<_> = (0..below(7)).map(|_| faults::draw(&roles)).collect();
         Self {
             kind,
             proxies: if kind.is_lone { 1 } else { 2 + below(2) },
@@ -62,7 +72,19 @@ impl Setup {
                 (true, false) => pick(&[Duration::ZERO, 5 * MS, 60 * MS]),
             },
             may_abort: one_in(2),
+            roles,
+            workers_leave: kind.has_borrowers && one_in(4),
+            push_lag: match (kind.has_borrowers, faults.is_empty()) {
+                (false, _) => Duration::ZERO,
+                (true, true) => pick(&[Duration::ZERO, 15 * MS]),
+                (true, false) => pick(&[Duration::ZERO, 15 * MS, 60 * MS]),
+            },
             faults,
         }
+    }
+
+    /// How many keys, from the first, take plain requests.
+    pub(super) fn plain_keys(&self) -> usize {
+        if self.kind.has_borrowers { workloads::STRINGS.end } else { KEYS }
     }
 }

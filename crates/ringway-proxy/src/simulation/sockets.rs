@@ -3,16 +3,17 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
-use ringway_backend::{ConnectionId, Greeting};
+use ringway_backend::{Census, ConnectionId, Greeting};
 
-use super::executor::{Signal, below, one_in, spawn};
-use super::history::Access;
+use super::executor::{Signal, one_in, sleep, spawn, up_to};
 use super::network::{FOR_EVER, Leg, TIMEOUT};
 use super::pool::Pool;
 use super::proxy::{Proxy, take_bytes};
 use super::servers::Connection;
 use crate::engine::{Engine, Fault, Received, Sent, Target};
+use crate::routing::Purpose;
 use crate::wire::number;
 
 #[derive(Default)]
@@ -24,10 +25,16 @@ pub(super) struct Sockets {
 }
 
 struct Socket {
+    /// The engine's.
+    id: usize,
     connection: Rc<Connection>,
-    /// How many writes have been made, have reached the server, and have had their replies back.
+    /// Whether the server can hold anything for it that closing must end.
+    may_be_borrowed: bool,
+    /// How many writes the proxy has made, and how many have reached the server.
     sent: Cell<usize>,
     served: Cell<usize>,
+    /// The same, the other way.
+    answered: Cell<usize>,
     returned: Cell<usize>,
     moved: Signal,
     unread: RefCell<Vec<u8>>,
@@ -35,10 +42,6 @@ struct Socket {
 }
 
 impl Sockets {
-    pub(super) fn close(&mut self, id: usize) {
-        self.current.remove(&id);
-    }
-
     fn open(&self, id: usize) -> Option<Rc<Socket>> {
         self.current.get(&id)?.1.clone()
     }
@@ -52,6 +55,8 @@ impl Proxy {
         let name = target.view.stage.connection_name.as_deref().unwrap_or_default().to_owned();
         let victims = kill.iter().map(|it| Rc::clone(&sockets.killable[&it.id])).collect();
         let call = Connection::dial(&self.pool, &self.process, server, name, victims);
+        let may_be_borrowed =
+            self.pool.setup.kind.has_borrowers && target.kind.purpose == Purpose::Own;
         self.spawn(async move |own| {
             let dialled = call.within(TIMEOUT).await;
             if own.sockets.borrow().current.get(&id).is_none_or(|it| it.0 != attempt) {
@@ -62,16 +67,26 @@ impl Proxy {
             };
             // Redis tells a connection's id, but not on a Unix socket.
             let server_id = (own.pool.setup.kind.is_redis && one_in(2))
-                .then(|| ConnectionId { id: attempt.to_string(), address: String::new() });
-            let socket = own.sockets.borrow_mut().add(id, attempt, connection);
-            let greeting =
-                Greeting { is_named: true, id: server_id, killed: kill.into(), ..<_>::default() };
+                .then(|| ConnectionId { id: connection.id.to_string(), address: String::new() });
+            let (client_id, run_id) = (Some(connection.id as u64), Some(format!("s{server}")));
+            let census = Census { client_id, run_id, ..Census::default() };
+            let socket = own.sockets.borrow_mut().add(id, attempt, connection, may_be_borrowed);
+            if may_be_borrowed {
+                spawn(None, Rc::clone(own).relay_pushes(Rc::clone(&socket)));
+            }
+            let greeting = Greeting {
+                is_named: true,
+                id: server_id,
+                killed: kill.into(),
+                census,
+                ..<_>::default()
+            };
             own.tell(|engine| engine.connected(id, greeting));
 
             socket.connection.closed.wait(FOR_EVER, || !socket.connection.is_open.get()).await;
             own.pool.network.travel(Leg::Other).await;
             socket.has_ended.set(true);
-            own.read_node(id, &socket);
+            own.read_node(&socket);
         });
     }
 
@@ -85,25 +100,58 @@ impl Proxy {
         }
         let requests = String::from_utf8(take_bytes(output)).expect("its requests are text");
         engine.node_sent(id, Sent { bytes: requests.len(), is_blocked: false });
+        let leg = leg_of(&requests);
+        self.transmit(socket, leg, move |pool, connection| pool.carry_out(&requests, connection));
+    }
+
+    /// The server does `arrive` after all that was sent before, unless it has closed the connection.
+    fn transmit(
+        self: &Rc<Self>,
+        socket: Rc<Socket>,
+        leg: Leg,
+        arrive: impl FnOnce(&Rc<Pool>, &Rc<Connection>) + 'static,
+    ) {
         let (own, turn) = (Rc::clone(self), socket.sent.replace(socket.sent.get() + 1));
         self.process.in_flight.update(|count| count + 1);
         spawn(None, async move {
-            let (pool, writes) = (&own.pool, requests.contains("incr"));
-            pool.network.travel(if writes { Leg::Write } else { Leg::Other }).await;
+            own.pool.network.travel(leg).await;
             socket.take_turn(&socket.served, turn).await;
             own.process.in_flight.update(|count| count - 1);
-            let replies = match socket.connection.is_open.get() {
-                true => pool.carry_out(&requests, socket.connection.server, &own.listing.id),
-                false => String::new(),
-            };
-            pool.network.travel(if writes { Leg::Reply } else { Leg::Other }).await;
-            socket.take_turn(&socket.returned, turn).await;
-            socket.unread.borrow_mut().extend(replies.bytes());
-            own.spawn(async move |own| own.read_node(id, &socket));
+            if socket.connection.is_open.get() {
+                arrive(&own.pool, &socket.connection);
+            }
+            let output = socket.take_output();
+            own.pool.network.travel(if leg == Leg::Write { Leg::Reply } else { Leg::Other }).await;
+            own.receive(socket, output).await;
         });
     }
 
-    fn read_node(self: &Rc<Self>, id: usize, socket: &Rc<Socket>) {
+    /// Sends on what the server has to say unasked.
+    async fn relay_pushes(self: Rc<Self>, socket: Rc<Socket>) {
+        // Only some are slow, so that one node's messages overtake another's.
+        let lag = if one_in(2) { self.pool.setup.push_lag } else { Duration::ZERO };
+        let connection = &socket.connection;
+        let has_news =
+            || !connection.is_open.get() || !connection.session.borrow().output.is_empty();
+        while connection.pushed.wait(FOR_EVER, has_news).await && connection.is_open.get() {
+            let (own, socket, output) =
+                (Rc::clone(&self), Rc::clone(&socket), socket.take_output());
+            spawn(None, async move {
+                sleep(up_to(lag)).await;
+                own.pool.network.travel(Leg::Push).await;
+                own.receive(socket, output).await;
+            });
+        }
+    }
+
+    async fn receive(self: &Rc<Self>, socket: Rc<Socket>, (turn, output): (usize, String)) {
+        socket.take_turn(&socket.returned, turn).await;
+        socket.unread.borrow_mut().extend(output.bytes());
+        self.spawn(async move |own| own.read_node(&socket));
+    }
+
+    fn read_node(self: &Rc<Self>, socket: &Rc<Socket>) {
+        let id = socket.id;
         if !self.sockets.borrow().open(id).is_some_and(|open| Rc::ptr_eq(&open, socket)) {
             return;
         }
@@ -120,13 +168,24 @@ impl Proxy {
         });
     }
 
+    pub(super) fn disconnect(self: &Rc<Self>, id: usize) {
+        let socket = self.sockets.borrow_mut().current.remove(&id).and_then(|it| it.1);
+        if let Some(socket) = socket.filter(|it| it.may_be_borrowed) {
+            trace!("{} hangs up #{}", self.listing.id, socket.connection.id);
+            socket.connection.is_given_up.set(true);
+            self.transmit(socket, Leg::Other, |pool, connection| {
+                pool.servers[connection.server].borrow_mut().disconnect(connection.id);
+            });
+        }
+    }
+
     /// The server closes it once it has carried out all that was sent.
     pub(super) fn abandon(self: &Rc<Self>, id: usize, number: u64) {
         trace!("{} abandons a socket", self.listing.id);
         let socket = self.sockets.borrow().open(id).expect("only an open socket has sent anything");
-        self.sockets.borrow_mut().close(id);
+        self.disconnect(id);
         self.spawn(async move |own| {
-            let is_closed = || socket.returned.get() == socket.sent.get() || socket.has_ended.get();
+            let is_closed = || socket.is_quiet() || socket.has_ended.get();
             socket.moved.wait(FOR_EVER, is_closed).await;
             own.pool.network.travel(Leg::Other).await;
             own.tell(|engine| engine.abandoned_closed(id, number));
@@ -135,12 +194,21 @@ impl Proxy {
 }
 
 impl Sockets {
-    fn add(&mut self, id: usize, attempt: usize, connection: Rc<Connection>) -> Rc<Socket> {
-        self.killable.insert(attempt.to_string(), Rc::clone(&connection));
+    fn add(
+        &mut self,
+        id: usize,
+        attempt: usize,
+        connection: Rc<Connection>,
+        may_be_borrowed: bool,
+    ) -> Rc<Socket> {
+        self.killable.insert(connection.id.to_string(), Rc::clone(&connection));
         let socket = Rc::new(Socket {
+            id,
             connection,
+            may_be_borrowed,
             sent: 0.into(),
             served: 0.into(),
+            answered: 0.into(),
             returned: 0.into(),
             moved: Signal::default(),
             unread: RefCell::default(),
@@ -152,6 +220,16 @@ impl Sockets {
 }
 
 impl Socket {
+    fn is_quiet(&self) -> bool {
+        self.served == self.sent && self.returned == self.answered
+    }
+
+    /// With its turn to arrive.
+    fn take_output(&self) -> (usize, String) {
+        let output = std::mem::take(&mut self.connection.session.borrow_mut().output);
+        (self.answered.replace(self.answered.get() + 1), output)
+    }
+
     async fn take_turn(&self, count: &Cell<usize>, turn: usize) {
         self.moved.wait(FOR_EVER, || count.get() == turn).await;
         count.set(turn + 1);
@@ -159,31 +237,14 @@ impl Socket {
     }
 }
 
-impl Pool {
-    /// Returns the server's replies.
-    fn carry_out(&self, requests: &str, place: usize, sender: &str) -> String {
-        let (mut server, mut is_write) = (self.servers[place].borrow_mut(), false);
-        let mark = if self.setup.kind.is_redis { ":" } else { "" };
-        let reply = |word: &str| {
-            let key = match word {
-                "PING" => return Some("+PONG\r\n".to_owned()),
-                "mn" => return Some("MN\r\n".to_owned()),
-                "incr" | "get" => {
-                    is_write = word == "incr";
-                    return None;
-                }
-                _ => word.strip_prefix('k')?.parse().ok()?,
-            };
-            let access = if is_write {
-                let value = (!one_in(4)).then(|| self.next_serial());
-                server.write(key, value, below(2) < self.setup.reported_writes);
-                Access::Write(value)
-            } else {
-                Access::Read(server.values[key])
-            };
-            trace!("s{place} serves {sender}: k{key} {access:?}");
-            Some(format!("{mark}{}\r\n", self.history.note(key, access)))
-        };
-        requests.split_ascii_whitespace().filter_map(reply).collect()
-    }
+fn leg_of(requests: &str) -> Leg {
+    let leg = |word| match word {
+        "incr" | "RPUSH" | "XADD" => Some(Leg::Write),
+        "PUBLISH" | "SPUBLISH" => Some(Leg::Publish),
+        "BLPOP" | "XREAD" => Some(Leg::Block),
+        "UNBLOCK" => Some(Leg::Unblock),
+        "subscribe" | "psubscribe" | "ssubscribe" | "SUBSCRIBE" => Some(Leg::Subscribe),
+        _ => None,
+    };
+    requests.split_ascii_whitespace().find_map(leg).unwrap_or(Leg::Other)
 }

@@ -1,19 +1,26 @@
 use std::panic::catch_unwind;
+use std::rc::Rc;
 
 use super::at_scale;
 use super::operator::{Failure, simulate};
 use super::pool::Pool;
 use super::setup::{Kind, Setup};
+use super::workloads::Role;
 use ringway_reshard::{BROKEN, Rule};
 
-const LONE_REDIS: Kind = Kind { is_lone: true, is_redis: true };
-const LONE_MEMCACHED: Kind = Kind { is_lone: true, is_redis: false };
-const MANY_REDIS: Kind = Kind { is_lone: false, is_redis: true };
-const MANY_MEMCACHED: Kind = Kind { is_lone: false, is_redis: false };
-const KINDS: [Kind; 4] = [LONE_REDIS, LONE_MEMCACHED, MANY_REDIS, MANY_MEMCACHED];
+const LONE_REDIS: Kind = Kind { is_lone: true, is_redis: true, has_borrowers: false };
+const LONE_MEMCACHED: Kind = Kind { is_lone: true, is_redis: false, has_borrowers: false };
+const MANY_REDIS: Kind = Kind { is_lone: false, is_redis: true, has_borrowers: false };
+const MANY_MEMCACHED: Kind = Kind { is_lone: false, is_redis: false, has_borrowers: false };
+const LONE_BORROWERS: Kind = Kind { has_borrowers: true, ..LONE_REDIS };
+const MANY_BORROWERS: Kind = Kind { has_borrowers: true, ..MANY_REDIS };
+const KINDS: [Kind; 6] =
+    [LONE_REDIS, LONE_MEMCACHED, MANY_REDIS, MANY_MEMCACHED, LONE_BORROWERS, MANY_BORROWERS];
 
 /// For each kind of pool, unless `RINGWAY_SEEDS` asks for more.
 const SEEDS: u64 = 2500;
+/// Each takes several times as long.
+const SEEDS_WITH_BORROWERS: u64 = 500;
 
 fn run(kind: Kind, seed: u64, keeps_trace: bool) -> (Result<(), Failure>, Vec<String>) {
     simulate(seed, keeps_trace, move || Setup::draw(kind), Pool::operate)
@@ -29,7 +36,8 @@ fn check_seeds(kind: Kind) {
         println!("{}", trace.join("\n"));
         return assert_eq!(verdict, Ok(()));
     }
-    for seed in 0..setting("RINGWAY_SEEDS").unwrap_or(SEEDS) {
+    let usual = if kind.has_borrowers { SEEDS_WITH_BORROWERS } else { SEEDS };
+    for seed in 0..setting("RINGWAY_SEEDS").unwrap_or(usual) {
         let verdict = catch_unwind(|| run(kind, seed, false).0).ok();
         assert_eq!(verdict, Some(Ok(())), "replay this test with RINGWAY_SEED={seed}");
     }
@@ -56,6 +64,16 @@ fn many_proxies_on_memcached_lose_nothing() {
 }
 
 #[test]
+fn a_lone_proxy_keeps_waits_watches_and_subscriptions() {
+    check_seeds(LONE_BORROWERS);
+}
+
+#[test]
+fn many_proxies_keep_waits_watches_and_subscriptions() {
+    check_seeds(MANY_BORROWERS);
+}
+
+#[test]
 fn a_seed_always_gives_the_same_run() {
     for kind in KINDS {
         for seed in 0..10 {
@@ -65,21 +83,61 @@ fn a_seed_always_gives_the_same_run() {
     }
 }
 
-/// Only wrong data counts, not a move that gets stuck. The seeds are those that pass unbroken.
-#[test]
-fn breaking_any_rule_is_caught() {
+/// The kind of client that a rule protects, unless it protects plain requests. Those must show its
+/// need themselves: a subscriber that misses the seal says nothing of the need to check the servers.
+fn protected_role(rule: Rule) -> Option<Role> {
+    use Rule::*;
+    match rule {
+        DrainBlockedCommands | KeepReplyThatBeatsUnblock | AwaitUnblockBeforeLending => {
+            Some(Role::Worker)
+        }
+        ResolveLastIdBeforeBlocking => Some(Role::StreamReader),
+        FailWatchOfMovedKeys | FailWatchOfBrokenConnection => Some(Role::Watcher),
+        ListenBeforePublishing
+        | HoldPublishes
+        | DrainOldHomeFirst
+        | DrainLeavingNodes
+        | CloseSubscriberThatMayMiss
+        | FilterEventsByOwner
+        | SwitchFilterAtSeal => Some(Role::Subscriber),
+        _ => None,
+    }
+}
+
+/// Only wrong data counts, not a move that gets stuck.
+fn catch(rule: Rule, kind: Kind, seed: u64) -> Option<String> {
+    let script = async move |pool: &Rc<Pool>| {
+        let may_show = protected_role(rule).is_none_or(|role| pool.setup.roles.contains(&role));
+        if may_show { pool.operate().await } else { Ok(()) }
+    };
+    BROKEN.set(Some(rule));
+    let (verdict, _) = simulate(seed, false, move || Setup::draw(kind), script);
+    BROKEN.set(None);
+    let Err(Failure::Wrong(words)) = verdict else { return None };
+    assert_eq!(run(kind, seed, false).0, Ok(()), "seed {seed} of {kind:?} fails unbroken too");
+    Some(format!("seed {seed} of {kind:?}: {words}"))
+}
+
+fn break_rules(has_borrowers: bool) {
+    let kinds: Vec<_> = KINDS.into_iter().filter(|it| it.has_borrowers == has_borrowers).collect();
     let is_caught = |&rule: &Rule| {
-        BROKEN.set(Some(rule));
-        let mut runs = (0..SEEDS).flat_map(|seed| KINDS.map(|kind| (kind, seed)));
-        let caught = runs.find_map(|(kind, seed)| match run(kind, seed, false).0 {
-            Err(Failure::Wrong(words)) => Some(format!("seed {seed} of {kind:?}: {words}")),
-            _ => None,
-        });
-        BROKEN.set(None);
+        let mut runs = (0..SEEDS).flat_map(|seed| kinds.iter().map(move |&kind| (kind, seed)));
+        let caught = runs.find_map(|(kind, seed)| catch(rule, kind, seed));
         caught.inspect(|words| println!("{rule:?}: {words}")).is_some()
     };
-    let missed: Vec<_> = Rule::ALL.iter().filter(|rule| !is_caught(rule)).collect();
+    let rules = Rule::ALL.iter().filter(|&&rule| protected_role(rule).is_some() == has_borrowers);
+    let missed: Vec<_> = rules.filter(|rule| !is_caught(rule)).collect();
     assert!(missed.is_empty(), "no seed shows the need for {missed:?}");
+}
+
+#[test]
+fn breaking_any_rule_is_caught_by_plain_requests() {
+    break_rules(false);
+}
+
+#[test]
+fn breaking_any_rule_is_caught_by_borrowers() {
+    break_rules(true);
 }
 
 #[test]
