@@ -23,7 +23,7 @@ const DESCRIPTORS_A_CLIENT: usize = 3;
 const SPARE_DESCRIPTORS: usize = 500;
 const MIB: f64 = (1 << 20) as f64;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Crowd {
     blocked: usize,
     subscribers: usize,
@@ -109,7 +109,8 @@ fn round(crowd: Crowd, keys: &Keys) -> Round {
     }
     for (number, subscriber) in subscribers.iter_mut().enumerate() {
         plain.send(&encoded(&format!("PUBLISH news:{number} news")));
-        plain.expect(":1\r\n");
+        let proxy = &site.proxies[number % crowd.proxies].process;
+        assert_eq!(plain.number(), 1, "subscriber {number} of {crowd:?} is gone: {}", proxy.log());
         subscriber.expect(&encoded(&format!("message news:{number} news")));
     }
     let proxies_mib = site.proxies.iter().map(|proxy| peak_mib(&proxy.process)).sum();
