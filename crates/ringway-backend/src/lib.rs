@@ -56,8 +56,10 @@ pub fn lendable_clients(max_clients: u64) -> u64 {
     max_clients - (max_clients / 20).max(64).min(max_clients / 2)
 }
 
+#[inline]
 pub fn is_reserved(key: &[u8]) -> bool {
-    key.contains(&b'_') && key.windows(RESERVED.len()).any(|window| window == RESERVED.as_bytes())
+    memchr::memchr(b'_', key).is_some()
+        && key.windows(RESERVED.len()).any(|window| window == RESERVED.as_bytes())
 }
 
 /// A key as text: itself if it is UTF-8, or else escaped as `redis-cli` does.

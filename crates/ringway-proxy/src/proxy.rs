@@ -258,13 +258,12 @@ impl Proxy {
     ) -> Result<(View, Option<Listener>), String> {
         let before = pool.map(Pool::view);
         if let Some(before) = &before {
-            reload::check(&before.settings, &settings, before.stage.connection_name.is_some())
-                .map_err(|cause| {
-                    format!(
-                        "pool {:?}: {cause}, and a reload must leave keys where they are",
-                        settings.name
-                    )
-                })?;
+            reload::check(&before.settings, &settings, before.has_record()).map_err(|cause| {
+                format!(
+                    "pool {:?}: {cause}, and a reload must leave keys where they are",
+                    settings.name
+                )
+            })?;
         }
         let keeps_listener = |pool: &Pool| {
             self.listeners[&pool.id].listen.to_string() == settings.listen.to_string()

@@ -1,8 +1,9 @@
 //! Subscribers, when nodes fail, are shared with other pools, or are reached by two names.
 
 use std::io::Read;
+use std::time::Duration;
 
-use ringway_testkit::{Redis, eventually, pool};
+use ringway_testkit::{DelayRelay, Redis, eventually, pool};
 
 use crate::support::*;
 
@@ -106,4 +107,21 @@ fn a_large_message_to_many_stays_within_the_budget() {
     eventually(|| proxy.metric("ringway_clients_evicted_total{pool=\"default\"}") > 150);
     assert!(proxy.process.memory("VmHWM") < before + (48 << 20));
     assert_eq!(publisher.ask("SET k v"), "+OK");
+}
+
+#[test]
+fn a_message_does_not_overtake_a_subscriber_that_is_being_connected() {
+    let server = Redis::start();
+    // Connecting takes a round trip more than publishing.
+    let relay = DelayRelay::to(server.address(), Duration::from_millis(2));
+    let proxy = Proxy::start(pool("redis", [relay.address()]), "--threads 1 --timeout 60");
+    let mut publisher = proxy.connect();
+    // The wait is bounded, so a stall of the machine can lose one.
+    let heard = (0..20).filter(|number| {
+        let mut listener = proxy.connect();
+        listener.ask("PING");
+        listener.send(encoded(&format!("SUBSCRIBE c{number}")));
+        publisher.ask(&format!("PUBLISH c{number} m")) == ":1"
+    });
+    assert!(heard.count() > 10);
 }

@@ -18,13 +18,15 @@ pub(crate) enum Session {
     Memcached(memcached::Session),
 }
 
-/// What to do about the next request. All but the first five have taken it already.
+/// What to do about the next request. All but the first six have taken it already.
 pub(crate) enum Decision {
     Incomplete,
     /// Ask again under the next view.
     Held,
     /// Ask again once the client's earlier requests are answered.
     AfterEarlier,
+    /// Ask again at the next tick.
+    Later,
     /// Ask again once the session has the answers. The client has nothing else in flight.
     Ask(Box<Question>),
     /// Have the session forward the inbox's first `length` bytes.

@@ -1,5 +1,6 @@
 //! Which node a key goes to, and whether that node is up.
 
+mod connecting_subscribers;
 mod health;
 mod pool;
 mod route;

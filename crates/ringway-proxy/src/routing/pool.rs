@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ringway::Placement;
 
+use super::connecting_subscribers::ConnectingSubscribers;
 use super::{Purpose, Scripts, View};
 use crate::lock;
 use crate::observe::counters::{Counter, PoolCounters};
@@ -28,6 +29,7 @@ pub(crate) struct Pool {
     pub(crate) one_node_command: Mutex<Option<String>>,
     /// What any thread has needed. All keep such connections ready, where they may not always open one.
     pub(crate) connection_kinds: Mutex<BTreeSet<ConnectionKind>>,
+    pub(crate) connecting_subscribers: ConnectingSubscribers,
     /// How many clients and own connections the descriptors allow.
     pub(crate) most_sockets: Counter,
     view: Mutex<Arc<View>>,
@@ -65,6 +67,7 @@ impl Pool {
             learned_commands: Mutex::default(),
             one_node_command: Mutex::default(),
             connection_kinds: Mutex::default(),
+            connecting_subscribers: ConnectingSubscribers::default(),
             most_sockets,
             view: Mutex::new(Arc::new(view)),
             serial: AtomicU64::new(0),

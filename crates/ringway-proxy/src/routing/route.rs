@@ -13,6 +13,8 @@ pub(crate) struct Route<'a> {
     pub(crate) pool: &'a Pool,
     pub(crate) view: &'a Arc<View>,
     pub(crate) now: Instant,
+    /// When the request came from its client.
+    pub(crate) read_at: Instant,
     /// Whether the client has requests in flight.
     pub(crate) has_earlier: bool,
     /// The node that all of those went to, if there is one.
@@ -63,6 +65,7 @@ impl<'a> Route<'a> {
             pool,
             view,
             now,
+            read_at: now,
             has_earlier,
             earlier_node: None,
             written_nodes: 0,

@@ -71,7 +71,7 @@ impl View {
     /// Takes the settings of `reloaded`, but not its placement if the pool has a record.
     pub(crate) fn reloaded(&self, reloaded: Self) -> Self {
         let mut settings = Arc::unwrap_or_clone(reloaded.settings);
-        if self.stage.connection_name.is_some() {
+        if self.has_record() {
             settings.placement = self.settings.placement.clone();
         }
         let view = Self::build(settings, reloaded.connector, self.stage.clone(), &self.backends);
@@ -148,6 +148,11 @@ impl View {
     /// What the pool's clients speak until they ask for another.
     pub(crate) fn dialect(&self) -> Dialect {
         if self.settings.is_redis() { Dialect::Resp2 } else { Dialect::Memcached }
+    }
+
+    #[inline]
+    pub(crate) fn has_record(&self) -> bool {
+        self.stage.connection_name.is_some()
     }
 
     pub(crate) fn has_database(&self, database: i64) -> bool {

@@ -252,3 +252,40 @@ fn nodes_that_share_a_server_can_be_parted() {
     );
     assert!(!rig.path("other").exists());
 }
+
+#[test]
+fn a_scan_of_one_key_misses_nothing_when_the_key_moves() {
+    let rig = Rig::lone("redis");
+    let (mut client, keys) = (rig.connect(), rig.keys_between(["a", "d"]));
+    let kinds = [
+        ("SADD", "SSCAN", ""),
+        ("HSET", "HSCAN", ""),
+        ("ZADD", "ZSCAN", "1 "),
+        ("SADD", "MULTI\nSSCAN", ""),
+    ];
+    let mut scans: Vec<_> = keys
+        .zip(kinds)
+        .map(|(key, (add, scan, score))| {
+            let value = if add == "HSET" { " v" } else { "" };
+            client.ask(&format!(
+                "{add} {key}{}",
+                String::from_iter((0..2000).map(|it| format!(" {score}m{it}{value}")))
+            ));
+            (format!("{scan} {key}"), "0".to_owned(), std::collections::BTreeSet::new())
+        })
+        .collect();
+    let mut next_page =
+        |(scan, cursor, seen): &mut (String, String, std::collections::BTreeSet<String>)| {
+            let end = if scan.starts_with("MULTI") { "\nEXEC" } else { "" };
+            let page = client.ask(&format!("{scan} {cursor} COUNT 500{end}"));
+            *cursor = page.split(' ').skip_while(|it| *it != "*2").nth(2).unwrap().to_owned();
+            seen.extend(page.split(' ').filter(|it| it.starts_with('m')).map(str::to_owned));
+            cursor != "0"
+        };
+    assert!(scans.iter_mut().all(|scan| next_page(scan) && next_page(scan)));
+    rig.run("abcd.toml");
+    for scan in &mut scans {
+        assert!((0..100).any(|_| !next_page(scan)));
+        assert_eq!(scan.2.len(), 2000, "{}", scan.0);
+    }
+}

@@ -79,6 +79,7 @@ pub(super) enum Pause {
     AwaitsReplies,
     /// To the session's question.
     AwaitsAnswers,
+    UntilTick,
     /// Until its turn on that connection.
     Congestion,
     /// A move holds its next request.
@@ -202,6 +203,7 @@ impl Client {
             let mut route =
                 Route::new(&self.permit.pool, &nodes.view, self.window.parts() > 0, cx.now);
             route.earlier_node = self.window.only_node.map(usize::from);
+            route.read_at = self.input.read_at;
             route.written_nodes = self.window.written_nodes;
             route.is_leaving =
                 cx.stop.is_some() || self.is_dismissed || self.input.hung_up_at.is_some();
@@ -337,6 +339,7 @@ impl Client {
     #[inline]
     pub(super) fn deadline(&self) -> Option<Instant> {
         match self.output {
+            _ if self.pause == Pause::UntilTick => Some(self.input.read_at),
             Output::Batching { since } => Some(since + MAX_BATCH_TIME),
             Output::Blocked { since } if self.must_read() => Some(since + MAX_STALL),
             Output::Blocked { since } if self.pause == Pause::SlowReader => {

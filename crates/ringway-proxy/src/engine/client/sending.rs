@@ -52,6 +52,7 @@ impl Client {
             (purpose == Purpose::Shared).then_some((sending.view_serial, dialect, database));
         match decision {
             Decision::Incomplete => return Some(Pause::NeedsInput),
+            Decision::Later => return Some(Pause::UntilTick),
             Decision::Held => return Some(Pause::Held),
             Decision::AfterEarlier => return Some(Pause::AwaitsReplies),
             Decision::Ask(question) => self.ask(*question, sending, nodes, table, cx),

@@ -124,7 +124,7 @@ impl Connection {
     }
 
     /// `read_at` is when the request came from its client.
-    #[inline]
+    #[inline(always)]
     pub(super) fn queue(
         &mut self,
         request: Request,

@@ -30,7 +30,7 @@ pub(super) struct Connections {
 
 /// This thread's copy of a pool's view, with its connections to those nodes.
 pub(super) struct PoolConnections {
-    pool: Arc<Pool>,
+    pub(super) pool: Arc<Pool>,
     pub(super) view: Arc<View>,
     pub(super) serial: u64,
     ids: FxHashMap<Key, usize>,
@@ -233,11 +233,16 @@ impl Table {
 impl PoolConnections {
     #[inline]
     pub(super) fn connection<'a>(&mut self, key: Key, table: &'a mut Table) -> &'a mut Connection {
-        let id = *self.ids.entry(key).or_insert_with(|| {
-            let (view, node) = (Arc::clone(&self.view), key.node.into());
-            table.insert(&self.pool, Target { view, node, kind: key.kind })
-        });
+        let id = self.ids.get(&key).copied().unwrap_or_else(|| self.add(key, table));
         table.marked(id)
+    }
+
+    #[cold]
+    fn add(&mut self, key: Key, table: &mut Table) -> usize {
+        let (view, node) = (Arc::clone(&self.view), key.node.into());
+        let id = table.insert(&self.pool, Target { view, node, kind: key.kind });
+        self.ids.insert(key, id);
+        id
     }
 
     /// A connection stays if its node does, wherever that now stands in the view.

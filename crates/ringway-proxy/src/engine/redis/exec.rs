@@ -8,9 +8,9 @@ use super::local::Local;
 use super::merge::Merge;
 use super::spread::Scattered;
 use super::state::{State, Step};
-use super::table::{self, Kind};
+use super::table::Kind;
 use super::transaction::{self, Transaction};
-use super::{Planned, ask, databases, pass_on, pubsub};
+use super::{Planned, ask, databases, key_scan, lookup, pass_on, pubsub};
 use crate::engine::failure::Applied;
 use crate::engine::session::{self, Answer, Decision, Part, Question};
 use crate::routing::{Refusal, Route};
@@ -140,7 +140,7 @@ impl State {
         while let Ok(Some(length)) = parser.parse(&rest, Limits::USUAL) {
             let frame = rest.split_to(length);
             let command = parser.command(&frame);
-            let spec = table::find(command).ok().flatten();
+            let spec = lookup::find(command).ok().flatten();
             steps.push(match (spec.map(|spec| (spec.kind, spec.effect)), node) {
                 (Some((Kind::Local(Local::Select), _)), _)
                     if let Ok(named) = databases::named(command.word(1), view) =>
@@ -164,6 +164,10 @@ impl State {
                     if let Err(cause) = databases::check_destination(command, view) =>
                 {
                     Source::Error(cause)
+                }
+                (Some((Kind::KeyScan, _)), Some(node)) if view.has_record() => {
+                    let Scattered { parts, merge } = key_scan::scatter(command, node, view);
+                    shares.add_merged(parts.into_iter(), merge)
                 }
                 (_, Some(node)) => Source::Part(shares.add(node, frame.clone().into())),
                 (Some((Kind::Split(split), effect)), None) if split.check(command).is_ok() => {

@@ -6,7 +6,7 @@ use super::blocking::Timeout;
 use super::keys::Keys;
 use super::state::{State, Step};
 use super::table::{self, Kind, Spec};
-use super::{ask, pass_on, shown};
+use super::{ask, lookup, pass_on, shown};
 use crate::engine::session::{Decision, Part, Question};
 use crate::lock;
 use crate::routing::Route;
@@ -49,7 +49,7 @@ impl State {
         let name = str::from_utf8(command.word(0))
             .ok()
             .filter(is_name)
-            .ok_or_else(|| table::unknown(command))?;
+            .ok_or_else(|| lookup::unknown(command))?;
         let name = name.to_ascii_lowercase();
         if self.step.take_if(|step| matches!(**step, Step::Learning)).is_some() {
             let answers = std::mem::take(&mut self.answers);
@@ -57,11 +57,11 @@ impl State {
             let Some(info) = answers.iter().flatten().find_map(|reply| read(reply)) else {
                 return match &answers[0] {
                     _ if answers.iter().flatten().any(|reply| !is_error(reply)) => {
-                        Err(table::unknown(command))
+                        Err(lookup::unknown(command))
                     }
                     Ok(_) => Err(format!(
                         "{}(the nodes refuse COMMAND INFO, so the proxy cannot learn it; allow that)",
-                        table::unknown(command)
+                        lookup::unknown(command)
                     )),
                     Err(_) => Ok(Learned::NotYet(pass_on(answers[0].clone()))),
                 };
@@ -86,12 +86,12 @@ pub(super) fn spec<'a>(info: &'a CommandInfo, command: Command<'_>) -> Result<Sp
         it.name.split_once('|').is_some_and(|(_, name)| command.word_is(1, name))
     };
     let info = match info.subcommands.iter().find(is_named) {
-        None if !info.subcommands.is_empty() || table::is_family(command) => {
-            return Err(table::unknown_subcommand(command));
+        None if !info.subcommands.is_empty() || lookup::is_family(command) => {
+            return Err(lookup::unknown_subcommand(command));
         }
         subcommand => subcommand.unwrap_or(info),
     };
-    let refuse = |reason| Err(table::unsupported(&shown(info.name.as_bytes()), reason));
+    let refuse = |reason| Err(lookup::unsupported(&shown(info.name.as_bytes()), reason));
     if info.is("admin") {
         return refuse(table::ADMINISTRATION);
     } else if ["@connection", "@transaction", "pubsub"].into_iter().any(|flag| info.is(flag)) {
@@ -114,7 +114,7 @@ pub(super) fn check_one_node(spec: &Spec<'_>, route: &Route<'_>) -> Result<(), S
     if route.view.members.len() > 1 {
         let reason =
             "it is for the whole server, or its keys cannot be told; use it on a pool of one node";
-        return Err(table::unsupported(spec.name, reason));
+        return Err(lookup::unsupported(spec.name, reason));
     }
     lock(&route.pool.one_node_command).get_or_insert_with(|| spec.name.replace('|', " "));
     Ok(())

@@ -1,7 +1,7 @@
 //! The commands about a client's own connection, which the proxy answers itself.
 
 use super::state::{State, Step};
-use super::{OK, Planned, SYNTAX_ERROR, ask, client_commands, databases, server, shown, table};
+use super::{OK, Planned, SYNTAX_ERROR, ask, client_commands, databases, lookup, server, shown};
 use crate::engine::session::{Decision, MAX_WRONG_PASSWORDS, Part, Question};
 use crate::routing::Route;
 use crate::wire::redis::request::Command;
@@ -56,7 +56,7 @@ impl State {
             }
             (Local::Ping, 1) => Decision::reply("+PONG\r\n"),
             (Local::Ping | Local::Echo, 2) => Decision::Reply(bulk(command.word(1))),
-            (Local::Ping | Local::Echo, _) => return Err(table::wrong_arity("ping")),
+            (Local::Ping | Local::Echo, _) => return Err(lookup::wrong_arity("ping")),
             (Local::Auth, 2) if !has_password => {
                 return Err("AUTH <password> called without any password configured for the default user. Are you sure your configuration is correct?".into());
             }

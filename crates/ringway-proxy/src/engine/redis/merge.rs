@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::info::Info;
-use super::server;
+use super::{key_scan, server};
 use crate::routing::View;
 use crate::wire::redis::error;
 use crate::wire::redis::reply::{elements, integer, is_error, string};
@@ -37,6 +37,8 @@ pub(crate) enum Merge {
     Keys(Arc<View>, Vec<usize>),
     /// As `Keys`, from this one of the view's members.
     Scan(Arc<View>, usize),
+    /// With the tag for its cursor.
+    KeyScan(u64),
     /// As `Keys`. With none, it is this nil.
     RandomKey(Arc<View>, Vec<usize>, &'static str),
     /// Of the nodes that answer.
@@ -102,6 +104,7 @@ impl Merge {
                 );
             }
             Self::Settings(databases) => server::write_settings(foremost, *databases, out)?,
+            Self::KeyScan(tag) => key_scan::write_page(foremost, *tag, out)?,
             Self::Channels => server::write_channels(foremost, out)?,
             Self::MemoryStats => {
                 server::write_summed(&replies.iter().map(|it| &it[..]).collect::<Vec<_>>(), out)?

@@ -10,8 +10,8 @@ use super::local::{Local, NO_AUTH};
 use super::merge::Merge;
 use super::spread::{Shares, Span};
 use super::state::{Replies, State};
-use super::table::{self, Kind, Spec};
-use super::{databases, pubsub};
+use super::table::{Kind, Spec};
+use super::{databases, key_scan, lookup, pubsub};
 use crate::engine::session::{self, Decision, Part, UNSETTLED};
 use crate::lock;
 use crate::routing::{Route, Scripts};
@@ -62,7 +62,9 @@ impl Session {
             .unwrap_or_else(|cause| Plan::Decided(refuse(&mut self.state, command, &cause)));
         let decision = match plan {
             _ if route.gate() == Gate::Hold => return Decision::Held,
-            Plan::Decided(unfinished @ (Decision::AfterEarlier | Decision::Ask(_))) => {
+            Plan::Decided(
+                unfinished @ (Decision::AfterEarlier | Decision::Later | Decision::Ask(_)),
+            ) => {
                 return unfinished;
             }
             Plan::Whole(node)
@@ -128,9 +130,9 @@ fn plan(state: &mut State, command: Command<'_>, route: &mut Route<'_>) -> Resul
         return Ok(Plan::Decided(Decision::reply("")));
     }
     state.last_command = "unknown";
-    let Some(spec) = table::find(command)? else { return plan_unknown(state, command, route) };
+    let Some(spec) = lookup::find(command)? else { return plan_unknown(state, command, route) };
     state.last_command = spec.name;
-    if route.view.stage.connection_name.is_some() && state.is_authenticated {
+    if route.view.has_record() && state.is_authenticated {
         note_script(spec.name, command, route);
     }
     match spec.kind {
@@ -193,6 +195,13 @@ fn plan_any(
         (Kind::Block(keys, timeout), None) => {
             state.block((keys, timeout, effect), command, route)?
         }
+        (Kind::KeyScan, None) => {
+            let node = route.owner(command.word(1), effect).map_err(|it| it.0)?;
+            if !route.view.has_record() {
+                return Ok(Plan::Whole(node));
+            }
+            key_scan::scatter(command, node, route.view).into()
+        }
         (Kind::OneNode(false), None) => return whole(Keys::None, effect, command, route),
         (Kind::OneNode(true), None) => {
             state.block((Keys::None, Timeout::Unknown, effect), command, route)?
@@ -214,7 +223,7 @@ fn plan_any(
         (Kind::Subscribe(topic, subscribes), None) => {
             state.subscribe(topic, subscribes, command, route)?
         }
-        (Kind::Local(_) | Kind::Subcommands, None) => return Err(table::wrong_arity(spec.name)),
+        (Kind::Local(_) | Kind::Subcommands, None) => return Err(lookup::wrong_arity(spec.name)),
     };
     Ok(Plan::Decided(decision))
 }
@@ -262,9 +271,12 @@ fn whole(
 /// Whoever gets the message must find what the client wrote before it.
 fn publish(node: usize, route: &mut Route<'_>) -> Plan {
     route.is_write = true;
-    match route.has_earlier && route.earlier_node != Some(node) {
-        true => Plan::Decided(Decision::AfterEarlier),
-        false => Plan::Whole(node),
+    if route.has_earlier && route.earlier_node != Some(node) {
+        Plan::Decided(Decision::AfterEarlier)
+    } else if route.pool.connecting_subscribers.may_be_overtaken(route.read_at, route.now) {
+        Plan::Decided(Decision::Later)
+    } else {
+        Plan::Whole(node)
     }
 }
 

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::info::Info;
 use super::merge::{Cursor, Merge};
 use super::state::State;
-use super::{OK, databases, table, transaction};
+use super::{OK, databases, lookup, transaction};
 use crate::engine::session::{self, Decision, Part};
 use crate::routing::{Purpose, Refusal, Route};
 use crate::wire::redis::encode;
@@ -67,7 +67,7 @@ impl Split {
 
     pub(super) fn check(self, command: Command<'_>) -> Result<(), String> {
         let is_whole = (command.len() - 1).is_multiple_of(self.step());
-        if is_whole { Ok(()) } else { Err(table::wrong_arity("mset")) }
+        if is_whole { Ok(()) } else { Err(lookup::wrong_arity("mset")) }
     }
 
     pub(super) fn share(

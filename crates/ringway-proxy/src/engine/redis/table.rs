@@ -1,9 +1,5 @@
 //! Every command that the proxy knows: its arity, whether it writes, and where it goes.
 
-use std::sync::LazyLock;
-
-use rustc_hash::FxHashMap;
-
 use super::blocking::Timeout::{self, AfterBlock, FirstInSeconds, LastInSeconds};
 use super::client_commands::Subcommand;
 use super::keys::Keys::{
@@ -11,10 +7,8 @@ use super::keys::Keys::{
 };
 use super::local::Local;
 use super::pubsub::Topic::{self, Channel, Pattern, ShardChannel};
-use super::shown;
 use super::spread::{Span, Split};
 use crate::wire::Effect::{self, Read, Write};
-use crate::wire::redis::request::Command;
 
 pub(super) struct Spec<'a> {
     /// In lower case. A subcommand's is as in `object|encoding`.
@@ -33,6 +27,8 @@ pub(super) enum Kind<'a> {
     ToDatabase(Keys<'a>),
     /// The same, on a connection of its own.
     Block(Keys<'a>, Timeout),
+    /// Goes to the owner of the first word, with a cursor in the second.
+    KeyScan,
     /// Works only on a pool of one node. It says whether it may block.
     OneNode(bool),
     Wait,
@@ -83,7 +79,7 @@ pub(super) const TABLE: &[Spec] = &[
     write("hincrby", 4, KEY), write("hincrbyfloat", 4, KEY), read("hkeys", 2, KEY), read("hlen", 2, KEY),
     read("hmget", -3, KEY), write("hmset", -4, KEY), write("hpersist", -5, KEY),
     write("hpexpire", -6, KEY), write("hpexpireat", -6, KEY), read("hpexpiretime", -5, KEY),
-    read("hpttl", -5, KEY), read("hrandfield", -2, KEY), read("hscan", -3, KEY), write("hset", -4, KEY),
+    read("hpttl", -5, KEY), read("hrandfield", -2, KEY), other("hscan", -3, Read, Kind::KeyScan), write("hset", -4, KEY),
     write("hsetex", -6, KEY), write("hsetnx", 4, KEY), read("hstrlen", 3, KEY), read("httl", -5, KEY),
     read("hvals", 2, KEY),
     // Lists
@@ -100,7 +96,7 @@ pub(super) const TABLE: &[Spec] = &[
     read("sinter", -2, ALL), read("sintercard", -3, Counted(1, 1)), write("sinterstore", -3, ALL),
     read("sismember", 3, KEY), read("smembers", 2, KEY), read("smismember", -3, KEY),
     write("smove", 4, FirstTwo), write("spop", -2, KEY), read("srandmember", -2, KEY),
-    write("srem", -3, KEY), read("sscan", -3, KEY), read("sunion", -2, ALL), write("sunionstore", -3, ALL),
+    write("srem", -3, KEY), other("sscan", -3, Read, Kind::KeyScan), read("sunion", -2, ALL), write("sunionstore", -3, ALL),
     // Sorted sets
     write("zadd", -4, KEY), read("zcard", 2, KEY), read("zcount", 4, KEY), read("zdiff", -3, Counted(1, 1)),
     write("zdiffstore", -4, StoreCounted), write("zincrby", 4, KEY), read("zinter", -3, Counted(1, 1)),
@@ -111,7 +107,7 @@ pub(super) const TABLE: &[Spec] = &[
     write("zrangestore", -5, FirstTwo), read("zrank", -3, KEY), write("zrem", -3, KEY),
     write("zremrangebylex", 4, KEY), write("zremrangebyrank", 4, KEY), write("zremrangebyscore", 4, KEY),
     read("zrevrange", -4, KEY), read("zrevrangebylex", -4, KEY), read("zrevrangebyscore", -4, KEY),
-    read("zrevrank", -3, KEY), read("zscan", -3, KEY), read("zscore", 3, KEY),
+    read("zrevrank", -3, KEY), other("zscan", -3, Read, Kind::KeyScan), read("zscore", 3, KEY),
     read("zunion", -3, Counted(1, 1)), write("zunionstore", -4, StoreCounted),
     block("bzmpop", -5, Counted(2, 1), FirstInSeconds), block("bzpopmax", -3, AllButLast, LastInSeconds),
     block("bzpopmin", -3, AllButLast, LastInSeconds),
@@ -184,7 +180,7 @@ pub(super) const TABLE: &[Spec] = &[
 ];
 
 /// Home answers `HELP` for every command that has subcommands, refused or not.
-const HELP: Spec = read("help", 2, Keys::None);
+pub(super) const HELP: Spec = read("help", 2, Keys::None);
 
 pub(super) const ADMINISTRATION: &str = "it administers one server; connect to that node";
 
@@ -205,97 +201,8 @@ pub(super) const REFUSED: &[(&str, &str)] = &[
       script|debug shutdown slowlog"),
     ("Redis 7.0 replaced it; use LCS there, or connect to a node", "stralgo"),
 ];
-const REFUSED_FAMILIES: &[&str] =
-    &["cluster", "commandlog", "debug", "hotkeys", "latency", "slowlog"];
-
-const LONGEST_NAME: usize = 24;
-/// How much of an unknown command Redis repeats.
-const SHOWN_BYTES: usize = 128;
-
-static BY_NAME: LazyLock<FxHashMap<&[u8], &Spec>> =
-    LazyLock::new(|| TABLE.iter().map(|spec| (spec.name.as_bytes(), spec)).collect());
-
-/// Returns the command's entry, `None` if only a node could know it, or why it cannot be run.
-#[inline]
-pub(super) fn find(command: Command<'_>) -> Result<Option<&'static Spec<'static>>, String> {
-    let mut spec = by_name(command.word(0)).filter(|spec| !spec.name.contains('|'));
-    if spec.is_some_and(|spec| matches!(spec.kind, Kind::Subcommands)) && command.len() > 1 {
-        spec = by_name(&[command.word(0), command.word(1)].join(&b'|'));
-    }
-    match spec {
-        Some(spec) if spec.takes(command.len()) => Ok(Some(spec)),
-        Some(spec) => Err(wrong_arity(spec.name)),
-        None => not_found(command),
-    }
-}
-
-pub(super) fn wrong_arity(name: &str) -> String {
-    format!("wrong number of arguments for '{name}' command")
-}
-
-pub(super) fn unsupported(name: &str, reason: &str) -> String {
-    format!("'{}' is not supported by the proxy: {reason}", name.replace('|', " "))
-}
-
-/// In Redis's words.
-pub(super) fn unknown(command: Command<'_>) -> String {
-    let cut = |word: &[u8], most: usize| {
-        String::from_utf8_lossy(&word[..word.len().min(most)]).into_owned()
-    };
-    let mut arguments = String::new();
-    for word in command.words_from(1) {
-        let Some(room @ 1..) = SHOWN_BYTES.checked_sub(arguments.len()) else { break };
-        arguments += &format!("'{}' ", cut(word, room));
-    }
-    format!(
-        "unknown command '{}', with args beginning with: {arguments}",
-        cut(command.word(0), SHOWN_BYTES)
-    )
-}
-
-pub(super) fn unknown_subcommand(command: Command<'_>) -> String {
-    let [name, subcommand] = [0, 1].map(|at| shown(command.word(at)));
-    format!("unknown subcommand '{subcommand}'. Try {} HELP.", name.to_uppercase())
-}
-
-#[inline]
-fn by_name(name: &[u8]) -> Option<&'static Spec<'static>> {
-    let mut lower = [0; LONGEST_NAME];
-    let lower = lower.get_mut(..name.len())?;
-    lower.iter_mut().zip(name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
-    BY_NAME.get(&*lower).copied()
-}
-
-/// Whether the table has some of its subcommands.
-pub(super) fn is_family(command: Command<'_>) -> bool {
-    by_name(command.word(0)).is_some_and(|spec| spec.kind == Kind::Subcommands)
-}
-
-#[cold]
-fn not_found(command: Command<'_>) -> Result<Option<&'static Spec<'static>>, String> {
-    let [name, subcommand] = [0, 1].map(|at| shown(command.word(at)).to_lowercase());
-    let is_family = is_family(command);
-    if (is_family || REFUSED_FAMILIES.contains(&&*name))
-        && subcommand == "help"
-        && command.len() == 2
-    {
-        return Ok(Some(&HELP));
-    }
-    let refusal = |name: &str| {
-        let (reason, _) =
-            REFUSED.iter().find(|(_, names)| names.split(' ').any(|it| it == name))?;
-        Some(reason)
-    };
-    let whole = if is_family { format!("{name}|{subcommand}") } else { name.clone() };
-    match refusal(&whole).or_else(|| refusal(&name)) {
-        Some(reason) => Err(unsupported(&whole, reason)),
-
-        None => Ok(None),
-    }
-}
-
 impl<'a> Spec<'a> {
-    fn takes(&self, words: usize) -> bool {
+    pub(super) fn takes(&self, words: usize) -> bool {
         let least = usize::from(self.arity.unsigned_abs());
         words == least || (words > least && self.arity < 0)
     }
@@ -304,6 +211,7 @@ impl<'a> Spec<'a> {
     pub(super) fn keys(&self) -> Keys<'a> {
         match self.kind {
             Kind::Whole(keys) | Kind::ToDatabase(keys) | Kind::Block(keys, _) => keys,
+            Kind::KeyScan => KEY,
             Kind::Split(split) => From(1, split.step()),
             Kind::Local(Local::Watch) => ALL,
             _ => Keys::None,

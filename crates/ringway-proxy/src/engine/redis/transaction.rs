@@ -129,6 +129,7 @@ impl Transaction {
             Kind::ToDatabase(_) => {
                 self.needs_assembly |= databases::check_destination(command, view).is_err()
             }
+            Kind::KeyScan => self.needs_assembly |= view.has_record(),
             Kind::Span(span) if span.needs_only_home() => self.needs_assembly = true,
             Kind::Span(_) | Kind::OneNode(_) => {
                 if let Kind::Span(span) = spec.kind {

@@ -4,28 +4,26 @@
 //! lets the move go on, and on the old ones until they have sent all that was published before the
 //! commit. If it may have missed a message, the client is closed, as Redis would have closed it.
 
+mod links;
 mod messages;
 
 use std::mem;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ringway_backend::SEAL_CHANNEL;
 use ringway_reshard::Rule;
-use tracing::warn;
 
+use self::links::{Link, listeners};
 use self::messages::Deferred;
 pub(super) use self::messages::Delivery;
 use crate::engine::Context;
 use crate::engine::connections::{PoolConnections, Table};
 use crate::engine::hold::Pending;
 use crate::engine::redis::{Change, ChangeKind, Subscriptions};
-use crate::engine::reply_queue::Ticket;
-use crate::engine::request_queue::Request;
 use crate::engine::session::Answer;
-use crate::routing::{Backend, ConnectionKind, Purpose, View};
+use crate::routing::{Pool, View};
+use crate::wire::Rope;
 use crate::wire::redis::encode;
-use crate::wire::{Dialect, Expect, Rope};
 
 pub(super) struct Subscriber {
     client: usize,
@@ -40,6 +38,8 @@ pub(super) struct Subscriber {
     early: Option<Rope>,
     barrier: Option<Pending>,
     has_news: bool,
+    /// While it counts among that pool's connecting subscribers.
+    connecting_in: Option<Arc<Pool>>,
     /// The nodes have confirmed that no subscription is left.
     is_unsubscribed: bool,
 }
@@ -54,19 +54,6 @@ enum Stage {
     Draining(Arc<View>),
 }
 
-/// The connection to one server.
-struct Link {
-    connection: usize,
-    /// Several nodes may lead to it.
-    backends: Vec<Arc<Backend>>,
-    /// Whether one of them owns keys already.
-    is_member: bool,
-    is_subscribed: bool,
-    /// The node has confirmed that.
-    is_listening: bool,
-    hears_seal: bool,
-}
-
 impl Subscriber {
     pub(super) fn new(client: usize, view: &Arc<View>) -> Self {
         Self {
@@ -79,6 +66,7 @@ impl Subscriber {
             early: None,
             barrier: None,
             has_news: true,
+            connecting_in: None,
             is_unsubscribed: false,
         }
     }
@@ -132,6 +120,14 @@ impl Subscriber {
         if self.links.is_empty() && matches!(self.stage, Stage::New) {
             self.view = Arc::clone(&nodes.view);
             self.arrange_links(nodes, table, cx);
+            let is_connecting =
+                |link: &Link| link.is_member && !table.get(link.connection).is_connected();
+            if self.connecting_in.is_none() && self.links.iter().any(is_connecting) {
+                self.connecting_in
+                    .insert(Arc::clone(&nodes.pool))
+                    .connecting_subscribers
+                    .add(cx.now);
+            }
         }
         loop {
             if let Some(answer) = self.check_links(subscriptions, table, cx)? {
@@ -156,84 +152,6 @@ impl Subscriber {
             self.barrier.take().into_iter().for_each(|barrier| cx.end(barrier));
         }
         self.finish_change(subscriptions, table, cx)
-    }
-
-    /// Drops the links that have failed and may do so, and subscribes on those that have opened.
-    fn check_links(
-        &mut self,
-        subscriptions: &Subscriptions,
-        table: &mut Table,
-        cx: &mut Context,
-    ) -> Result<Option<Answer>, String> {
-        for place in (0..self.links.len()).rev() {
-            let (link, is_draining) = (&self.links[place], self.is_draining());
-            let connection = table.get(link.connection);
-            let is_needed =
-                (link.is_member || is_draining) && Rule::CloseSubscriberThatMayMiss.holds();
-            match (connection.own().fault.clone(), &self.stage) {
-                (Some(fault), Stage::New) if link.is_member => {
-                    self.change = None;
-                    let request = Request::of_proxy(Ticket::NOBODY, Expect::One);
-                    return Ok(Some(Err(connection.failure(request, &fault, false))));
-                }
-                (Some(fault), _) if is_needed => {
-                    return Err(format!("node {:?} {fault}", link.backends[0].name));
-                }
-                (None, _) if link.is_member || connection.own().refusal.is_none() => {
-                    if connection.is_connected() {
-                        self.subscribe_link(place, subscriptions, table, cx);
-                    }
-                }
-                (fault, _) => {
-                    let cause =
-                        fault.map_or("refused a subscription".to_owned(), |it| it.to_string());
-                    if connection.pool.counters.subscriber_faults.add(1).is_power_of_two() {
-                        let (pool, node) = (&connection.pool.name, &link.backends[0].name);
-                        warn!(
-                            pool,
-                            node, "a subscriber cannot follow the move, since the node {cause}"
-                        );
-                    }
-                    table.give_back(self.links.remove(place).connection, false, cx.now);
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    fn subscribe_link(
-        &mut self,
-        place: usize,
-        subscriptions: &Subscriptions,
-        table: &mut Table,
-        cx: &mut Context,
-    ) {
-        let id = self.links[place].connection;
-        if !self.links[place].is_subscribed {
-            let run_id = table.get(id).own().census.run_id.clone();
-            let mut is_same_server = |other: &Link| {
-                other.is_subscribed
-                    && run_id.is_some()
-                    && table.get(other.connection).own().census.run_id == run_id
-            };
-            if let Some(other) = self.links.iter().position(&mut is_same_server) {
-                let (backends, is_member) =
-                    (mem::take(&mut self.links[place].backends), self.links[place].is_member);
-                self.links[other].backends.extend(backends);
-                self.links[other].is_member |= is_member;
-                return table.give_back(self.links.remove(place).connection, true, cx.now);
-            }
-            for request in subscriptions.requests(self.view.settings.access.db) {
-                table.marked(id).subscribe(&request, false, cx);
-            }
-            self.links[place].is_subscribed = true;
-        }
-        let link = &mut self.links[place];
-        link.is_listening |= table.get(id).is_answered();
-        if !link.hears_seal && self.view.stage.movement.is_some() && subscriptions.follow_keys() {
-            link.hears_seal = true;
-            table.marked(id).subscribe(&(encode(["SUBSCRIBE", SEAL_CHANNEL]), 1), true, cx);
-        }
     }
 
     fn follow_view(
@@ -302,48 +220,6 @@ impl Subscriber {
         Ok(())
     }
 
-    /// Closes the links that the view has no use for, and opens those that it lacks.
-    fn arrange_links(&mut self, nodes: &mut PoolConnections, table: &mut Table, cx: &mut Context) {
-        let view = Arc::clone(&self.view);
-        let mut before: Vec<_> =
-            self.links.iter_mut().map(|link| mem::take(&mut link.backends)).collect();
-        self.links.iter_mut().for_each(|link| link.is_member = false);
-        for (node, is_member) in listened_nodes(&view) {
-            let backend = &view.backends[node];
-            let has_address =
-                |known: &Vec<Arc<Backend>>| known.iter().any(|it| it.address == backend.address);
-            let known = before.iter().position(has_address);
-            if known.is_none() && !Arc::ptr_eq(&view, &nodes.view) {
-                continue;
-            }
-            let place = known.unwrap_or_else(|| {
-                let kind =
-                    ConnectionKind { purpose: Purpose::Own, dialect: Dialect::Resp2, database: 0 };
-                let connection = nodes.borrow(node, kind, self.client, table, cx);
-                self.links.push(Link {
-                    connection,
-                    backends: Vec::new(),
-                    is_member,
-                    is_subscribed: false,
-                    is_listening: false,
-                    hears_seal: false,
-                });
-                before.push(vec![Arc::clone(backend)]);
-                before.len() - 1
-            });
-            self.links[place].backends.push(Arc::clone(backend));
-            self.links[place].is_member |= is_member;
-        }
-        for link in self.links.extract_if(.., |link| link.backends.is_empty()) {
-            table.give_back(link.connection, false, cx.now);
-        }
-    }
-
-    fn are_answered(&self, with_arriving: bool, table: &mut Table) -> bool {
-        let mut awaited = self.links.iter().filter(|link| link.is_member || with_arriving);
-        awaited.all(|link| link.is_subscribed && table.get(link.connection).is_answered())
-    }
-
     /// A new node that cannot be listened to keeps a hold from being confirmed, and so the move from
     /// being committed.
     fn is_ready_for_move(&self, table: &mut Table) -> bool {
@@ -368,6 +244,7 @@ impl Subscriber {
             members.map(|link| table.get(link.connection).own().refusal.take()).collect();
         let Some(refusal) = refusals.iter().flatten().next() else {
             (self.stage, self.change) = (Stage::Listening, None);
+            self.connecting_in.take().inspect(|pool| pool.connecting_subscribers.remove());
             self.is_unsubscribed = subscriptions.is_empty();
             return Ok(Some(Ok(Bytes::new())));
         };
@@ -400,22 +277,7 @@ impl Subscriber {
                 cx.now,
             );
         }
+        self.connecting_in.inspect(|pool| pool.connecting_subscribers.remove());
         self.barrier.into_iter().for_each(|barrier| cx.end(barrier));
     }
-}
-
-impl Link {
-    fn leads_to(&self, backend: &Backend) -> bool {
-        self.backends.iter().any(|it| it.address == backend.address)
-    }
-}
-
-/// The nodes to listen on, home first, each with whether it owns keys already.
-fn listened_nodes(view: &View) -> impl Iterator<Item = (usize, bool)> {
-    let members = view.serving().filter(|&node| !view.stage.is_abandoned(node));
-    members.map(|node| (node, true)).chain(view.arriving.iter().map(|&node| (node, false)))
-}
-
-fn listeners(view: &View) -> impl Iterator<Item = (&Backend, bool)> {
-    listened_nodes(view).map(|(node, is_member)| (&*view.backends[node], is_member))
 }
