@@ -38,6 +38,8 @@ const TURNS_A_POLL: u32 = 4;
 /// What one socket may do before the others have their turn.
 const CLIENT_READS: usize = 4;
 const NODE_READS: usize = 8;
+/// A commit can end thousands of connections, and closing them all at once would stall the clients.
+const CLOSES_A_TURN: usize = 32;
 
 pub(crate) enum Command {
     /// All the workers, this one too.
@@ -91,6 +93,9 @@ struct Worker {
     /// By the engine's ids.
     clients: Vec<Option<Socket<Stream>>>,
     nodes: Vec<Node>,
+    /// Sockets beyond this turn's share, to be closed in later ones.
+    closing: Vec<Node>,
+    closes_left: usize,
     abandoned: HashMap<u64, AbortHandle>,
     barriers: slab::Slab<Arc<Countdown>>,
     tick: Pin<Box<Sleep>>,
@@ -114,6 +119,8 @@ pub(crate) fn spawn(budget: Arc<Budget>) -> io::Result<Commands> {
             tokens: Vec::new(),
             clients: Vec::new(),
             nodes: Vec::new(),
+            closing: Vec::new(),
+            closes_left: 0,
             abandoned: HashMap::new(),
             barriers: slab::Slab::new(),
             tick: Box::pin(tokio::time::sleep(TICK)),
@@ -145,6 +152,7 @@ impl Worker {
     fn take_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = Instant::now();
         self.engine.set_time(now);
+        self.closes_left = CLOSES_A_TURN;
         while let Poll::Ready(Some(command)) = self.commands.poll_recv(cx) {
             self.obey(command);
             self.act();
@@ -167,6 +175,10 @@ impl Worker {
         }
         self.act();
 
+        self.closing.truncate(self.closing.len().saturating_sub(self.closes_left));
+        if !self.closing.is_empty() {
+            cx.waker().wake_by_ref();
+        }
         if !self.is_ticking && self.engine.needs_ticks() {
             self.is_ticking = true;
             self.tick.as_mut().reset((now + TICK).into());
@@ -239,7 +251,7 @@ impl Worker {
                 Action::WriteNode { connection, reads_first } => {
                     self.write_node(connection, reads_first)
                 }
-                Action::Disconnect(id) => self.nodes[id] = Node::Closed,
+                Action::Disconnect(id) => self.disconnect(id),
                 Action::Abandon { connection, socket } => self.abandon(connection, socket),
                 Action::ForgetAbandoned(socket) => {
                     self.abandoned.remove(&socket).iter().for_each(AbortHandle::abort)
@@ -332,6 +344,14 @@ impl Worker {
         match sent {
             Ok(sent) => self.engine.node_sent(id, sent),
             Err(error) => self.engine.node_failed(id, &error.into()),
+        }
+    }
+
+    fn disconnect(&mut self, id: usize) {
+        let node = mem::take(&mut self.nodes[id]);
+        match self.closes_left.checked_sub(1) {
+            Some(left) => self.closes_left = left,
+            None => self.closing.push(node),
         }
     }
 
