@@ -39,7 +39,10 @@ fn info_sums_the_nodes_that_answer() {
         &info,
         &["db0:keys=300,expires=300,", "db2:keys=1,", "cmdstat_set:calls=302,", "ringway_version"],
     );
-    assert!(!info.contains("db9"), "{info}");
+    assert!(!info.contains("\ndb9"), "{info}");
+    if info.contains("# Keysizes") {
+        assert_eq!(field(&info, "db0_distrib_strings_sizes"), "1=300");
+    }
     eventually(|| field(&client.ask("INFO clients"), "connected_clients") == "1");
 
     let left = 300 - servers[0].ask::<u32>("DBSIZE");

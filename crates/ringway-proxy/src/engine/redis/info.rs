@@ -1,5 +1,7 @@
 //! `INFO` for the pool: sums over the nodes that answer, home's settings, and the proxy's own clients.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 
 use super::server::{ASSUMED_VERSION, version_order};
@@ -94,7 +96,8 @@ impl Info {
         let markers: i64 = replies.iter().filter_map(|reply| integer(reply)).sum();
         let write = |section: &Section| {
             let lines = match &*section.name {
-                "Keyspace" => self.keyspace(section, markers),
+                "Keyspace" => self.by_database(section, markers),
+                "Keysizes" => self.by_database(section, 0),
                 _ => section.combine(texts.len() > 1),
             };
             let lines = lines.into_iter().map(|(name, value)| format!("{name}:{value}\r\n"));
@@ -104,18 +107,23 @@ impl Info {
     }
 
     /// Only the pool's databases, as clients number them.
-    fn keyspace(&self, section: &Section, markers: i64) -> Vec<(String, String)> {
+    fn by_database(&self, section: &Section, markers: i64) -> Vec<(String, String)> {
         let line = |(name, values): &(String, Vec<String>)| {
-            let database =
-                name.strip_prefix("db")?.parse().ok().filter(|it| self.databases.contains(it))?;
-            let markers =
-                (self.counted_markers == Some(database)).then(|| format!("keys={}", -markers));
+            let (number, rest) =
+                name.strip_prefix("db")?.split_at(name.find('_').unwrap_or(name.len()) - 2);
+            let database = number.parse().ok().filter(|it| self.databases.contains(it))?;
+            let is_marked = markers > 0 && self.counted_markers == Some(database);
+            let markers = is_marked.then(|| format!("keys={}", -markers));
             let sums = sum_lists(&[&values[..], markers.as_slice()].concat());
-            (!sums.starts_with("keys=0,")).then_some((database - self.databases.start, sums))
+            (!sums.starts_with("keys=0,"))
+                .then(|| (database - self.databases.start, rest.to_owned(), sums))
         };
         let mut lines: Vec<_> = section.fields.iter().filter_map(line).collect();
-        lines.sort();
-        lines.into_iter().map(|(database, sums)| (format!("db{database}"), sums)).collect()
+        lines.sort_by_key(|(database, ..)| *database);
+        lines
+            .into_iter()
+            .map(|(database, rest, sums)| (format!("db{database}{rest}"), sums))
+            .collect()
     }
 }
 
@@ -230,8 +238,7 @@ fn sum_lists(lists: &[String]) -> String {
     };
     let total =
         |of: &dyn Fn(&str) -> Option<f64>| lists.iter().filter_map(|it| of(it)).sum::<f64>();
-    let field = |field: &str| {
-        let Some((name, _)) = field.split_once('=') else { return field.to_owned() };
+    let field = |name: &str| {
         let mean = |weight, decimals| {
             let weighted = total(&|list| Some(part(list, name)? * part(list, weight)?));
             format!("{name}={:.decimals$}", weighted / total(&|list| part(list, weight)).max(1.0))
@@ -242,7 +249,10 @@ fn sum_lists(lists: &[String]) -> String {
             _ => format!("{name}={}", total(&|list| part(list, name))),
         }
     };
-    lists[0].split(',').map(field).collect::<Vec<_>>().join(",")
+    let mut seen = HashSet::new();
+    let names =
+        lists.iter().flat_map(|list| list.split(',')).filter_map(|it| Some(it.split_once('=')?.0));
+    names.filter(|name| seen.insert(*name)).map(field).collect::<Vec<_>>().join(",")
 }
 
 /// As Redis writes sizes.
