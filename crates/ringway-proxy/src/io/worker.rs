@@ -165,6 +165,8 @@ impl Worker {
                 Token::Client(id) => self.poll_client(id),
             }
             if self.engine.must_act() {
+                // The budget is looked at only once for each moment.
+                self.engine.set_time(Instant::now());
                 self.act();
             }
         }

@@ -97,7 +97,8 @@ pub(super) fn spec<'a>(info: &'a CommandInfo, command: Command<'_>) -> Result<Sp
     } else if ["@connection", "@transaction", "pubsub"].into_iter().any(|flag| info.is(flag)) {
         return refuse("it may change a connection that other clients share; connect to a node");
     }
-    let (keys, blocks) = (Keys::Listed(&info.keys), info.is("blocking"));
+    // Before 7.0 only the category says so.
+    let (keys, blocks) = (Keys::Listed(&info.keys), info.is("blocking") || info.is("@blocking"));
     let is_server_wide =
         info.keys.is_empty() || SERVER_WIDE.iter().any(|start| info.name.starts_with(start));
     let kind = match is_server_wide {

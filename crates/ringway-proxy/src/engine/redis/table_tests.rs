@@ -224,8 +224,10 @@ fn every_command_of_the_server_is_served_or_refused_with_a_reason() {
     let commands = commands_of(&server);
     let is_listed = |name: &str| {
         let (family, subcommand) = name.split_once('|').unwrap_or((name, ""));
+        // Valkey has further subcommands, which the proxy learns.
         listed.contains(name)
             || subcommand == "help"
+            || (server.is_valkey() && listed.contains(family) && !commands[name].has_keys)
             || family == "command"
             || refused().any(|it| it == family)
     };
