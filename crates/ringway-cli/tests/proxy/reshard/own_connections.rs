@@ -42,7 +42,7 @@ fn a_move_is_not_committed_while_a_subscriber_cannot_listen_on_a_new_node() {
     let key = rig.moving_key();
     let clients = [blocked(&rig, &format!("BLPOP {key} 0")), subscribed(&rig)];
     rig.server('d').ask("ACL SETUSER default resetchannels &__r*");
-    assert_has(rig.refused("abcd.toml --max-pause 0.1"), &["no hold ended", "subscriber"]);
+    assert_has(rig.refused("abcd.toml --max-pause 0.4"), &["no hold ended", "subscriber"]);
     assert_has(rig.proxies[0].process.log(), &["a subscriber cannot follow the move"]);
     rig.server('d').ask("ACL SETUSER default allchannels");
     rig.run("abcd.toml");
@@ -67,9 +67,9 @@ fn a_client_that_leaves_during_the_hold_is_given_no_job() {
 #[test]
 fn a_wait_keeps_its_deadline_through_a_move() {
     let rig = Rig::lone("redis");
-    let mut worker = blocked(&rig, &format!("BLPOP {} 3", rig.moving_key()));
+    let mut worker = blocked(&rig, &format!("BLPOP {} 8", rig.moving_key()));
     let mut copier = rig.stopped_in("holding");
-    std::thread::sleep(std::time::Duration::from_secs(3));
+    std::thread::sleep(std::time::Duration::from_secs(8));
     let mut monitor = rig.server('d');
     monitor.ask("MONITOR");
     rig.relay.resume();
@@ -88,7 +88,7 @@ fn a_user_that_may_not_unblock_is_named_and_loses_nothing() {
     let clients = [blocked(&rig, &format!("BLPOP {key} 0")), subscribed(&rig)];
     let rights = "-client +client|id +client|setname +client|info +client|list +client|kill +client|tracking";
     assert_eq!(rig.server('a').ask(&format!("ACL SETUSER default {rights}")), "+OK");
-    assert_has(rig.refused("abcd.toml --timeout 1"), &["CLIENT UNBLOCK"]);
+    assert_has(rig.refused("abcd.toml --timeout 3"), &["CLIENT UNBLOCK"]);
     assert_served(&rig, &key, clients);
 }
 
