@@ -74,6 +74,9 @@ impl State {
                 Decision::reply(OK)
             }
             (Local::Quit, _) => Decision::ReplyAndClose(OK.into()),
+            (Local::Reset, _) if let Some(unfinished) = self.unsubscribe_from_all(route) => {
+                unfinished
+            }
             (Local::Reset, _) => {
                 *self = Self {
                     wrong_passwords: self.wrong_passwords,

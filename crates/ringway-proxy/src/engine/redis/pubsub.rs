@@ -95,14 +95,15 @@ impl Subscriptions {
         self.following_keys > 0
     }
 
-    /// All of them, for a new connection.
+    /// To subscribe to all of them, or to unsubscribe.
     pub(in crate::engine) fn requests(
         &self,
+        subscribes: bool,
         first_database: i64,
     ) -> impl Iterator<Item = (Bytes, u32)> {
         let topics = Topic::ALL.into_iter().zip(&self.names).filter(|(_, names)| !names.is_empty());
         topics.map(move |(topic, names)| {
-            topic.request(true, names.iter().map(|it| &**it), first_database)
+            topic.request(subscribes, names.iter().map(|it| &**it), first_database)
         })
     }
 
@@ -180,6 +181,19 @@ impl State {
             topic.request(subscribes, names.iter().map(|it| &**it), route.view.settings.access.db);
         self.set_step(Step::Subscribing(Confirmation { reply: reply.into(), added }));
         Ok(ask(Question::Subscription(Change { kind, request })))
+    }
+
+    /// For `RESET`, after which no node may count the client. Returns `None` once that is so.
+    pub(super) fn unsubscribe_from_all(&mut self, route: &mut Route<'_>) -> Option<Decision> {
+        self.subscriptions.as_ref().filter(|_| self.step.is_none())?;
+        self.await_nodes(route).or_else(|| {
+            let all = std::mem::take(self.subscriptions.as_mut()?);
+            let (requests, counts): (Vec<_>, Vec<_>) =
+                all.requests(false, route.view.settings.access.db).unzip();
+            let request = (requests.concat().into(), counts.iter().sum());
+            self.set_step(Step::Asked);
+            Some(ask(Question::Subscription(Change { kind: ChangeKind::Unsubscribe, request })))
+        })
     }
 
     /// As on one Redis, the reply comes behind every message that was published before.

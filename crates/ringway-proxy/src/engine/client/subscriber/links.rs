@@ -97,7 +97,7 @@ impl Subscriber {
                 self.links[other].is_member |= is_member;
                 return table.give_back(self.links.remove(place).connection, true, cx.now);
             }
-            for request in subscriptions.requests(self.view.settings.access.db) {
+            for request in subscriptions.requests(true, self.view.settings.access.db) {
                 table.marked(id).subscribe(&request, false, cx);
             }
             self.links[place].is_subscribed = true;
