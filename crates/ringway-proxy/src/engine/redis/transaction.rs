@@ -13,7 +13,7 @@ use crate::wire::redis::request::Command;
 use crate::wire::{Effect, Expect, Limits, Rope};
 
 /// A transaction of these alone may be split. None hands work to another client, as a push does.
-const SPLITTABLE: &[&str] = &[
+pub(super) const SPLITTABLE: &[&str] = &[
     "append",
     "decr",
     "decrby",
