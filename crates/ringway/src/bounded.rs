@@ -72,7 +72,9 @@ impl BoundedLoads {
     /// Puts one unit of load on the first node in the key's failover order that is under
     /// ⌈factor × total load × its share of the weight⌉. The total counts this unit.
     ///
-    /// Returns `None` only if there are no live nodes.
+    /// A node of weight 0 has no share to bound, and takes all the load of its pinned groups.
+    ///
+    /// Returns `None` only if the key has no owner.
     pub fn acquire(&self, key: impl AsRef<[u8]>) -> Option<LoadGuard> {
         let (counts, key) = (&self.0, key.as_ref());
         let owner = counts.placement.owner(key);
@@ -103,8 +105,9 @@ impl Counts {
     fn try_take(&self, index: NodeIndex) -> bool {
         let index = usize::from(index);
         let has_room = |load: usize| {
-            load as u128 * self.denominator
-                < self.total.load(SeqCst) as u128 * self.numerators[index]
+            self.numerators[index] == 0
+                || load as u128 * self.denominator
+                    < self.total.load(SeqCst) as u128 * self.numerators[index]
         };
         self.loads[index]
             .fetch_update(SeqCst, SeqCst, |load| has_room(load).then_some(load + 1))

@@ -12,7 +12,19 @@ pub struct Error {
 #[derive(Clone, Debug)]
 pub(crate) enum Site {
     Option(String),
-    Node { index: usize, key: &'static str },
+    Node {
+        index: usize,
+        key: &'static str,
+    },
+    Group {
+        index: usize,
+        key: &'static str,
+    },
+    /// In a group's list, or else in `spread`.
+    Prefix {
+        group: Option<usize>,
+        index: usize,
+    },
 }
 
 impl Error {
@@ -20,12 +32,16 @@ impl Error {
         Self { message: message.into(), line: None, site: None }
     }
 
+    pub(crate) fn at(site: Site, message: impl Into<String>) -> Self {
+        Self { site: Some(site), ..Self::new(message) }
+    }
+
     pub(crate) fn in_option(key: &str, message: impl Into<String>) -> Self {
-        Self { site: Some(Site::Option(key.to_owned())), ..Self::new(message) }
+        Self::at(Site::Option(key.to_owned()), message)
     }
 
     pub(crate) fn in_node(index: usize, key: &'static str, message: impl Into<String>) -> Self {
-        Self { site: Some(Site::Node { index, key }), ..Self::new(message) }
+        Self::at(Site::Node { index, key }, message)
     }
 
     pub(crate) fn on_line(self, line: Option<usize>) -> Self {

@@ -1,7 +1,7 @@
 //! Consistent hashing: which node owns a key, and what moves when the nodes change.
 //!
-//! A [`Topology`] is a scheme and its nodes. A [`Placement`] is a topology built for lookups.
-//! A [`Plan`] compares two placements.
+//! A [`Topology`] is a scheme, its nodes and any [`Group`]s. A [`Placement`] is a topology built
+//! for lookups. A [`Plan`] compares two placements.
 //!
 //! ```
 //! use ringway::{Node, Placement, Plan, Topology};
@@ -26,10 +26,12 @@
 mod bounded;
 mod circle;
 mod error;
+mod grouped;
 mod hashes;
 mod lookup;
 mod placement;
 mod plan;
+mod planned_group;
 mod replicas;
 mod schemes;
 mod topology;
@@ -39,8 +41,9 @@ pub use bounded::{BoundedLoads, LoadGuard};
 pub use error::Error;
 pub use placement::{Placement, Share};
 pub use plan::{Flow, Plan};
+pub use planned_group::PlannedGroup;
 pub use schemes::Scheme;
-pub use topology::{Node, Topology, TopologyBuilder};
+pub use topology::{Group, Node, Topology, TopologyBuilder};
 
 /// For Ringway's own crates. Any release may change it.
 #[doc(hidden)]

@@ -2,10 +2,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::error::Error;
+use crate::grouped::Grouped;
 use crate::hashes::HashTag;
-use crate::lookup::{BATCH, HASHES, Layout, Lookup, NoOwner, NodeIndex, hashes_leaving};
+use crate::lookup::{BATCH, HASHES, Layout, Lookup, NoOwner, NodeIndex, Walk, hashes_leaving};
 use crate::replicas::Roster;
-use crate::topology::{Node, Topology};
+use crate::topology::{Group, Node, Topology};
 use crate::warnings;
 
 /// A topology built for lookups.
@@ -27,6 +28,8 @@ pub struct Placement {
     pub(crate) tag: Option<HashTag>,
     topology: Topology,
     roster: Arc<Roster>,
+    /// With groups, this is also `lookup`, and applies the tag itself. So `locate` needs no test.
+    grouped: Option<Arc<Grouped>>,
 }
 
 impl Placement {
@@ -39,12 +42,18 @@ impl Placement {
         let rules = topology.scheme().rules();
         rules.check(topology)?;
         let has_owners = topology.live_nodes().next().is_some();
-        Ok(Self {
+        let by_scheme = Self {
             lookup: if has_owners { rules.build(topology) } else { Arc::new(NoOwner) },
             tag: topology.option("hash_tag").and_then(HashTag::new),
             topology: topology.clone(),
             roster: Arc::new(Roster::new(topology)),
-        })
+            grouped: None,
+        };
+        if topology.groups().is_empty() {
+            return Ok(by_scheme);
+        }
+        let grouped = Arc::new(Grouped::new(by_scheme.clone()));
+        Ok(Self { lookup: grouped.clone(), tag: None, grouped: Some(grouped), ..by_scheme })
     }
 
     /// Returns the topology that this was built from.
@@ -54,6 +63,7 @@ impl Placement {
     }
 
     /// Returns the node that owns `key`, or `None` if there are no nodes or all are drained.
+    /// A group that is pinned to a drained node still has that owner.
     ///
     /// The answer is the same on every platform and in every release. On a ring or a table it
     /// takes constant expected time after hashing the key. It never allocates, except under
@@ -63,7 +73,20 @@ impl Placement {
         self.node(self.owner(key.as_ref()))
     }
 
+    /// Returns the group that `key` is in, or `None` if the key is spread. It never allocates.
+    #[inline]
+    pub fn group(&self, key: impl AsRef<[u8]>) -> Option<&Group> {
+        self.grouped.as_ref()?.group(key.as_ref())
+    }
+
+    /// Returns the node of the group of this name, or `None` if there is no such group or it has
+    /// no owner.
+    pub fn locate_group(&self, name: &str) -> Option<&Node> {
+        self.node(self.grouped.as_ref()?.node_of(self.topology.grouping().index_of(name)?))
+    }
+
     /// Returns the key's slot under `redis-cluster`, `table` or `maglev`, and otherwise `None`.
+    /// A key in a group has none, since no slot decides its owner.
     #[inline]
     pub fn slot(&self, key: impl AsRef<[u8]>) -> Option<u32> {
         self.lookup.slot(self.hashed_part(key.as_ref()))
@@ -88,6 +111,9 @@ impl Placement {
     /// second node under `ring`, `table`, `rendezvous`, `jump` and `modulo` is the one that would
     /// own `key` if the first were removed.
     /// The iterator is lazy, so `take` as many as you need.
+    ///
+    /// A group has the order of the key that is its name. Its pinned node comes first, even if
+    /// that is drained, and takes its zone's first turn.
     pub fn replicas<K: AsRef<[u8]>>(
         &self,
         key: K,
@@ -95,10 +121,11 @@ impl Placement {
         self.failover_order(key.as_ref()).map(|index| &self.topology.nodes()[usize::from(index)])
     }
 
-    /// Returns each node's share of all keys, in the topology's order.
+    /// Returns each node's share of the spread keys, in the topology's order.
     ///
     /// Shares are counted over every hash value, not sampled. Schemes without a layout to count,
-    /// such as `jump` and `rendezvous`, give each node its target by construction.
+    /// such as `jump` and `rendezvous`, give each node its target by construction. Groups play
+    /// no part: see [`locate_group`](Self::locate_group).
     pub fn shares(&self) -> Vec<Share<'_>> {
         let targets = self.topology.targets();
         let shares = match self.lookup.layout() {
@@ -168,7 +195,17 @@ impl Placement {
         &self,
         key: &[u8],
     ) -> impl Iterator<Item = NodeIndex> + Send + use<'_> {
-        self.roster.order(self.lookup.failover(self.hashed_part(key)))
+        let drained_owner = self.grouped.as_ref().and_then(|grouped| grouped.drained_owner(key));
+        self.roster.order(self.walk(key), drained_owner)
+    }
+
+    pub(crate) fn walk(&self, key: &[u8]) -> Walk<'_> {
+        self.lookup.failover(self.hashed_part(key))
+    }
+
+    /// This placement as it would be if every key were spread.
+    pub(crate) fn by_scheme(&self) -> &Self {
+        self.grouped.as_ref().map_or(self, |grouped| &grouped.scheme)
     }
 
     #[inline]
@@ -216,7 +253,7 @@ impl<'a> Share<'a> {
         self.node
     }
 
-    /// Returns the share of all keys that the node owns, from 0 to 1.
+    /// Returns the share of the spread keys that the node owns, from 0 to 1.
     pub fn share(&self) -> f64 {
         self.share
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::lookup::{Arcs, HASHES, Layout, NodeIndex, hashes_leaving};
 use crate::placement::{Placement, in_batches};
+use crate::planned_group::{self, PlannedGroup};
 use crate::topology::{Node, Topology};
 
 /// How many keys a plan draws when it cannot count every hash. Slow lookups get fewer.
@@ -18,6 +19,8 @@ const LONGEST_PERIOD: u64 = 1 << 22;
 ///
 /// If the old placement has no owners, nothing moves. If only the new one has none, everything
 /// does, with no flows.
+///
+/// Nothing says how many keys a group holds, so [`groups`](Self::groups) lists them apart.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     moved_share: f64,
@@ -25,6 +28,7 @@ pub struct Plan {
     exact: bool,
     keys: Option<u64>,
     flows: Vec<Flow>,
+    groups: Vec<PlannedGroup>,
 }
 
 /// The keys that move from one node to another.
@@ -36,12 +40,17 @@ pub struct Flow {
 }
 
 impl Plan {
-    /// Compares two placements over all possible keys.
+    /// Compares two placements over all possible keys that are spread in both.
     ///
     /// If both are rings or slot maps over one hash, the plan is exact, and takes time linear in
     /// their points or slots. So is one between two `modulo` lists of up to about 2,000 nodes.
     /// Otherwise it is drawn from a fixed sample: see [`is_exact`](Self::is_exact).
     pub fn between(old: &Placement, new: &Placement) -> Self {
+        let groups = planned_group::between(old, new);
+        Self { groups, ..Self::for_spread_keys(old.by_scheme(), new.by_scheme()) }
+    }
+
+    fn for_spread_keys(old: &Placement, new: &Placement) -> Self {
         let mut tally = Tally::new(old, new);
         match (old.lookup.layout(), new.lookup.layout()) {
             (Layout::Arcs { hash, arcs }, Layout::Arcs { hash: new_hash, arcs: new_arcs })
@@ -67,21 +76,29 @@ impl Plan {
             _ => {
                 let affordable = SAMPLING_STEPS / (old.lookup.steps() + new.lookup.steps());
                 let keys = (0..affordable.clamp(*SAMPLES.start(), *SAMPLES.end())).map(sample_key);
-                Self { exact: false, ..Self::for_keys(old, new, keys) }
+                Self { exact: false, ..Self::count(old, new, keys) }
             }
         }
     }
 
     /// Compares two placements on the keys given, each counted as often as it occurs.
     ///
-    /// The keys are not kept, so there may be any number.
+    /// Keys in groups count like the others. The keys are not kept, so there may be any number.
     pub fn for_keys<K: AsRef<[u8]>>(
         old: &Placement,
         new: &Placement,
         keys: impl IntoIterator<Item = K>,
     ) -> Self {
+        Self { groups: planned_group::between(old, new), ..Self::count(old, new, keys.into_iter()) }
+    }
+
+    fn count<K: AsRef<[u8]>>(
+        old: &Placement,
+        new: &Placement,
+        keys: impl Iterator<Item = K>,
+    ) -> Self {
         let mut tally = Tally::new(old, new);
-        in_batches(keys.into_iter(), |batch| {
+        in_batches(keys, |batch| {
             for (from, to) in old.owners(batch).zip(new.owners(batch)) {
                 tally.add(from, to, 1);
             }
@@ -115,6 +132,12 @@ impl Plan {
     /// Returns what moves between each pair of nodes, the largest flow first.
     pub fn flows(&self) -> &[Flow] {
         &self.flows
+    }
+
+    /// Returns where each group is before and after, and whether its keys move: first the new
+    /// topology's groups, and then those that it drops.
+    pub fn groups(&self) -> &[PlannedGroup] {
+        &self.groups
     }
 }
 
@@ -208,6 +231,7 @@ impl<'a> Tally<'a> {
             exact: true,
             keys: None,
             flows: flows.collect(),
+            groups: Vec::new(),
         }
     }
 

@@ -15,6 +15,8 @@ pub(crate) struct Roster {
 
 struct Zones {
     of_node: Box<[u16]>,
+    /// How many live nodes each zone has.
+    sizes: Box<[u16]>,
     /// Round r takes one node from each zone that has more than r.
     round_sizes: Box<[u16]>,
 }
@@ -29,16 +31,24 @@ impl Roster {
     }
 
     /// Yields every live node once, and then ends without finishing the walk.
-    pub(crate) fn order<'a>(&'a self, walk: Walk<'a>) -> impl Iterator<Item = NodeIndex> + Send {
+    ///
+    /// A walk that starts at a `drained_owner` yields that too.
+    pub(crate) fn order<'a>(
+        &'a self,
+        walk: Walk<'a>,
+        drained_owner: Option<NodeIndex>,
+    ) -> impl Iterator<Item = NodeIndex> + Send {
         let mut seen = vec![0u64; self.node_count.div_ceil(64)];
         let mut distinct = walk.chain(self.live.iter().copied()).filter(move |&node| {
             let (word, bit) = (&mut seen[usize::from(node / 64)], 1 << (node % 64));
             std::mem::replace(word, *word | bit) & bit == 0
         });
-        let mut rounds = self.zones.as_ref().map(Rounds::new);
-        (0..self.live.len()).map_while(move |_| match &mut rounds {
-            Some(rounds) => rounds.next(&mut distinct),
-            None => distinct.next(),
+        let mut rounds = self.zones.as_ref().map(|zones| Rounds::new(zones, drained_owner));
+        (0..self.live.len() + usize::from(drained_owner.is_some())).map_while(move |_| {
+            match &mut rounds {
+                Some(rounds) => rounds.next(&mut distinct),
+                None => distinct.next(),
+            }
         })
     }
 }
@@ -47,17 +57,20 @@ impl Zones {
     fn new(topology: &Topology) -> Option<Self> {
         topology.live_nodes().find_map(|(_, node)| node.zone())?;
         let mut of_node = vec![0; topology.nodes().len()];
-        let (mut zones, mut round_sizes) = (HashMap::new(), Vec::new());
-        for (index, node) in topology.live_nodes() {
+        let (mut ids, mut sizes, mut round_sizes) = (HashMap::new(), Vec::new(), Vec::new());
+        for (index, node) in topology.nodes().iter().enumerate() {
             // A node without a zone is a zone of its own.
-            let next_id = zones.len() as u16;
-            let (id, size) = zones.entry(node.zone().ok_or(index)).or_insert((next_id, 0));
-            of_node[usize::from(index)] = *id;
-            round_sizes.resize(round_sizes.len().max(*size + 1), 0);
-            round_sizes[*size] += 1;
-            *size += 1;
+            let id = *ids.entry(node.zone().ok_or(index)).or_insert(sizes.len());
+            sizes.resize(ids.len(), 0);
+            of_node[index] = id as u16;
+            if !node.is_drained() {
+                let round = usize::from(sizes[id]);
+                round_sizes.resize(round_sizes.len().max(round + 1), 0);
+                round_sizes[round] += 1;
+                sizes[id] += 1;
+            }
         }
-        Some(Self { of_node: of_node.into(), round_sizes: round_sizes.into() })
+        Some(Self { of_node: of_node.into(), sizes: sizes.into(), round_sizes: round_sizes.into() })
     }
 }
 
@@ -66,18 +79,28 @@ struct Rounds<'a> {
     zones: &'a Zones,
     met_in_zone: Vec<u16>,
     waiting_for_round: Vec<VecDeque<NodeIndex>>,
+    /// A drained owner makes its zone last one round longer.
+    longer_round: Option<usize>,
     round: usize,
     taken_in_round: u16,
 }
 
 impl<'a> Rounds<'a> {
-    fn new(zones: &'a Zones) -> Self {
-        let met_in_zone = vec![0; zones.round_sizes[0].into()];
-        Self { zones, met_in_zone, waiting_for_round: Vec::new(), round: 0, taken_in_round: 0 }
+    fn new(zones: &'a Zones, drained_owner: Option<NodeIndex>) -> Self {
+        let zone_of = |node: NodeIndex| usize::from(zones.of_node[usize::from(node)]);
+        Self {
+            zones,
+            met_in_zone: vec![0; zones.sizes.len()],
+            waiting_for_round: Vec::new(),
+            longer_round: drained_owner.map(|node| zones.sizes[zone_of(node)].into()),
+            round: 0,
+            taken_in_round: 0,
+        }
     }
 
     fn next(&mut self, distinct: &mut impl Iterator<Item = NodeIndex>) -> Option<NodeIndex> {
-        if self.taken_in_round == self.zones.round_sizes[self.round] {
+        let live = self.zones.round_sizes.get(self.round).copied().unwrap_or(0);
+        if self.taken_in_round == live + u16::from(self.longer_round == Some(self.round)) {
             (self.round, self.taken_in_round) = (self.round + 1, 0);
         }
         self.taken_in_round += 1;

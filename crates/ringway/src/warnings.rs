@@ -17,6 +17,8 @@ pub(crate) fn of(placement: &Placement) -> Vec<String> {
             shared_address(topology),
             partly_zoned(topology),
             hard_to_retype(topology),
+            needless_spread(topology),
+            unowned_keys(placement),
         ]
         .into_iter()
         .flatten(),
@@ -38,7 +40,9 @@ pub(crate) fn of_topology(topology: &Topology) -> Vec<String> {
     let addresses = listed(addressless).map(|nodes| {
         format!("{scheme} hashes addresses, and a name stands in where there is none: {nodes}; add the address that the original is given")
     });
-    [weights, tag, addresses].into_iter().flatten().collect()
+    let groups = (traits.is_compatible && !topology.groups().is_empty())
+        .then(|| format!("the original {scheme} has no groups, so it puts their keys elsewhere"));
+    [weights, tag, addresses, groups].into_iter().flatten().collect()
 }
 
 /// Names the first few of `nodes`, or returns `None` if there are none.
@@ -81,7 +85,7 @@ fn unnamed(topology: &Topology) -> Option<String> {
 
 fn shared_address(topology: &Topology) -> Option<String> {
     let mut first_at = HashMap::new();
-    live(topology).find_map(|node| {
+    topology.nodes().iter().filter(|node| topology.holds_keys(node)).find_map(|node| {
         let first = first_at.insert(node.address()?, node)?;
         Some(format!(
             "{} and {} have the same address, so one server takes the keys of both",
@@ -105,4 +109,24 @@ fn hard_to_retype(topology: &Topology) -> Option<String> {
         "outer spaces and combining accents are part of a name, so a copy that looks the same \
          may own other keys: {nodes}"
     ))
+}
+
+fn needless_spread(topology: &Topology) -> Option<String> {
+    (topology.groups().is_empty() && !topology.spread().is_empty()).then(|| {
+        "`spread` does nothing without a group, since every key is spread; to keep the other keys \
+         together, add a group with prefixes = [\"\"]"
+            .to_owned()
+    })
+}
+
+/// With every weight 0, a pool still looks alive through its pinned groups.
+fn unowned_keys(placement: &Placement) -> Option<String> {
+    let topology = placement.topology();
+    let has_pins = topology.groups().iter().any(|group| group.node().is_some());
+    let mut prefixes = topology.grouping().lists().flat_map(|(_, prefixes)| prefixes);
+    let is_unowned = |key: &str| placement.locate(key).is_none();
+    (has_pins && (is_unowned("") || prefixes.any(|prefix| is_unowned(prefix)))).then(|| {
+        "every weight is 0, so only the keys of pinned groups have an owner; give a node some weight"
+            .to_owned()
+    })
 }

@@ -2,12 +2,14 @@
 
 mod highest_score;
 mod node_list;
+mod prefixes;
 pub(crate) mod race;
 mod remainders;
 mod slot_table;
 
 pub(crate) use highest_score::{HighestScore, Scoring};
 pub(crate) use node_list::NodeList;
+pub(crate) use prefixes::Prefixes;
 pub(crate) use remainders::{Remainders, hashes_leaving};
 pub(crate) use slot_table::{Entry, SlotTable};
 

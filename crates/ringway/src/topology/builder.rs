@@ -1,4 +1,4 @@
-use super::{Node, Options, Topology};
+use super::{Group, Node, Options, Topology};
 use crate::{Error, Scheme};
 
 /// Puts a [`Topology`] together in code, from the same parts as a topology file.
@@ -22,6 +22,8 @@ pub struct TopologyBuilder {
     scheme: Scheme,
     options: Vec<(String, String)>,
     nodes: Vec<Node>,
+    groups: Vec<Group>,
+    spread: Vec<String>,
 }
 
 impl TopologyBuilder {
@@ -47,14 +49,32 @@ impl TopologyBuilder {
         self
     }
 
+    /// Adds a group of keys that stay on one node.
+    pub fn group(self, group: Group) -> Self {
+        self.groups([group])
+    }
+
+    /// Adds several groups after those already given.
+    pub fn groups(mut self, groups: impl IntoIterator<Item = Group>) -> Self {
+        self.groups.extend(groups);
+        self
+    }
+
+    /// Adds prefixes whose keys are placed one by one, although a group has a shorter prefix.
+    pub fn spread(mut self, prefixes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.spread.extend(prefixes.into_iter().map(Into::into));
+        self
+    }
+
     /// Checks everything and returns the topology.
     ///
     /// # Errors
     ///
-    /// If an option or a node is not valid under the scheme, or a limit is passed.
+    /// If an option or a node is not valid under the scheme, a group is not valid, or a limit is passed.
     pub fn build(self) -> Result<Topology, Error> {
         let options = Options::resolve(self.scheme, &self.options)?;
-        let topology = Topology::assemble(self.scheme, options, self.nodes)?;
+        let mut topology = Topology::assemble(self.scheme, options, self.nodes)?;
+        topology.set_groups(self.groups, self.spread)?;
         self.scheme.rules().check(&topology)?;
         Ok(topology)
     }

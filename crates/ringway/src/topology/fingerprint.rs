@@ -37,5 +37,34 @@ pub(super) fn of(topology: &Topology) -> String {
     if topology.traits().drained == Drained::Counted {
         field("nodes", &topology.nodes().len().to_string());
     }
+    for prefix in sorted(topology.spread()) {
+        field("spread", prefix);
+    }
+    let mut groups: Vec<_> = topology.groups().iter().collect();
+    groups.sort_unstable_by_key(|group| group.name());
+    for group in groups {
+        field("group", group.name());
+        for prefix in sorted(group.prefixes()) {
+            field("prefix", prefix);
+        }
+        if let Some(node) = group.node() {
+            field("pin", node);
+        }
+    }
+    // Such a node leads its groups' failover order, so its zone decides who follows.
+    let holders =
+        topology.nodes().iter().filter(|node| node.is_drained() && topology.holds_keys(node));
+    let mut zoned: Vec<_> = holders.filter_map(|node| Some((node.name(), node.zone()?))).collect();
+    zoned.sort_unstable();
+    for (name, zone) in zoned {
+        field("drained", name);
+        field("zone", zone);
+    }
     format!("{:016x}", hasher.digest())
+}
+
+fn sorted(prefixes: &[String]) -> Vec<&String> {
+    let mut prefixes: Vec<_> = prefixes.iter().collect();
+    prefixes.sort_unstable();
+    prefixes
 }

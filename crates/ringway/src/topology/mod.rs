@@ -1,5 +1,6 @@
 mod builder;
 mod fingerprint;
+mod group;
 mod node;
 mod options;
 mod read;
@@ -11,6 +12,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use builder::TopologyBuilder;
+pub use group::Group;
+use group::Grouping;
 pub use node::Node;
 pub(crate) use options::{BRACES_ONLY, Fallback, OptionRule, Options, Values, points_rule};
 
@@ -24,7 +27,7 @@ const NEWEST_FORMAT: i64 = 2;
 /// Leaves the last index free to mean "no node".
 const MAX_NODES: usize = NodeIndex::MAX as usize;
 
-/// A scheme, its options and its nodes.
+/// A scheme, its options, its nodes and its groups.
 ///
 /// Parse one from TOML or use [`Topology::builder`]. `to_string` gives TOML back, with the
 /// defaults spelled out. Clones are cheap, and a change that fails leaves the topology as it was.
@@ -51,6 +54,7 @@ struct Parts {
     options: Options,
     nodes: Vec<Node>,
     names: HashSet<Arc<str>>,
+    grouping: Arc<Grouping>,
 }
 
 impl Topology {
@@ -88,6 +92,41 @@ impl Topology {
         &self.0.nodes
     }
 
+    /// Returns the groups, in the order given.
+    pub fn groups(&self) -> &[Group] {
+        &self.0.grouping.groups
+    }
+
+    /// Returns the prefixes whose keys are placed one by one, although a group has a shorter
+    /// prefix. Keys that match no prefix at all are placed in the same way.
+    pub fn spread(&self) -> &[String] {
+        &self.0.grouping.spread
+    }
+
+    /// Replaces the groups and the spread prefixes in one change.
+    ///
+    /// # Errors
+    ///
+    /// If a group has no prefixes, shares its name or is pinned to a node that is not there; if a
+    /// prefix is listed twice or is over 1,024 bytes; or if there are over 10,000 prefixes.
+    pub fn set_groups(
+        &mut self,
+        groups: impl IntoIterator<Item = Group>,
+        spread: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<(), Error> {
+        let spread = spread.into_iter().map(Into::into).collect();
+        let grouping = Grouping::new(groups.into_iter().collect(), spread)?;
+        grouping.check_pins(self.nodes(), &self.0.names)?;
+        Arc::make_mut(&mut self.0).grouping = Arc::new(grouping);
+        Ok(())
+    }
+
+    /// Returns whether the node can own a key: it has weight, or a group is pinned to it.
+    #[doc(hidden)] // For Ringway's own crates. Any release may change it.
+    pub fn holds_keys(&self, node: &Node) -> bool {
+        !node.is_drained() || self.0.grouping.pins_to(node.name())
+    }
+
     /// Adds a node after the others.
     ///
     /// # Errors
@@ -106,9 +145,10 @@ impl Topology {
     ///
     /// # Errors
     ///
-    /// If there is no such node.
+    /// If there is no such node, or a group is pinned to it.
     pub fn remove_node(&mut self, name: &str) -> Result<Node, Error> {
         let index = self.index_of(name)?;
+        self.0.grouping.check_kept(|node| node != name)?;
         self.edit(|parts| {
             parts.names.remove(name);
             Ok(parts.nodes.remove(index))
@@ -137,11 +177,13 @@ impl Topology {
     ///
     /// # Errors
     ///
-    /// If a node is not valid under the scheme, or two have one name.
+    /// If a node is not valid under the scheme, two have one name, or a group is pinned to a node
+    /// that would go.
     pub fn set_nodes(&mut self, nodes: impl IntoIterator<Item = Node>) -> Result<(), Error> {
         let replacement = Parts::new(self.scheme(), self.resolved().clone(), nodes)?;
+        self.0.grouping.check_kept(|node| replacement.names.contains(node))?;
         self.edit(|parts| {
-            *parts = replacement;
+            *parts = Parts { grouping: Arc::clone(&parts.grouping), ..replacement };
             Ok(())
         })
     }
@@ -161,7 +203,8 @@ impl Topology {
     ///
     /// Clients with equal fingerprints agree on every key's owner and failover order. Comments,
     /// spelled-out defaults and access settings play no part. Nor do node order, addresses and
-    /// drained nodes, unless the scheme depends on them. The value is the same in every release.
+    /// drained nodes, unless the scheme or a pin depends on them, nor the order of groups and
+    /// prefixes. The value is the same in every release.
     pub fn fingerprint(&self) -> String {
         fingerprint::of(self)
     }
@@ -180,7 +223,12 @@ impl Topology {
 
     /// The oldest that has all its keys, so that earlier releases read whatever they can.
     fn format_version(&self) -> i64 {
-        if options::SINCE_FORMAT_2.iter().any(|key| self.option(key).is_some()) { 2 } else { 1 }
+        let has_newer_option = options::SINCE_FORMAT_2.iter().any(|key| self.option(key).is_some());
+        if has_newer_option || !self.grouping().is_empty() { 2 } else { 1 }
+    }
+
+    pub(crate) fn grouping(&self) -> &Grouping {
+        &self.0.grouping
     }
 
     pub(crate) fn traits(&self) -> Traits {
@@ -234,6 +282,7 @@ impl Parts {
             options,
             nodes: Vec::new(),
             names: HashSet::new(),
+            grouping: Arc::default(),
         };
         nodes.into_iter().try_for_each(|node| parts.push(node))?;
         Ok(parts)
@@ -266,6 +315,8 @@ impl fmt::Debug for Topology {
             .field("scheme", &self.0.scheme)
             .field("options", &self.0.options)
             .field("nodes", &self.0.nodes)
+            .field("groups", &self.groups())
+            .field("spread", &self.spread())
             .finish()
     }
 }

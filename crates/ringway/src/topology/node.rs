@@ -3,7 +3,7 @@ use std::sync::Arc;
 use crate::error::{Error, quoted};
 use crate::schemes::{Drained, Scheme, Traits, Weights};
 
-const MAX_TEXT_BYTES: usize = 1024;
+pub(super) const MAX_TEXT_BYTES: usize = 1024;
 const MAX_WEIGHT: f64 = 1e12;
 
 /// One server.
@@ -54,7 +54,8 @@ impl Node {
         self
     }
 
-    /// Sets the weight, in steps of 0.001. Weight 0 drains the node: it owns nothing.
+    /// Sets the weight, in steps of 0.001. Weight 0 drains the node: it owns nothing but the
+    /// groups that are pinned to it.
     #[must_use]
     pub fn with_weight(self, weight: f64) -> Self {
         // A computed weight such as 0.1 + 0.2 is taken for the step that it misses by rounding.
@@ -149,7 +150,14 @@ fn text_fault(key: &str, text: &str) -> Option<String> {
         Some("an address holds a user or a password; write only host:port".to_owned())
     } else if text.trim().is_empty() {
         Some(format!("a node's {key} is empty; write one, or leave the key out"))
-    } else if text.len() > MAX_TEXT_BYTES {
+    } else {
+        unprintable(key, text)
+    }
+}
+
+/// Why a name or the like could not be shown in a report.
+pub(super) fn unprintable(key: &str, text: &str) -> Option<String> {
+    if text.len() > MAX_TEXT_BYTES {
         Some(format!("the {key} {} is over {MAX_TEXT_BYTES} bytes; shorten it", quoted(text)))
     } else if text.contains(char::is_control) {
         Some(format!(

@@ -7,12 +7,13 @@ use std::str::FromStr;
 
 use toml_edit::{Document, Item, Table, TableLike, TomlError, Value};
 
-use super::{NEWEST_FORMAT, Node, Topology, options};
+use super::{Group, NEWEST_FORMAT, Node, Topology, options};
 use crate::error::{Error, Site, quoted, suggest};
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
-const FILE_KEYS: [&str; 3] = ["version", "scheme", "nodes"];
+const FILE_KEYS: [&str; 5] = ["version", "scheme", "nodes", "groups", "spread"];
 const NODE_KEYS: [&str; 5] = ["name", "address", "weight", "zone", "slots"];
+const GROUP_KEYS: [&str; 3] = ["name", "prefixes", "node"];
 
 type Span = Option<Range<usize>>;
 
@@ -42,7 +43,13 @@ impl Reader<'_> {
         // First, because a newer file may well hold keys that this release does not know.
         self.check_version(root.get("version"))?;
         let file_keys = [FILE_KEYS.as_slice(), &options::known_keys()].concat();
-        self.check_keys(root, &file_keys, &NODE_KEYS, "under a [[nodes]] line")?;
+        let under_nodes = (NODE_KEYS.as_slice(), "under a [[nodes]] line");
+        let under_groups = (GROUP_KEYS.as_slice(), "under a [[groups]] line");
+        let on_top = match root.contains_key("groups") {
+            true => (file_keys.as_slice(), "above the first [[nodes]] or [[groups]] line"),
+            false => (file_keys.as_slice(), "above the first [[nodes]] line"),
+        };
+        self.check_keys(root, &file_keys, [under_nodes, under_groups])?;
 
         let mut builder = Topology::builder();
         if let Some(name) = self.text_of(root, "scheme")? {
@@ -61,17 +68,27 @@ impl Reader<'_> {
                 }
             };
         }
-        let tables = self.node_tables(root)?;
-        for (table, span) in &tables {
-            self.check_keys(*table, &NODE_KEYS, &file_keys, "above the first [[nodes]] line")?;
+        let nodes = self.tables(root, "nodes", "node")?;
+        for (table, span) in &nodes {
+            self.check_keys(*table, &NODE_KEYS, [on_top, under_groups])?;
             builder = builder.node(self.node(*table, span)?);
         }
-        builder.build().map_err(|error| {
+        let groups = self.tables(root, "groups", "group")?;
+        for (table, span) in &groups {
+            self.check_keys(*table, &GROUP_KEYS, [on_top, under_nodes])?;
+            builder = builder.group(self.group(*table, span)?);
+        }
+        builder.spread(self.prefixes_of(root, "spread")?).build().map_err(|error| {
+            let key_or_table = |(table, span): &(&dyn TableLike, Span), key| {
+                key_span(*table, key).or(span.clone())
+            };
             let span = match &error.site {
                 Some(Site::Option(key)) => key_span(root, key),
-                Some(Site::Node { index, key }) => {
-                    let (table, span) = &tables[*index];
-                    key_span(*table, key).or(span.clone())
+                Some(Site::Node { index, key }) => key_or_table(&nodes[*index], key),
+                Some(Site::Group { index, key }) => key_or_table(&groups[*index], key),
+                Some(Site::Prefix { group, index }) => {
+                    let list = group.map_or(root.get("spread"), |at| groups[at].0.get("prefixes"));
+                    list.and_then(|list| list.as_array()?.get(*index)?.span())
                 }
                 None => None,
             };
@@ -93,27 +110,31 @@ impl Reader<'_> {
         Err(self.fault(item.span(), message))
     }
 
-    /// Refuses any key not in `known`. Those in `misplaced` belong `elsewhere`.
+    /// Refuses any key not in `known`. `elsewhere` has the keys of other places, and where those are.
     fn check_keys(
         &self,
         table: &dyn TableLike,
         known: &[&str],
-        misplaced: &[&str],
-        elsewhere: &str,
+        elsewhere: [(&[&str], &str); 2],
     ) -> Result<(), Error> {
         let Some((key, _)) = table.iter().find(|(key, _)| !known.contains(key)) else {
             return Ok(());
         };
-        let message = if misplaced.contains(&key) {
-            format!("`{key}` is in the wrong place; move it {elsewhere}")
-        } else {
-            format!("unknown key {}; {}", quoted(key), suggest(key, known.iter().copied()))
+        let message = match elsewhere.iter().find(|(keys, _)| keys.contains(&key)) {
+            Some((_, place)) => format!("`{key}` is in the wrong place; move it {place}"),
+            None => format!("unknown key {}; {}", quoted(key), suggest(key, known.iter().copied())),
         };
         Err(self.fault(key_span(table, key), message))
     }
 
-    fn node_tables<'t>(&self, root: &'t Table) -> Result<Vec<(&'t dyn TableLike, Span)>, Error> {
-        let tables = match root.get("nodes") {
+    /// The tables listed under `key`, each of which is one `thing`.
+    fn tables<'t>(
+        &self,
+        root: &'t Table,
+        key: &str,
+        thing: &str,
+    ) -> Result<Vec<(&'t dyn TableLike, Span)>, Error> {
+        let tables = match root.get(key) {
             None => Some(Vec::new()),
             Some(Item::ArrayOfTables(tables)) => {
                 Some(tables.iter().map(|table| (table as &dyn TableLike, table.span())).collect())
@@ -125,9 +146,11 @@ impl Reader<'_> {
             Some(_) => None,
         };
         tables.ok_or_else(|| {
-            let message = "`nodes` must be a list of tables; start each node with a [[nodes]] \
-                           line, in double brackets, and write name = \"...\" under it";
-            self.fault(key_span(root, "nodes"), message)
+            let message = format!(
+                "`{key}` must be a list of tables; start each {thing} with a [[{key}]] line, in \
+                 double brackets, and write name = \"...\" under it"
+            );
+            self.fault(key_span(root, key), message)
         })
     }
 
@@ -156,6 +179,26 @@ impl Reader<'_> {
             node = node.with_slots(slots);
         }
         Ok(node)
+    }
+
+    fn group(&self, table: &dyn TableLike, span: &Span) -> Result<Group, Error> {
+        let no_name = || self.fault(span.clone(), "a group has no name; add name = \"...\"");
+        let group = Group::new(self.text_of(table, "name")?.ok_or_else(no_name)?)
+            .with_prefixes(self.prefixes_of(table, "prefixes")?);
+        Ok(match self.text_of(table, "node")? {
+            Some(node) => group.with_node(node),
+            None => group,
+        })
+    }
+
+    fn prefixes_of<'t>(&self, table: &'t dyn TableLike, key: &str) -> Result<Vec<&'t str>, Error> {
+        let Some(item) = table.get(key) else { return Ok(Vec::new()) };
+        let texts = item.as_array().and_then(|list| list.iter().map(Value::as_str).collect());
+        texts.ok_or_else(|| {
+            let message =
+                format!("`{key}` must be a list of text in quotes, as in {key} = [\"a:\", \"b:\"]");
+            self.fault(key_span(table, key), message)
+        })
     }
 
     fn text_of<'t>(&self, table: &'t dyn TableLike, key: &str) -> Result<Option<&'t str>, Error> {

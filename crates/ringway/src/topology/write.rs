@@ -16,6 +16,7 @@ impl fmt::Display for Topology {
                 _ => write_text(f, rule.key, Some(value))?,
             }
         }
+        write_list(f, "spread", self.spread())?;
         for node in self.nodes() {
             writeln!(f, "\n[[nodes]]")?;
             write_text(f, "name", node.is_named().then(|| node.name()))?;
@@ -24,10 +25,23 @@ impl fmt::Display for Topology {
             write_text(f, "zone", node.zone())?;
             write_text(f, "slots", node.slots())?;
         }
+        for group in self.groups() {
+            writeln!(f, "\n[[groups]]")?;
+            write_text(f, "name", Some(group.name()))?;
+            write_list(f, "prefixes", group.prefixes())?;
+            write_text(f, "node", group.node())?;
+        }
         Ok(())
     }
 }
 
 fn write_text(f: &mut fmt::Formatter<'_>, key: &str, text: Option<&str>) -> fmt::Result {
     text.map_or(Ok(()), |text| writeln!(f, "{key} = {}", Value::from(text)))
+}
+
+fn write_list(f: &mut fmt::Formatter<'_>, key: &str, texts: &[String]) -> fmt::Result {
+    if texts.is_empty() {
+        return Ok(());
+    }
+    writeln!(f, "{key} = {}", texts.iter().collect::<Value>())
 }

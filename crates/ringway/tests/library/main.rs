@@ -3,6 +3,7 @@
 mod bounded;
 mod compatible;
 mod golden;
+mod groups;
 mod properties;
 mod recorded;
 mod redis_cluster;

@@ -307,3 +307,60 @@ fn without_live_nodes_there_is_no_owner_and_no_nan() {
         assert_eq!(Plan::for_keys(&one, &one, [""; 0]).moved_share(), 0.0);
     }
 }
+
+#[test]
+fn groups_match_the_naive_twin() {
+    for_each_case(Scheme::all(), |mut case| {
+        let tagged = case.builder.clone().option("hash_tag", "{}");
+        let builder = if tagged.clone().build().is_ok() { tagged } else { case.builder };
+        let zone = |node: &Node| match case.rng.choice([None, Some("a"), Some("b"), Some("c")]) {
+            Some(Some(zone)) => node.clone().with_zone(zone),
+            _ => node.clone(),
+        };
+        let zoned: Vec<_> = case.nodes.iter().map(zone).collect();
+        let scheme_alone = place(&build(&builder, &case.nodes));
+        for nodes in [&case.nodes, &zoned] {
+            let topology = with_random_groups(&build(&builder, nodes), &mut case.rng);
+            let placement = place(&topology);
+            let keys = keys_near_prefixes(&topology, &mut case.rng, 150);
+            for (key, batched) in keys.iter().zip(placement.locate_many(&keys)) {
+                let group = twin::group(&topology, key);
+                let stand_in = group.map_or(key.as_slice(), |group| group.name().as_bytes());
+                let mut expected = order(&scheme_alone, stand_in);
+                if let Some(pinned) = group.and_then(|group| group.node()) {
+                    expected.retain(|node| *node != pinned);
+                    expected.insert(0, pinned);
+                }
+                assert_eq!(placement.group(key), group, "{key:?}");
+                assert_eq!(owner(&placement, key), expected[0]);
+                assert_eq!(batched, placement.locate(key));
+                assert_eq!(order(&placement, key), twin::across_zones(&topology, &expected));
+                assert_eq!(placement.slot(key), scheme_alone.slot(key).filter(|_| group.is_none()));
+                if let Some(group) = group {
+                    assert_eq!(placement.locate_group(group.name()), batched);
+                }
+            }
+            assert_eq!(topology.to_string().parse::<Topology>().unwrap(), topology);
+        }
+    });
+}
+
+#[test]
+fn a_plan_names_every_group_whose_keys_move() {
+    for_each_case(Scheme::all(), |mut case| {
+        let changed = case.changed().0;
+        let old = place(&with_random_groups(&case.topology, &mut case.rng));
+        let new = place(&with_random_groups(&changed, &mut case.rng));
+        let mut keys = keys_near_prefixes(old.topology(), &mut case.rng, 100);
+        keys.extend(keys_near_prefixes(new.topology(), &mut case.rng, 100));
+        let plan = Plan::for_keys(&old, &new, &keys);
+        let moved: Vec<_> =
+            keys.iter().filter(|key| owner(&old, key) != owner(&new, key)).collect();
+        assert_near(plan.moved_share(), moved.len() as f64 / 200.0, 1e-12);
+        for group in moved.iter().flat_map(|key| [old.group(key), new.group(key)]).flatten() {
+            let planned = plan.groups().iter().find(|planned| planned.name() == group.name());
+            assert!(planned.unwrap().moves(), "{group:?}");
+        }
+        assert!(Plan::for_keys(&new, &new, &keys).groups().iter().all(|group| !group.moves()));
+    });
+}

@@ -1,5 +1,5 @@
 use fastrand::Rng;
-use ringway::{Node, Placement, Scheme, Topology, TopologyBuilder};
+use ringway::{Group, Node, Placement, Scheme, Topology, TopologyBuilder};
 
 /// A scheme with options small enough for its naive twin.
 pub fn small(scheme: Scheme, rng: &mut Rng) -> TopologyBuilder {
@@ -47,6 +47,51 @@ pub fn random_keys(rng: &mut Rng, count: usize) -> Vec<Vec<u8>> {
         (0..rng.usize(0..longest)).map(|_| rng.u8(..)).collect()
     };
     (0..count).map(key).collect()
+}
+
+/// Text from so few pieces that one is often a prefix of another.
+pub fn nesting_text(rng: &mut Rng) -> String {
+    let pieces = ["a", "b", "ab", ":", "{", "}", "{a}", "é", "\0", "\n\"", "a-rather-long-piece"];
+    (0..rng.usize(0..5)).map(|_| rng.choice(pieces).unwrap()).collect()
+}
+
+/// Keys that start with a listed prefix, stop short of one, or differ from one in a single byte.
+pub fn keys_near_prefixes(topology: &Topology, rng: &mut Rng, count: usize) -> Vec<Vec<u8>> {
+    let grouped = topology.groups().iter().flat_map(Group::prefixes);
+    let prefixes: Vec<_> = grouped.chain(topology.spread()).collect();
+    let key = |_| {
+        let start = rng.choice(&prefixes).map_or("", |prefix| prefix.as_str());
+        let mut key = format!("{start}{}", nesting_text(rng)).into_bytes();
+        let place = rng.usize(0..=key.len());
+        match rng.u8(..4) {
+            0 => key.truncate(place),
+            1 if place < key.len() => key[place] = rng.u8(..),
+            _ => {}
+        }
+        key
+    };
+    (0..count).map(key).collect()
+}
+
+/// `topology` with up to five groups, some pinned, and some spread prefixes.
+pub fn with_random_groups(topology: &Topology, rng: &mut Rng) -> Topology {
+    let mut prefixes: Vec<_> = (0..rng.usize(1..40)).map(|_| nesting_text(rng)).collect();
+    prefixes.sort();
+    prefixes.dedup();
+    rng.shuffle(&mut prefixes);
+    let mut groups = Vec::new();
+    for name in ["main", "jobs", "x{tag}y", "队列", "a"] {
+        if prefixes.is_empty() {
+            break;
+        }
+        let count = rng.usize(1..=prefixes.len().min(6));
+        let group = Group::new(name).with_prefixes(prefixes.drain(..count));
+        let pin = rng.choice(topology.nodes()).filter(|_| rng.bool());
+        groups.push(pin.map_or(group.clone(), |node| group.with_node(node.name())));
+    }
+    let mut grouped = topology.clone();
+    grouped.set_groups(groups, prefixes).unwrap();
+    grouped
 }
 
 pub fn build(builder: &TopologyBuilder, nodes: &[Node]) -> Topology {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ringway::{Node, Topology};
+use ringway::{Group, Node, Topology};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
 use crate::support::live;
@@ -158,6 +158,16 @@ pub fn ring_points(topology: &Topology, node: &Node) -> impl Iterator<Item = u32
     let count = ((milliweight(node) * number(topology, "points") + 500) / 1000).max(1);
     let seed = xxh3_64(node.name().as_bytes());
     (0..count).map(move |number| (xxh3_64_with_seed(&number.to_le_bytes(), seed) >> 32) as u32)
+}
+
+/// The group of the longest prefix that `key` starts with.
+pub fn group<'a>(topology: &'a Topology, key: &[u8]) -> Option<&'a Group> {
+    let mut rules: Vec<_> = topology.spread().iter().map(|prefix| (prefix, None)).collect();
+    for group in topology.groups() {
+        rules.extend(group.prefixes().iter().map(|prefix| (prefix, Some(group))));
+    }
+    rules.retain(|(prefix, _)| key.starts_with(prefix.as_bytes()));
+    rules.into_iter().max_by_key(|(prefix, _)| prefix.len())?.1
 }
 
 /// Sorts an order by how many earlier nodes share each node's zone.
