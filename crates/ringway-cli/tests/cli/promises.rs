@@ -130,6 +130,9 @@ fn a_topology_file_of_format_2_opens() {
     let topology: ringway::Topology = promised("topology-2.toml").parse().unwrap();
     let settings = ["databases", "split_transactions"].map(|key| topology.option(key));
     assert_eq!(settings, [Some("16"), Some("true")]);
+    let main = ringway::Group::new("main").with_prefixes([""]).with_node("cache-a");
+    assert_eq!(topology.groups(), [main]);
+    assert_eq!(topology.spread(), ["cache:"]);
 }
 
 #[test]

@@ -49,7 +49,8 @@ impl Reader<'_> {
             true => (file_keys.as_slice(), "above the first [[nodes]] or [[groups]] line"),
             false => (file_keys.as_slice(), "above the first [[nodes]] line"),
         };
-        self.check_keys(root, &file_keys, [under_nodes, under_groups])?;
+        // On top, `node` is more likely a slip for `nodes` than a group's key astray.
+        self.check_keys(root, &file_keys, [under_nodes, (&["prefixes"], under_groups.1)])?;
 
         let mut builder = Topology::builder();
         if let Some(name) = self.text_of(root, "scheme")? {
