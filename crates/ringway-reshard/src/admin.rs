@@ -19,6 +19,8 @@ pub mod routes {
     pub const STATUS: &str = "/reshard/status";
     /// Checks that the proxy can reach the nodes of a topology.
     pub const REACH: &str = "/reshard/reach";
+    /// Tests the keys that its clients use together against a topology.
+    pub const PARTING: &str = "/reshard/parting";
     /// The proxy gives each node a second.
     pub const REACH_TIME: std::time::Duration = std::time::Duration::from_secs(3);
 }
@@ -38,6 +40,14 @@ pub struct MemberStatus {
     pub fingerprint: String,
     /// As a running copier last told it, with its keys a second.
     pub progress: Option<(Progress, f64)>,
+}
+
+/// What a topology would do to the requests that one proxy has seen, a line for each kind.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Verdict {
+    /// They would fail, or miss their data.
+    pub objections: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// It holds a secret, and so has no `Debug`.

@@ -9,6 +9,8 @@ pub enum Error {
     /// A proxy or etcd did not answer, and may later.
     Unreachable(String),
     Failed(String),
+    /// The move would part keys that clients use together, in each of these ways.
+    Parting(Vec<String>),
     /// A server or a check of the move refused.
     Servers(ringway_store::Error),
 }
@@ -24,6 +26,10 @@ impl fmt::Display for Error {
         match self {
             Self::Invalid(message) | Self::Unreachable(message) | Self::Failed(message) => {
                 f.write_str(message)
+            }
+            Self::Parting(objections) => {
+                f.write_str("the move would part keys that clients use together:")?;
+                objections.iter().try_for_each(|objection| write!(f, "\n  - {objection}"))
             }
             Self::Servers(error) => error.fmt(f),
         }

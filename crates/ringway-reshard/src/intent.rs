@@ -16,6 +16,8 @@ pub struct Intent {
     pub abandon: Vec<String>,
     pub already_there: Option<bool>,
     pub forgets_copier: bool,
+    /// Go on even if the move parts keys that clients use together.
+    pub allows_parting: bool,
     pub max_pause: Duration,
     pub rate: Option<NonZeroU32>,
     pub timeout: Duration,

@@ -8,11 +8,12 @@ mod error;
 mod feed_watch;
 mod intent;
 mod observer;
+mod parting;
 mod plan;
 mod protocol;
 mod registry;
 
-pub use admin::{AdminClient, MemberStatus, Swap, routes};
+pub use admin::{AdminClient, MemberStatus, Swap, Verdict, routes};
 pub use error::{Error, Result};
 pub use feed_watch::end_unread_feeds;
 pub use intent::Intent;

@@ -13,7 +13,7 @@ use crate::intent::{asked_for, destination};
 use crate::protocol::copier::{Goal, check_predecessor};
 use crate::{
     AdminClient, Error, Fate, Intent, Move, Observer, Phase, Record, Registry, Result, Snapshot,
-    routes,
+    parting, routes,
 };
 
 /// The ways to a running pool, and to whoever watches its move.
@@ -35,6 +35,7 @@ pub struct Checked<'a> {
     goal: Goal,
     servers: LiveMove,
     changes_hash_tag: bool,
+    proxy_warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -76,8 +77,9 @@ impl<'a> Reshard<'a> {
             Phase::Cleaning => (true, Task::Clean),
             phase => (phase != Phase::Idle, if intent.aborts { Task::Abort } else { Task::Move }),
         };
+        let mut proxy_warnings = Vec::new();
         if task == Task::Move {
-            self.check_proxies(&seen, &moving, intent)?;
+            proxy_warnings = self.check_proxies(&seen, &moving, intent)?;
             servers.check(resumes)?;
         }
         Ok(Some(Checked {
@@ -87,6 +89,7 @@ impl<'a> Reshard<'a> {
                 && old.option("hash_tag") != new.option("hash_tag"),
             serving: if task == Task::Clean { new } else { old },
             goal: goal(moving, servers.plan().map_or(0, Migration::moving_keys), intent),
+            proxy_warnings,
             reshard: self,
             seen,
             servers,
@@ -109,8 +112,13 @@ impl<'a> Reshard<'a> {
         Ok(LiveMove::new(old, new, &options, Arc::clone(&self.is_interrupted))?)
     }
 
-    /// One that does not answer is left for the move to wait for, or to fence.
-    fn check_proxies(&self, snapshot: &Snapshot, moving: &Move, intent: &Intent) -> Result {
+    /// Returns their warnings. One that does not answer is left for the move to wait for, or to fence.
+    fn check_proxies(
+        &self,
+        snapshot: &Snapshot,
+        moving: &Move,
+        intent: &Intent,
+    ) -> Result<Vec<String>> {
         let live: Vec<_> = snapshot.members.iter().filter(|member| member.is_live).collect();
         let (admin, time) = (self.admin, intent.timeout.min(routes::REACH_TIME));
         let checked = parallel_map(&live, |_, member| {
@@ -120,7 +128,8 @@ impl<'a> Reshard<'a> {
                 Err(cause) => Err(Error::Failed(format!("proxy {id} at {address} {cause}"))),
             }
         });
-        checked.into_iter().collect()
+        checked.into_iter().collect::<Result>()?;
+        parting::check(&live, &moving.topology, intent.allows_parting, (admin, time))
     }
 }
 
@@ -140,7 +149,11 @@ impl Checked<'_> {
         let parted = self.changes_hash_tag.then(|| {
             "the hash_tag changes, so keys that share a node may be parted, and commands over several of them then fail".to_owned()
         });
-        parted.into_iter().chain(self.servers.warnings()).collect()
+        parted
+            .into_iter()
+            .chain(self.proxy_warnings.clone())
+            .chain(self.servers.warnings())
+            .collect()
     }
 
     pub fn run(&mut self) -> Result<Finished, Stopped> {
@@ -185,5 +198,6 @@ fn goal(moving: Move, expected_keys: u64, intent: &Intent) -> Goal {
         patience: intent.timeout,
         awaits_registry: intent.awaits_registry,
         forgets_copier: intent.forgets_copier,
+        allows_parting: intent.allows_parting,
     }
 }

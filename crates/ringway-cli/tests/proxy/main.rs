@@ -5,6 +5,7 @@ mod differential;
 mod ejection;
 mod faults;
 mod frame;
+mod groups;
 mod isolation;
 mod learned_commands;
 mod limits;

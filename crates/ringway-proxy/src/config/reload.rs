@@ -32,13 +32,16 @@ pub(crate) fn check(
         return Err("another hash_tag would move keys".to_owned());
     }
     if !new.is_random && before.fingerprint() != after.fingerprint() {
+        if (before.groups(), before.spread()) != (after.groups(), after.spread()) {
+            return Err("other groups would move keys".to_owned());
+        }
         let plan = Plan::between(&old.placement, &new.placement);
         if !plan.is_exact() || plan.moved_share() > 0.0 {
             return Err(format!("it would move {:.1}% of the keys", plan.moved_share() * 100.0));
         }
     }
 
-    let live = || before.nodes().iter().filter(|node| node.weight() > 0.0);
+    let live = || before.nodes().iter().filter(|node| before.holds_keys(node));
     let addresses: HashMap<_, _> = live().map(|node| (node.name(), node.address())).collect();
     let names: HashMap<_, _> = live().map(|node| (node.address(), node.name())).collect();
     let changed = after.nodes().iter().filter(|node| {

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ringway::Placement;
+use ringway::{Group, Placement};
 use ringway_backend::{Access, Endpoint, Protocol};
 use ringway_reshard::{EtcdAccess, Record};
 use subtle::ConstantTimeEq;
@@ -159,8 +159,13 @@ impl PoolSettings {
     }
 
     fn check_nodes(&self, placement: &Placement) -> Result<(), String> {
-        placement.locate("").ok_or("no node has a weight; give one a weight")?;
-        for node in placement.topology().nodes().iter().filter(|node| node.weight() > 0.0) {
+        let topology = placement.topology();
+        let listed = topology.groups().iter().flat_map(Group::prefixes).chain(topology.spread());
+        // Each stands for the keys that start so.
+        if listed.map(String::as_str).chain([""]).any(|key| placement.locate(key).is_none()) {
+            return Err("no node has a weight; give one a weight".into());
+        }
+        for node in topology.nodes().iter().filter(|node| topology.holds_keys(node)) {
             let address = node.address().ok_or_else(|| "has no address; add one".to_owned());
             address
                 .and_then(|it| self.endpoint(it))

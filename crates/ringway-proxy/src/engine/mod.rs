@@ -39,6 +39,7 @@ use self::clients::Clients;
 use self::connections::{Connections, UnblockOutcome};
 pub(crate) use self::failure::Fault;
 use self::hold::Hold;
+pub(crate) use self::redis::uses_only_declared_keys;
 use self::unconfirmed::Unfenced;
 use crate::routing::{ClientPermit, Pool};
 use crate::wire::{Rope, Spare};

@@ -269,7 +269,10 @@ impl Membership {
             journal.scripts.extend(lock(&self.pool.scripts).hand_over(request.received.is_none()));
         }
         let mut report = state.member.answer(request, &mut journal);
-        report.objection = state.placed.new.as_ref().and_then(|next| self.pool.objection_to(next));
+        let (record, placed) = (state.member.record(), &state.placed);
+        if let Some(new) = placed.new.as_ref().filter(|_| record.phase.keeps_journals()) {
+            report.objection = self.pool.ties.objection(&placed.old, new, record.term);
+        }
         self.changed.notify_all();
         Ok(report)
     }

@@ -6,10 +6,12 @@ mod pool;
 mod route;
 mod scripts;
 mod stage;
+mod ties;
 mod view;
 
 pub(crate) use pool::{ClientPermit, ConnectionKind, Pool, unix_time};
 pub(crate) use route::{Purpose, Refusal, Route};
 pub(crate) use scripts::Scripts;
 pub(crate) use stage::{Adopted, Lease, Stage, Tracked};
-pub(crate) use view::{Backend, View};
+pub(crate) use ties::{GroupCure, Script, Shape, TieKind, shares_one_owner};
+pub(crate) use view::{Backend, View, holders};

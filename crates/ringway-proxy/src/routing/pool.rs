@@ -6,9 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use ringway::Placement;
-
 use super::connecting_subscribers::ConnectingSubscribers;
+use super::ties::Ties;
 use super::{Purpose, Scripts, View};
 use crate::lock;
 use crate::observe::counters::{Counter, PoolCounters};
@@ -25,8 +24,7 @@ pub(crate) struct Pool {
     pub(crate) scripts: Mutex<Scripts>,
     /// Those that the proxy's table lacks, by name.
     pub(crate) learned_commands: Mutex<HashMap<String, Arc<CommandInfo>>>,
-    /// The first command that was run and that works only on a pool of one node.
-    pub(crate) one_node_command: Mutex<Option<String>>,
+    pub(crate) ties: Ties,
     /// What any thread has needed. All keep such connections ready, where they may not always open one.
     pub(crate) connection_kinds: Mutex<BTreeSet<ConnectionKind>>,
     pub(crate) connecting_subscribers: ConnectingSubscribers,
@@ -65,7 +63,7 @@ impl Pool {
             counters: PoolCounters::default(),
             scripts: Mutex::default(),
             learned_commands: Mutex::default(),
-            one_node_command: Mutex::default(),
+            ties: Ties::default(),
             connection_kinds: Mutex::default(),
             connecting_subscribers: ConnectingSubscribers::default(),
             most_sockets,
@@ -94,16 +92,6 @@ impl Pool {
     /// Its clients, and the connections that they may have to themselves.
     pub(crate) fn sockets(&self) -> u64 {
         self.counters.clients.get() + self.counters.own_connections.get()
-    }
-
-    /// Why the pool must not move to `next`. The words follow the proxy's name.
-    pub(crate) fn objection_to(&self, next: &Placement) -> Option<String> {
-        let owners = next.topology().nodes().iter().filter(|node| node.weight() > 0.0);
-        let command = lock(&self.one_node_command).clone().filter(|_| owners.count() > 1)?;
-        Some(format!(
-            "has clients that use {}, which works only on a pool of one node; keep to one node, or stop using it and restart the proxy",
-            command.to_uppercase()
-        ))
     }
 
     /// The time since 1970, by the steady clock.

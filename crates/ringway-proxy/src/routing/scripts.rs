@@ -15,12 +15,16 @@ pub(crate) struct Scripts {
 }
 
 impl Scripts {
-    pub(crate) fn remember(&mut self, script: &[u8], is_loaded: bool) {
+    /// Returns whether it is new, and there was room for it.
+    pub(crate) fn remember(&mut self, script: &[u8], is_loaded: bool) -> bool {
         let bytes = &mut self.bytes[usize::from(is_loaded)];
-        if *bytes + script.len() + OVERHEAD <= MAX_BYTES && !self.known.contains_key(script) {
+        let is_kept =
+            *bytes + script.len() + OVERHEAD <= MAX_BYTES && !self.known.contains_key(script);
+        if is_kept {
             *bytes += script.len() + OVERHEAD;
             self.known.insert(script.to_vec(), false);
         }
+        is_kept
     }
 
     pub(crate) fn hand_over(&mut self, all: bool) -> impl Iterator<Item = Vec<u8>> {

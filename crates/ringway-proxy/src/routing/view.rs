@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use ringway::{Node, Placement, Scheme};
+use ringway::{Node, Placement, Scheme, Topology};
 use ringway_backend::tls;
 use tokio_rustls::TlsConnector;
 
@@ -26,7 +26,9 @@ pub(crate) struct View {
     pub(crate) members: Vec<usize>,
     /// The nodes that own no key yet, and will once the move is committed.
     pub(crate) arriving: Vec<usize>,
-    /// Whether the commit will make another node the first by name.
+    /// The node of the `""` group, or else the first by name.
+    pub(crate) usual_home: usize,
+    /// Whether the commit will make another node that.
     pub(crate) home_will_change: bool,
     pub(crate) key_prefix: Option<Box<[u8]>>,
     /// How many the topology says that the pool has. Without that, it has one.
@@ -112,16 +114,17 @@ impl View {
         };
         let topology = settings.placement.topology();
         let nodes = topology.nodes();
-        let mut members: Vec<_> = (0..nodes.len()).filter(|&it| nodes[it].weight() > 0.0).collect();
+        let holds_keys = |&node: &usize| topology.holds_keys(&nodes[node]);
+        let mut members: Vec<_> = (0..nodes.len()).filter(holds_keys).collect();
         members.sort_by_key(|&node| nodes[node].name());
         let present: HashMap<_, _> = nodes.iter().map(identity).zip(0..).collect();
-        let next = stage.movement.iter().flat_map(|movement| movement.next.topology().nodes());
-        let next = next.filter(|node| node.weight() > 0.0);
-        let next_home = next.clone().map(identity).min();
+        let next = stage.movement.as_ref().map(|movement| &movement.next);
+        let usual_home = nodes.element_offset(home_in(&settings.placement)).expect("it is a node");
+        let next_home = next.map(|next| identity(home_in(next)));
         let (mut backends, mut arriving) = (Vec::from_iter(nodes.iter().map(backend)), Vec::new());
-        for node in next {
+        for node in next.into_iter().flat_map(|next| holders(next.topology())) {
             match present.get(&identity(node)) {
-                Some(&place) if nodes[place].weight() > 0.0 => {}
+                Some(place) if holds_keys(place) => {}
                 Some(&drained) => arriving.push(drained),
                 None => {
                     arriving.push(backends.len());
@@ -133,7 +136,8 @@ impl View {
             connector,
             backends,
             arriving,
-            home_will_change: next_home.is_some_and(|it| it != identity(&nodes[members[0]])),
+            usual_home,
+            home_will_change: next_home.is_some_and(|it| it != identity(&nodes[usual_home])),
             databases: topology.option("databases").and_then(|count| count.parse().ok()),
             splits_transactions: topology.option("split_transactions") == Some("true"),
             stage,
@@ -187,7 +191,8 @@ impl View {
                 .filter_map(|node| placement.topology().nodes().element_offset(node))
                 .find(|&node| !self.is_ejected(node)),
         };
-        owner.expect("a pool has a node that is neither drained nor ejected")
+        // The only nodes left may be those that hold nothing but their groups.
+        owner.or_else(|| owner_in(placement, key)).expect("every key has an owner")
     }
 
     pub(crate) fn is_ejected(&self, node: usize) -> bool {
@@ -204,12 +209,19 @@ impl View {
         self.serving().filter(move |&node| seen.insert(&self.backends[node].address))
     }
 
-    /// Where requests with no keys go: the first node by name, while that works.
+    /// Where requests go that any node could answer: to the usual home, while that works.
     pub(crate) fn home(&self) -> usize {
-        let is_failing = |&node: &usize| {
+        let is_failing = |node: usize| {
             self.backends[node].is_failing.load(Relaxed) || self.stage.is_abandoned(node)
         };
-        self.serving().find(|node| !is_failing(node)).unwrap_or_else(|| self.random_node())
+        let mut nodes = std::iter::once(self.usual_home).chain(self.members.iter().copied());
+        let working = nodes.find(|&node| !self.is_ejected(node) && !is_failing(node));
+        working.unwrap_or_else(|| self.random_node())
+    }
+
+    /// Where a script goes that declares no key. It may use those of the `""` group, which no other node has.
+    pub(crate) fn home_of_keys(&self) -> usize {
+        if self.settings.placement.group("").is_some() { self.owner(b"") } else { self.home() }
     }
 
     pub(crate) fn random_node(&self) -> usize {
@@ -232,4 +244,15 @@ impl View {
 #[inline]
 pub(crate) fn owner_in(placement: &Placement, key: &[u8]) -> Option<usize> {
     placement.topology().nodes().element_offset(placement.locate(key)?)
+}
+
+/// The nodes that own keys.
+pub(crate) fn holders(topology: &Topology) -> impl Iterator<Item = &Node> {
+    topology.nodes().iter().filter(|node| topology.holds_keys(node))
+}
+
+fn home_in(placement: &Placement) -> &Node {
+    let of_group = placement.group("").and_then(|_| placement.locate(""));
+    let first = || holders(placement.topology()).min_by_key(|node| node.name());
+    of_group.or_else(first).expect("a pool has a node that owns keys")
 }

@@ -83,6 +83,7 @@ impl Run {
             rate: pool.setup.rate,
             max_pause: pool.setup.max_pause,
             patience: 2 * SECOND,
+            allows_parting: true,
             awaits_registry: !pool.setup.kind.is_lone,
             forgets_copier: pool.runs.borrow().iter().any(is_forgotten),
         };

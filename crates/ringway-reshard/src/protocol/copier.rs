@@ -27,6 +27,7 @@ pub struct Goal {
     /// Whether to wait without end for the registry, or only with that patience.
     pub awaits_registry: bool,
     pub forgets_copier: bool,
+    pub allows_parting: bool,
 }
 
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]

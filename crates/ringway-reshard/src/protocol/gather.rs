@@ -93,13 +93,12 @@ impl<W: World> Copier<'_, W> {
         let requests: Vec<_> = pending.iter().map(|member| (member, request(member))).collect();
         let mut laggard = None;
         for (member, answer) in pending.iter().zip(self.world.ask(&requests).await) {
-            let answer = answer.and_then(|report| match report.objection {
-                Some(cause) if self.snapshot.record.phase.keeps_journals() => {
-                    Err(Error::Failed(cause))
-                }
-                _ => Ok(report),
-            });
             let cause = match answer {
+                Ok(Report { objection: Some(objection), .. })
+                    if !self.goal.allows_parting && self.snapshot.record.phase.keeps_journals() =>
+                {
+                    return Err(Error::Parting(vec![objection]));
+                }
                 Ok(report) => {
                     let is_current =
                         report.revision == revision || !Rule::ConfirmByRevision.holds();

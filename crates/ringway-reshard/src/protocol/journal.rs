@@ -42,7 +42,7 @@ pub struct Report {
     pub journal: Journal,
     /// The longest that it has held requests in this term.
     pub pause_ms: f64,
-    /// Why its clients' commands would fail after the move. The words follow the proxy's name.
+    /// Which keys that its clients use together the move would part.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub objection: Option<String>,
 }

@@ -57,6 +57,10 @@ pub struct Args {
     /// record waits 3 s more, and then fails them
     #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = parse_seconds)]
     max_pause: Duration,
+    /// Go on even if the move parts keys that clients use together. Their commands then fail, and a
+    /// script that makes up key names silently misses its data
+    #[arg(long)]
+    allow_parting: bool,
     /// On memcached, take over from a run that did not stop cleanly. Be sure that its process is
     /// gone: if it is only frozen or cut off, it could still overwrite newer values
     #[arg(long)]
@@ -134,6 +138,9 @@ impl From<Error> for Failure {
         match error {
             Error::Invalid(message) => Self::BadInput(message),
             Error::Unreachable(message) | Error::Failed(message) => Self::Failed(message),
+            Error::Parting(_) => Self::Failed(format!(
+                "{error}\n`ringway advise` writes the groups that your traffic needs. To part the keys all the same, add --allow-parting"
+            )),
             Error::Servers(error) => error.into(),
         }
     }

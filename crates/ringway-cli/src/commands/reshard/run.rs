@@ -7,7 +7,7 @@ use std::time::Instant;
 use ringway::Placement;
 use ringway_backend::lock;
 use ringway_reshard::{
-    Activity, Checked, Finished, Intent, Observer, Phase, Reshard, Stopped, Task,
+    Activity, Checked, Error, Finished, Intent, Observer, Phase, Reshard, Stopped, Task,
 };
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -97,6 +97,7 @@ fn intent(args: &Args) -> Result<Intent> {
         abandon: args.nodes.abandon.clone(),
         already_there: args.nodes.already_there(),
         forgets_copier: args.forget_copier,
+        allows_parting: args.allow_parting,
         max_pause: args.max_pause,
         rate: args.flags.rate,
         timeout: args.flags.timeout,
@@ -147,9 +148,13 @@ fn stop_cleanly_on_signals(is_interrupted: &Arc<AtomicBool>) {
 
 impl From<Stopped> for Failure {
     fn from(Stopped { error, phase }: Stopped) -> Self {
+        let is_parting = matches!(error, Error::Parting(_));
         let cause = Self::from(error);
         let cure = match phase {
             Some(Phase::Idle) => return Self::Failed(cause.to_string()),
+            Some(Phase::Copying | Phase::Holding) if is_parting => {
+                "The old owners still serve every key. Before a move to another topology, undo this one with --abort"
+            }
             Some(Phase::Copying | Phase::Holding) => {
                 "The old owners still serve every key. Run the same command again to go on, or add --abort to undo the move"
             }

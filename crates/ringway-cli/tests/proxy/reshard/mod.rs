@@ -13,6 +13,7 @@ mod many_proxies;
 mod moves;
 mod oracle;
 mod own_connections;
+mod parting;
 mod real_servers;
 mod records;
 mod stress;

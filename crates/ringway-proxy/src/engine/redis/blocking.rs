@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use ringway_reshard::Rule;
 
-use super::keys::{self, Keys, SharedNode};
+use super::keys::{self, Keys};
 use super::state::{State, Step};
-use super::{Planned, ask, pass_on, strict_integer};
+use super::table::Spec;
+use super::{Planned, ask, pass_on, strict_integer, ties};
 use crate::engine::Fault;
 use crate::engine::session::{Answer, Decision, Part, Question};
 use crate::routing::Route;
@@ -125,7 +126,8 @@ pub(super) fn is_interrupted(answer: &Answer) -> bool {
 impl State {
     pub(super) fn block(
         &mut self,
-        (keys, timeout, effect): (Keys<'_>, Timeout, Effect),
+        &Spec { name, effect, .. }: &Spec<'_>,
+        (keys, timeout): (Keys<'_>, Timeout),
         command: Command<'_>,
         route: &mut Route<'_>,
     ) -> Planned {
@@ -154,11 +156,7 @@ impl State {
             return Ok(Decision::reply(dialect.nil_array()));
         }
 
-        let mut node = SharedNode::default();
-        route.is_write = effect == Effect::Write;
-        keys.each_routed(command, route.view, |key| node.add(key, effect, route))
-            .map_err(|it| it.0)?;
-        let node = node.or_home(route);
+        let node = ties::node_of(name, (keys, effect), command, route)?;
         if route.is_stopped() {
             return Ok(Decision::Held);
         }

@@ -13,7 +13,7 @@ use super::transaction::{self, Transaction};
 use super::{Planned, ask, databases, key_scan, lookup, pass_on, pubsub};
 use crate::engine::failure::Applied;
 use crate::engine::session::{self, Answer, Decision, Part, Question};
-use crate::routing::{Refusal, Route};
+use crate::routing::Route;
 use crate::wire::redis::error;
 use crate::wire::redis::reply::{elements, is_error};
 use crate::wire::redis::request::Parser;
@@ -69,7 +69,7 @@ impl State {
             (*self.transaction.take().expect("it was there"), self.watch.take());
         let has_failed_watch = std::mem::take(&mut self.has_failed_watch)
             || watch.as_ref().is_some_and(|it| it.dialect != self.dialect);
-        match (node.map_err(|it| it.0)?, watch) {
+        match (node?, watch) {
             _ if transaction.is_aborted || route.is_stopped() => Ok(Decision::reply(ABORTED)),
             _ if has_failed_watch => Ok(Decision::reply(self.dialect.nil_array())),
             (None, Some(_)) => Ok(Decision::reply(self.dialect.nil_array())),
@@ -95,21 +95,22 @@ impl State {
         &self,
         transaction: &Transaction,
         route: &mut Route<'_>,
-    ) -> Result<Option<usize>, Refusal> {
-        transaction.check_one_node(route.view)?;
+    ) -> Result<Option<usize>, String> {
+        transaction.check_one_node(route.view).map_err(|it| it.0)?;
+        transaction.note_ties(self.watch.as_deref(), route);
         route.is_write = transaction.is_write;
         if transaction.spans_pool || transaction.needs_assembly {
             route.join_move();
         }
-        let (mut node, mut is_shared) = (SharedNode::default(), true);
+        let mut node = SharedNode::default();
         for (key, effect) in &transaction.keys {
-            is_shared &= node.joins(route.owner(key, *effect)?);
+            node.add(key, *effect, route).map_err(|it| it.0)?;
         }
         match (&self.watch, &transaction.shard_channel) {
             (Some(watch), _) => {
-                Ok(watch.node(route)?.filter(|&watched| is_shared && node.joins(watched)))
+                Ok(watch.node(route).map_err(|it| it.0)?.filter(|&watched| node.fits(watched)))
             }
-            _ if !is_shared => transaction.check_splittable(route.view).map(|()| None),
+            _ if node.is_crossed() => transaction.check_splittable(route.view).map(|()| None),
             (_, Some(channel)) if transaction.keys.is_empty() => {
                 Ok(Some(pubsub::shard_of(channel, route)))
             }

@@ -1,6 +1,6 @@
 //! Which words of a command are keys.
 
-use crate::routing::{Refusal, Route, View};
+use crate::routing::{Refusal, Route};
 use crate::wire::redis::command_info::KeySpec;
 use crate::wire::redis::request::Command;
 use crate::wire::{Effect, number};
@@ -17,6 +17,8 @@ pub(super) enum Keys<'a> {
     AllButLast,
     /// This word counts the keys that follow it, in steps.
     Counted(usize, usize),
+    /// Those that a script declares.
+    Script,
     /// A destination, and then a count of sources.
     StoreCounted,
     /// The first half of what follows `STREAMS`.
@@ -49,6 +51,7 @@ impl Keys<'_> {
             Self::From(first, step) => (first..end).step_by(step).try_for_each(visit),
             Self::AllButLast => (1..end - 1).try_for_each(visit),
             Self::Counted(at, step) => counted(at, step).try_for_each(visit),
+            Self::Script => counted(2, 1).try_for_each(visit),
             Self::StoreCounted => (1..2).chain(counted(2, 1)).try_for_each(visit),
             Self::Streams => stream_options(command).0.try_for_each(visit),
             Self::Sort => (1..2).chain(sort_values(command, &["store"])).try_for_each(visit),
@@ -62,29 +65,20 @@ impl Keys<'_> {
         }
     }
 
-    /// Visits each key, and for `SORT` the fixed start of each pattern that names other keys.
+    /// Whether the command may use keys that none of its words names.
     #[inline]
-    pub(super) fn each_routed<'a>(
-        self,
-        command: Command<'a>,
-        view: &View,
-        mut visit: impl FnMut(&'a [u8]) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
-        self.each(command, |at| visit(command.word(at)))?;
-        if self != Self::Sort || view.members.len() == 1 {
-            return Ok(());
-        }
-        let patterns = sort_values(command, &["by", "get"]).map(|at| command.word(at));
-        let mut starts = patterns.filter_map(|it| Some(&it[..memchr::memchr(b'*', it)?]));
-        starts.try_for_each(
-            |start| if has_tag(start, view) { visit(start) } else { Err(spread(view)) },
-        )
+    pub(super) fn reaches_further(self) -> bool {
+        matches!(self, Self::Script | Self::Sort)
     }
 }
 
 /// The node that all of a request's keys must share.
 #[derive(Default, Clone, Copy)]
-pub(super) struct SharedNode(Option<usize>);
+pub(super) struct SharedNode {
+    first: Option<usize>,
+    has_several_keys: bool,
+    is_crossed: bool,
+}
 
 impl SharedNode {
     #[inline]
@@ -94,54 +88,44 @@ impl SharedNode {
         effect: Effect,
         route: &mut Route<'_>,
     ) -> Result<(), Refusal> {
-        if self.joins(route.owner(key, effect)?) { Ok(()) } else { Err(spread(route.view)) }
+        let node = route.owner(key, effect)?;
+        if let Some(first) = self.first {
+            (self.has_several_keys, self.is_crossed) = (true, self.is_crossed || node != first);
+        } else {
+            self.first = Some(node);
+        }
+        Ok(())
     }
 
-    /// Returns whether it is the same node as for the earlier keys.
     #[inline]
-    pub(super) fn joins(&mut self, node: usize) -> bool {
-        *self.0.get_or_insert(node) == node
+    pub(super) fn has_several_keys(self) -> bool {
+        self.has_several_keys
+    }
+
+    /// Whether the keys are on different nodes.
+    pub(super) fn is_crossed(self) -> bool {
+        self.is_crossed
+    }
+
+    /// Whether no key is on another node.
+    pub(super) fn fits(self, node: usize) -> bool {
+        !self.is_crossed && self.first.is_none_or(|first| first == node)
     }
 
     #[inline]
     pub(super) fn or_home(self, route: &mut Route<'_>) -> usize {
-        self.0.unwrap_or_else(|| {
+        self.first.unwrap_or_else(|| {
             // A script may use keys that it does not declare.
             route.join_move();
-            route.view.home()
+            route.view.home_of_keys()
         })
     }
 }
 
-pub(super) fn spread(view: &View) -> Refusal {
-    Refusal(match view.settings.placement.topology().option("hash_tag") {
-        Some(_) => {
-            "the keys of this request are on different nodes; give them one hash tag, as in {user1}:a and {user1}:b"
-        }
-        None => {
-            "the keys of this request are on different nodes; set hash_tag for the pool and give them one hash tag, as in {user1}:a and {user1}:b"
-        }
-    })
-}
-
-pub(super) fn spread_transaction(view: &View) -> Refusal {
-    Refusal(match view.splits_transactions {
-        true => {
-            "the keys of this transaction are on different nodes, and split_transactions splits only plain string commands, expiries and deletes, with no WATCH; give the keys one hash tag, as in {user1}:a and {user1}:b"
-        }
-        false => {
-            "the keys of this transaction are on different nodes; give them one hash tag, as in {user1}:a and {user1}:b, or set split_transactions = true if it need not be atomic"
-        }
-    })
-}
-
-/// Whether every key that starts so is hashed by the same tag.
-fn has_tag(start: &[u8], view: &View) -> bool {
-    let tag = view.settings.placement.topology().option("hash_tag");
-    let Some(&[open, close]) = tag.map(str::as_bytes) else { return false };
-    let tag_length =
-        memchr::memchr(open, start).and_then(|at| memchr::memchr(close, &start[at + 1..]));
-    tag_length.is_some_and(|length| length > 0)
+/// The fixed start of each pattern by which a `SORT` names other keys.
+pub(super) fn sort_patterns(command: Command<'_>) -> impl Iterator<Item = &[u8]> {
+    let patterns = sort_values(command, &["by", "get"]).map(move |at| command.word(at));
+    patterns.filter_map(|it| Some(&it[..memchr::memchr(b'*', it)?]))
 }
 
 /// The positions of the streams in `XREAD` or `XREADGROUP`, and that of the time to block.

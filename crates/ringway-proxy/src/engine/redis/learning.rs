@@ -117,6 +117,6 @@ pub(super) fn check_one_node(spec: &Spec<'_>, route: &Route<'_>) -> Result<(), S
             "it is for the whole server, or its keys cannot be told; use it on a pool of one node";
         return Err(lookup::unsupported(spec.name, reason));
     }
-    lock(&route.pool.one_node_command).get_or_insert_with(|| spec.name.replace('|', " "));
+    route.pool.ties.note_one_node_command(spec.name);
     Ok(())
 }

@@ -10,6 +10,7 @@ mod keys;
 mod learning;
 mod local;
 mod lookup;
+mod lua;
 mod merge;
 mod pubsub;
 mod server;
@@ -19,10 +20,12 @@ mod state;
 mod table;
 #[cfg(test)]
 mod table_tests;
+mod ties;
 mod transaction;
 mod wait;
 mod watch;
 
+pub(crate) use lua::uses_only_declared_keys;
 pub(super) use merge::Merge;
 pub(super) use pubsub::{Change, ChangeKind, Subscriptions};
 pub(super) use session::Session;

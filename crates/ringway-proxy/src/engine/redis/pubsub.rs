@@ -244,7 +244,7 @@ pub(super) fn check_channel(name: &[u8]) -> Result<(), Refusal> {
 /// Where `PUBLISH` goes. One node keeps one order, and has a connection from every subscriber to count.
 pub(super) fn home(route: &mut Route<'_>) -> usize {
     let (view, home) = (route.view, route.view.home());
-    if (view.home_will_change || home != view.members[0]) && Rule::HoldPublishes.holds() {
+    if (view.home_will_change || home != view.usual_home) && Rule::HoldPublishes.holds() {
         route.join_move();
     }
     home

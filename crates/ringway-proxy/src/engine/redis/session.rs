@@ -4,17 +4,16 @@ use bytes::Bytes;
 use ringway_reshard::Gate;
 
 use super::blocking::{self, Timeout};
-use super::keys::{Keys, SharedNode};
+use super::keys::Keys;
 use super::learning::{self, Learned};
 use super::local::{Local, NO_AUTH};
 use super::merge::Merge;
 use super::spread::{Shares, Span};
 use super::state::{Replies, State};
 use super::table::{Kind, Spec};
-use super::{databases, key_scan, lookup, pubsub};
+use super::{databases, key_scan, lookup, pubsub, ties};
 use crate::engine::session::{self, Decision, Part, UNSETTLED};
-use crate::lock;
-use crate::routing::{Route, Scripts};
+use crate::routing::Route;
 use crate::wire::redis::request::{Command, Parser};
 use crate::wire::redis::{aborted_for, error};
 use crate::wire::{Dialect, Effect, Expect, Inbox, Limits};
@@ -133,10 +132,10 @@ fn plan(state: &mut State, command: Command<'_>, route: &mut Route<'_>) -> Resul
     let Some(spec) = lookup::find(command)? else { return plan_unknown(state, command, route) };
     state.last_command = spec.name;
     if route.view.has_record() && state.is_authenticated {
-        note_script(spec.name, command, route);
+        ties::note_script(spec.name, command, route);
     }
     match spec.kind {
-        Kind::Whole(keys) if state.is_plain() => whole(keys, spec.effect, command, route),
+        Kind::Whole(keys) if state.is_plain() => whole(spec, keys, command, route),
         _ => plan_any(state, spec, command, route),
     }
 }
@@ -181,20 +180,18 @@ fn plan_any(
             state.answer(local, command, route)?
         }
         (_, Some(transaction)) => {
-            transaction.queue(spec, command, state.watch.as_deref(), route).map_err(|it| it.0)?;
+            transaction.queue(spec, command, state.watch.as_deref(), route)?;
             Decision::reply("+QUEUED\r\n")
         }
         (Kind::Whole(keys) | Kind::ToDatabase(keys), None) => {
-            return whole(keys, effect, command, route);
+            return whole(spec, keys, command, route);
         }
         (Kind::Block(keys, Timeout::AfterBlock), None)
             if Timeout::AfterBlock.position(command).is_none() =>
         {
-            return whole(keys, effect, command, route);
+            return whole(spec, keys, command, route);
         }
-        (Kind::Block(keys, timeout), None) => {
-            state.block((keys, timeout, effect), command, route)?
-        }
+        (Kind::Block(keys, timeout), None) => state.block(spec, (keys, timeout), command, route)?,
         (Kind::KeyScan, None) => {
             let node = route.owner(command.word(1), effect).map_err(|it| it.0)?;
             if !route.view.has_record() {
@@ -202,9 +199,9 @@ fn plan_any(
             }
             key_scan::scatter(command, node, route.view).into()
         }
-        (Kind::OneNode(false), None) => return whole(Keys::None, effect, command, route),
+        (Kind::OneNode(false), None) => return whole(spec, Keys::None, command, route),
         (Kind::OneNode(true), None) => {
-            state.block((Keys::None, Timeout::Unknown, effect), command, route)?
+            state.block(spec, (Keys::None, Timeout::Unknown), command, route)?
         }
         (Kind::Split(split), None) => {
             split.check(command)?;
@@ -257,15 +254,12 @@ fn check(
 
 #[inline]
 fn whole(
+    spec: &Spec<'_>,
     keys: Keys<'_>,
-    effect: Effect,
     command: Command<'_>,
     route: &mut Route<'_>,
 ) -> Result<Plan, String> {
-    let mut node = SharedNode::default();
-    route.is_write = effect == Effect::Write;
-    keys.each_routed(command, route.view, |key| node.add(key, effect, route)).map_err(|it| it.0)?;
-    Ok(Plan::Whole(node.or_home(route)))
+    ties::node_of(spec.name, (keys, spec.effect), command, route).map(Plan::Whole)
 }
 
 /// Whoever gets the message must find what the client wrote before it.
@@ -277,16 +271,6 @@ fn publish(node: usize, route: &mut Route<'_>) -> Plan {
         Plan::Decided(Decision::Later)
     } else {
         Plan::Whole(node)
-    }
-}
-
-#[inline]
-fn note_script(name: &str, command: Command<'_>, route: &Route<'_>) {
-    match name {
-        "eval" | "eval_ro" => lock(&route.pool.scripts).remember(command.word(1), false),
-        "script|load" => lock(&route.pool.scripts).remember(command.word(2), true),
-        "script|flush" => *lock(&route.pool.scripts) = Scripts::default(),
-        _ => {}
     }
 }
 

@@ -3,7 +3,7 @@
 use super::blocking::Timeout::{self, AfterBlock, FirstInSeconds, LastInSeconds};
 use super::client_commands::Subcommand;
 use super::keys::Keys::{
-    self, AllButLast, At, Counted, FirstTwo, From, Geo, Sort, StoreCounted, Streams,
+    self, AllButLast, At, Counted, FirstTwo, From, Geo, Script, Sort, StoreCounted, Streams,
 };
 use super::local::Local;
 use super::pubsub::Topic::{self, Channel, Pattern, ShardChannel};
@@ -137,8 +137,8 @@ pub(super) const TABLE: &[Spec] = &[
     read("vrandmember", -2, KEY), read("vrange", -4, KEY), write("vrem", 3, KEY), write("vsetattr", 4, KEY),
     read("vsim", -4, KEY),
     // Scripts and functions
-    write("eval", -3, Counted(2, 1)), read("eval_ro", -3, Counted(2, 1)), write("evalsha", -3, Counted(2, 1)),
-    read("evalsha_ro", -3, Counted(2, 1)), write("fcall", -3, Counted(2, 1)), read("fcall_ro", -3, Counted(2, 1)),
+    write("eval", -3, Script), read("eval_ro", -3, Script), write("evalsha", -3, Script),
+    read("evalsha_ro", -3, Script), write("fcall", -3, Script), read("fcall_ro", -3, Script),
     family("script"), span("script|exists", -3, Read, Span::ScriptExists),
     span("script|flush", -2, Read, Span::Same), span("script|kill", 2, Read, Span::Kill),
     span("script|load", 3, Read, Span::Same),

@@ -6,9 +6,9 @@ use super::local::Local;
 use super::spread::Span;
 use super::table::{Kind, Spec};
 use super::watch::Watch;
-use super::{databases, keys};
+use super::{databases, ties};
 use crate::engine::session::Part;
-use crate::routing::{Refusal, Route, View};
+use crate::routing::{Refusal, Route, TieKind, View};
 use crate::wire::redis::request::Command;
 use crate::wire::{Effect, Expect, Limits, Rope};
 
@@ -66,6 +66,7 @@ pub(super) struct Transaction {
     pub(super) spans_pool: bool,
     is_unsplittable: bool,
     crosses_nodes: bool,
+    has_key_of_group: bool,
 }
 
 impl Transaction {
@@ -75,29 +76,34 @@ impl Transaction {
         command: Command<'_>,
         watch: Option<&Watch>,
         route: &mut Route<'_>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), String> {
         if self.requests.len() + command.frame.len() > Limits::USUAL.request_bytes
             || self.keys.len() + command.len() > Limits::USUAL.arguments
         {
-            return Err(Refusal("the transaction is too large; split it"));
+            return Err("the transaction is too large; split it".into());
         }
-        self.admit(spec, command, route)?;
+        self.admit(spec, command, route).map_err(|it| it.0)?;
         if self.is_aborted {
             return Ok(());
         }
-        self.is_unsplittable |=
-            watch.is_some() || !route.view.splits_transactions || !SPLITTABLE.contains(&spec.name);
-        spec.keys().each_routed(command, route.view, |key| {
+        self.is_unsplittable |= watch.is_some() || !SPLITTABLE.contains(&spec.name);
+        let (keys, watched, view) = (spec.keys(), watch.and_then(Watch::first_key), route.view);
+        let mut add = |key: &[u8]| {
             // Only to tell the client early. The placement may change before `EXEC`.
-            let first =
-                watch.and_then(Watch::first_key).or(self.keys.first().map(|(first, _)| &**first));
+            let first = watched.or(self.keys.first().map(|(first, _)| &**first));
             self.crosses_nodes |= route.peek(key)? != route.peek(first.unwrap_or(key))?;
+            self.has_key_of_group |= view.settings.placement.group(key).is_some();
             self.key_bytes += key.len() + size_of::<(Box<[u8]>, Effect)>();
             self.keys.push((key.into(), spec.effect));
             Ok(())
-        })?;
-        if self.crosses_nodes {
-            self.check_splittable(route.view)?;
+        };
+        keys.each(command, |at| add(command.word(at))).map_err(|it| it.0)?;
+        let starts = ties::pattern_starts(keys, command, view)?;
+        starts.into_iter().try_for_each(add).map_err(|it| it.0)?;
+        if self.crosses_nodes && (self.has_key_of_group || !self.is_splittable(view)) {
+            return Err(ties::transaction_across_nodes(self.keys_with(watch), view));
+        } else if keys.reaches_further() {
+            ties::note_command(spec.name, keys, command, route);
         }
         self.is_write |= spec.effect == Effect::Write
             || matches!(spec.kind, Kind::Publish | Kind::PublishToShard);
@@ -156,9 +162,28 @@ impl Transaction {
         }
     }
 
+    fn is_splittable(&self, view: &View) -> bool {
+        view.splits_transactions && !self.is_unsplittable
+    }
+
     /// For one whose keys are on several nodes.
-    pub(super) fn check_splittable(&self, view: &View) -> Result<(), Refusal> {
-        if self.is_unsplittable { Err(keys::spread_transaction(view)) } else { Ok(()) }
+    pub(super) fn check_splittable(&self, view: &View) -> Result<(), String> {
+        let is_spread = |key| view.settings.placement.group(key).is_none();
+        match self.is_splittable(view) && self.keys_with(None).all(is_spread) {
+            true => Ok(()),
+            false => Err(ties::transaction_across_nodes(self.keys_with(None), view)),
+        }
+    }
+
+    pub(super) fn note_ties(&self, watch: Option<&Watch>, route: &Route<'_>) {
+        let kind = if self.is_unsplittable { TieKind::Whole } else { TieKind::Splittable };
+        let name = if watch.is_some() { "watch+multi" } else { "multi" };
+        ties::note_keys(name, self.keys_with(watch), kind, route);
+    }
+
+    fn keys_with<'a>(&'a self, watch: Option<&'a Watch>) -> impl Iterator<Item = &'a [u8]> + Clone {
+        let watched = watch.and_then(Watch::first_key);
+        watched.into_iter().chain(self.keys.iter().map(|(key, _)| &**key))
     }
 
     pub(super) fn held_bytes(&self) -> usize {

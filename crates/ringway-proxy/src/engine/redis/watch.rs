@@ -9,9 +9,9 @@ use ringway_reshard::{Gate, Rule};
 
 use super::keys::SharedNode;
 use super::state::{State, Step};
-use super::{OK, Planned, ask, databases, pass_on};
+use super::{OK, Planned, ask, databases, pass_on, ties};
 use crate::engine::session::{Decision, Part, Question};
-use crate::routing::{Backend, Refusal, Route};
+use crate::routing::{Backend, Refusal, Route, TieKind};
 use crate::wire::redis::reply::is_error;
 use crate::wire::redis::request::Command;
 use crate::wire::{Dialect, Effect};
@@ -61,9 +61,13 @@ impl State {
             .and_then(|it| it.first_key())
             .into_iter()
             .chain(command.words_from(1));
-        for key in keys {
+        for key in keys.clone() {
             node.add(key, Effect::Read, route).map_err(|it| it.0)?;
         }
+        if node.is_crossed() {
+            return Err(ties::across_nodes(keys, route.view));
+        }
+        ties::note_keys("watch", keys, TieKind::Whole, route);
         let (node, view) = (node.or_home(route), route.view);
         if route.is_stopped() {
             self.has_failed_watch |= route.gate() == Gate::Refuse;

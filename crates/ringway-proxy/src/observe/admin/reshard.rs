@@ -6,15 +6,18 @@ use http_body_util::{BodyExt, Limited};
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, ORIGIN};
-use ringway_reshard::{Error, Result, routes};
+use ringway::Placement;
+use ringway_backend::{Access, Server};
+use ringway_reshard::{Error, Result, Verdict, routes};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::engine::uses_only_declared_keys;
 use crate::io::membership::Membership;
 use crate::io::probe::probe_members;
 use crate::io::service::Service;
-use crate::routing::{Pool, Stage};
+use crate::routing::{Pool, Stage, View};
 
 /// Two topologies of the largest size, as JSON strings.
 const MAX_BODY_BYTES: usize = 64 << 20;
@@ -52,17 +55,19 @@ pub(super) async fn answer(request: Request<Incoming>, service: &Service) -> Res
     if head.uri.path() == routes::REACH {
         return reach(&pool, parse(call.body)?).await;
     }
-    let answering =
-        tokio::task::spawn_blocking(move || blocking(&membership, head.uri.path(), call.body));
+    let answering = tokio::task::spawn_blocking(move || {
+        blocking(&pool, &membership, head.uri.path(), call.body)
+    });
     answering.await.map_err(|_| Error::Unreachable("is stopping".into()))?
 }
 
-fn blocking(membership: &Membership, route: &str, body: Value) -> Result<String> {
+fn blocking(pool: &Pool, membership: &Membership, route: &str, body: Value) -> Result<String> {
     let answer = match route {
         routes::READ => json!(membership.read()?),
         routes::SWAP => json!(membership.swap(parse(body)?)?),
         routes::REPORT => json!(membership.answer(&parse(body)?)?),
         routes::PROGRESS => json!(membership.note_progress(parse(body)?)),
+        routes::PARTING => json!(judge(pool, parse(body)?)?),
         routes::STATUS => json!(membership.status()),
         _ => return Err(malformed()),
     };
@@ -72,13 +77,7 @@ fn blocking(membership: &Membership, route: &str, body: Value) -> Result<String>
 /// The proxy has its own credentials and its own way to the nodes, so the copier's check is not enough.
 async fn reach(pool: &Pool, topology: String) -> Result<String> {
     let view = pool.view();
-    let placement = view
-        .settings
-        .place(&topology)
-        .map_err(|cause| Error::Invalid(format!("cannot serve that topology: {cause}")))?;
-    if let Some(objection) = pool.objection_to(&placement) {
-        return Err(Error::Failed(objection));
-    }
+    let placement = place(&view, &topology)?;
     let view = Arc::new(view.at_stage(&placement, Stage::default()));
     let mut faults = view.members.iter().zip(probe_members(&view).await);
     match faults.find_map(|(&node, health)| Some((&view.backends[node].name, health.fault?))) {
@@ -87,6 +86,28 @@ async fn reach(pool: &Pool, topology: String) -> Result<String> {
         }
         None => Ok(Value::Null.to_string()),
     }
+}
+
+fn judge(pool: &Pool, topology: String) -> Result<Verdict> {
+    let view = pool.view();
+    let placement = place(&view, &topology)?;
+    // Without their sources, functions count as ones that may make up keys.
+    if let Some(sources) = view.settings.is_redis().then(|| libraries(&view)).flatten() {
+        pool.ties.read_libraries(sources, uses_only_declared_keys);
+    }
+    Ok(pool.ties.verdict(&view.settings.placement, &placement))
+}
+
+fn libraries(view: &View) -> Option<Vec<Vec<u8>>> {
+    let access = Access { timeout: routes::REACH_TIME / 3, ..view.settings.access.clone() };
+    let server = Server::new(&view.backends[view.home()].address, &access);
+    let libraries = server.connect("ringway-functions").ok()?.scripting()?.libraries().ok()?;
+    Some(libraries.into_iter().map(|library| library.source).collect())
+}
+
+fn place(view: &View, topology: &str) -> Result<Placement> {
+    let placed = view.settings.place(topology);
+    placed.map_err(|cause| Error::Invalid(format!("cannot serve that topology: {cause}")))
 }
 
 fn choose(service: &Service, wanted: Option<&str>) -> Result<Arc<Pool>> {

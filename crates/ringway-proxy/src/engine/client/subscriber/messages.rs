@@ -45,7 +45,7 @@ impl Subscriber {
     /// those after it, whose events count from the owners in `next`. Within each, the old home's come first.
     pub(super) fn pass_deferred(&mut self, next: &Arc<View>, delivery: &mut Delivery<'_>) {
         let frames = std::mem::take(&mut self.deferred).frames;
-        let home = &self.view.backends[self.view.members[0]];
+        let home = &self.view.backends[self.view.usual_home];
         let mut links: Vec<_> = self.links.iter().filter(|_| !frames.is_empty()).collect();
         links.sort_by_key(|link| (!link.leads_to(home), !link.is_member));
         let streams: Vec<Vec<_>> = links
