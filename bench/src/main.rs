@@ -7,6 +7,7 @@ mod compatible;
 mod crowd;
 mod delivery;
 mod distant;
+mod groups;
 mod load;
 mod measure;
 mod migrate;
@@ -27,6 +28,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("ring-locate", ring::locate),
     ("ring-build", ring::build),
     ("ring-plan", ring::plan),
+    ("groups-locate", groups::locate),
+    ("groups-build", groups::build),
     ("table-locate", schemes::table_locate),
     ("table-balance", schemes::table_balance),
     ("classics", schemes::classics),

@@ -19,6 +19,16 @@ impl Keys {
         Self((0..count * KEY_BYTES).map(byte).collect())
     }
 
+    /// Keys with these starts, drawn at random so that no branch on them can be foreseen.
+    pub fn starting_with(starts: &[String], count: usize) -> Self {
+        let (mut rng, mut bytes) = (fastrand::Rng::with_seed(1), Vec::new());
+        for number in 1..=count {
+            bytes.extend(starts[rng.usize(..starts.len())].as_bytes());
+            bytes.resize_with(number * KEY_BYTES, || rng.alphanumeric() as u8);
+        }
+        Self(bytes)
+    }
+
     /// The length is hidden, so that no hash is compiled for it alone.
     pub fn iter(&self) -> ChunksExact<'_, u8> {
         self.0.chunks_exact(black_box(KEY_BYTES))

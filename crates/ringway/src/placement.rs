@@ -164,6 +164,19 @@ impl Placement {
         }))
     }
 
+    /// Returns this placement as it would be if every key were spread.
+    #[doc(hidden)] // For the command line. Any release may change it.
+    pub fn by_scheme(&self) -> &Self {
+        self.grouped.as_ref().map_or(self, |grouped| &grouped.scheme)
+    }
+
+    /// Returns whether every key has an owner. With no weight at all, that takes pinned groups.
+    #[doc(hidden)] // For Ringway's own crates. Any release may change it.
+    pub fn owns_every_key(&self) -> bool {
+        let prefixes = self.topology.grouping().lists().flat_map(|(_, prefixes)| prefixes);
+        prefixes.map(String::as_str).chain([""]).all(|prefix| self.locate(prefix).is_some())
+    }
+
     /// Describes what is allowed in this placement, but probably not meant. That includes
     /// [`Topology::warnings`].
     pub fn warnings(&self) -> Vec<String> {
@@ -201,11 +214,6 @@ impl Placement {
 
     pub(crate) fn walk(&self, key: &[u8]) -> Walk<'_> {
         self.lookup.failover(self.hashed_part(key))
-    }
-
-    /// This placement as it would be if every key were spread.
-    pub(crate) fn by_scheme(&self) -> &Self {
-        self.grouped.as_ref().map_or(self, |grouped| &grouped.scheme)
     }
 
     #[inline]

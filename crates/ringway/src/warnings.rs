@@ -121,11 +121,8 @@ fn needless_spread(topology: &Topology) -> Option<String> {
 
 /// With every weight 0, a pool still looks alive through its pinned groups.
 fn unowned_keys(placement: &Placement) -> Option<String> {
-    let topology = placement.topology();
-    let has_pins = topology.groups().iter().any(|group| group.node().is_some());
-    let mut prefixes = topology.grouping().lists().flat_map(|(_, prefixes)| prefixes);
-    let is_unowned = |key: &str| placement.locate(key).is_none();
-    (has_pins && (is_unowned("") || prefixes.any(|prefix| is_unowned(prefix)))).then(|| {
+    let has_pins = placement.topology().groups().iter().any(|group| group.node().is_some());
+    (has_pins && !placement.owns_every_key()).then(|| {
         "every weight is 0, so only the keys of pinned groups have an owner; give a node some weight"
             .to_owned()
     })

@@ -1,117 +1,228 @@
 //! Finds the longest of many prefixes that a key starts with.
 //!
-//! As in a PATRICIA tree (Morrison, 1968), the search reads only those bytes of the key at which
-//! the prefixes differ, and compares the rest once, at the end.
+//! As in a PATRICIA tree (Morrison, 1968), the search only narrows the prefixes down, and compares
+//! one with the key at the end. Each fork hashes up to eight bytes, so one or two usually do.
 
-use std::ops::Range;
+use xxhash_rust::xxh3::xxh3_64;
+
+const WORD_BYTES: usize = size_of::<u64>();
+const HEAD_BYTES: usize = size_of::<u128>();
+/// With this much room and this many tries, a fork of up to about 100 ways has no collision.
+/// Prefixes that do collide are parted by the next fork.
+const SLOTS_A_WAY: usize = 8;
+const TRIES: u64 = 128;
+/// A search takes up to this many steps without asking whether it has ended. That is cheaper than
+/// a branch that no processor can foresee.
+const MOST_BLIND_STEPS: usize = 3;
 
 /// Prefixes, each with a value, and a value for the keys that start with none.
 pub(crate) struct Prefixes<T> {
-    root: Step,
-    steps: Box<[Step]>,
-    /// In bytewise order. The first is always the empty prefix, which ends every search.
+    /// In bytewise order. The first is always the empty prefix, which every key starts with.
     entries: Box<[Entry<T>]>,
+    /// First an end for each entry, which leads to itself, and then the forks.
+    steps: Box<[Step]>,
+    /// Places in `steps`.
+    slots: Box<[u16]>,
+    root: usize,
+    blind_steps: usize,
 }
 
 struct Entry<T> {
     prefix: Box<[u8]>,
+    /// The prefix's first bytes, and the bits of a key's that must be the same.
+    head: u128,
+    mask: u128,
     /// The longest other entry that this one starts with.
-    shorter: u32,
+    shorter: u16,
     value: T,
 }
 
-/// A fork on one byte of the key, or the end of the search if it has no ways.
+/// Picks a slot by the key's word at `offset`, with multiply-shift hashing.
 #[derive(Clone, Copy)]
 struct Step {
-    /// A fork's first way in `steps`, or the entry that an end has found.
-    target: u32,
-    position: u16,
-    /// Way n is for the byte `lowest + n`. One more follows, for all other bytes and for none.
-    lowest: u8,
-    ways: u8,
+    /// Low zero bits drop the word's last bytes.
+    multiplier: u64,
+    first_slot: u32,
+    offset: u16,
+    shift: u8,
 }
 
-impl Step {
-    fn end(entry: u32) -> Self {
-        Self { target: entry, position: 0, lowest: 0, ways: 0 }
-    }
+/// Entries that the search has yet to tell apart.
+struct Branch {
+    /// In order.
+    beyond: Vec<u16>,
+    /// The longest entry that they all start with.
+    passed: u16,
+    depth: usize,
+    /// The slot that leads here.
+    slot: usize,
 }
 
 impl<T: Copy> Prefixes<T> {
-    /// The prefixes are distinct, and shorter than 64 KiB.
+    /// The prefixes are distinct, fewer than 2^15, and each shorter than 64 KiB.
     pub(crate) fn new<'a>(listed: impl Iterator<Item = (&'a str, T)>, otherwise: T) -> Self {
         let mut listed: Vec<_> = listed.collect();
         if listed.iter().all(|(prefix, _)| !prefix.is_empty()) {
             listed.push(("", otherwise));
         }
         listed.sort_unstable_by_key(|&(prefix, _)| prefix);
-        let entry = |(prefix, value): (&str, T)| Entry {
-            prefix: prefix.as_bytes().into(),
-            shorter: 0,
-            value,
-        };
-        let mut entries: Box<[_]> = listed.into_iter().map(entry).collect();
+        let mut entries: Box<[_]> = listed
+            .into_iter()
+            .map(|(prefix, value)| Entry::new(prefix.as_bytes(), value))
+            .collect();
 
-        let mut steps = vec![Step::end(0)];
-        // A step to fill in, the entries that lie beyond it, and the last entry on the way to it.
-        let mut pending = vec![(0, 1..entries.len(), 0)];
-        while let Some((step, mut beyond, mut passed)) = pending.pop() {
-            let mut position = shared_length(&entries, &beyond);
-            while !beyond.is_empty() && entries[beyond.start].prefix.len() == position {
-                entries[beyond.start].shorter = passed;
-                passed = beyond.start as u32;
-                beyond.start += 1;
-                position = shared_length(&entries, &beyond);
-            }
-            if beyond.is_empty() {
-                steps[step] = Step::end(passed);
+        let count = entries.len() as u16;
+        let mut steps: Vec<_> = (0..count).map(Step::end).collect();
+        let (mut slots, root_slot): (Vec<_>, _) = ((0..count).chain([0]).collect(), count.into());
+        let root = Branch { beyond: (1..count).collect(), passed: 0, depth: 0, slot: root_slot };
+        let (mut pending, mut depths) = (vec![root], Vec::new());
+        while let Some(mut branch) = pending.pop() {
+            branch.pass_common_entries(&mut entries);
+            if branch.beyond.is_empty() {
+                slots[branch.slot] = branch.passed;
+                depths.push(branch.depth);
                 continue;
             }
-            let byte = |entry: &Entry<T>| entry.prefix[position];
-            let lowest = byte(&entries[beyond.start]);
-            // UTF-8 has no byte 255, so this fits.
-            let ways = byte(&entries[beyond.end - 1]) - lowest + 1;
-            let first_way = steps.len();
-            steps[step] =
-                Step { target: first_way as u32, position: position as u16, lowest, ways };
-            steps.resize(first_way + usize::from(ways) + 1, Step::end(passed));
-            let mut start = beyond.start;
-            for alike in entries[beyond].chunk_by(|a, b| byte(a) == byte(b)) {
-                let way = first_way + usize::from(byte(&alike[0]) - lowest);
-                pending.push((way, start..start + alike.len(), passed));
-                start += alike.len();
-            }
+            let fork = Step::fork(&branch.prefixes(&entries), slots.len());
+            slots[branch.slot] = steps.len() as u16;
+            slots.resize(slots.len() + (1 << (64 - fork.shift)), branch.passed);
+            steps.push(fork);
+            pending.extend(branch.parted_by(fork, &entries));
         }
-        Self { root: steps[0], steps: steps.into(), entries }
+        // A few deep prefixes are not worth a step for every key.
+        depths.sort_unstable();
+        let blind_steps = depths[depths.len() * 9 / 10].min(MOST_BLIND_STEPS);
+        let root = slots[root_slot].into();
+        Self { entries, steps: steps.into(), slots: slots.into(), root, blind_steps }
     }
 
     /// Returns the value of the longest prefix that `key` starts with.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn longest(&self, key: &[u8]) -> T {
-        let mut step = self.root;
-        while step.ways > 0 {
-            let byte = key.get(usize::from(step.position));
-            let way = byte.map_or(step.ways, |byte| byte.wrapping_sub(step.lowest).min(step.ways));
-            step = self.steps[step.target as usize + usize::from(way)];
+        let (mut place, mut taken) = (self.root, 0);
+        while taken < self.blind_steps || place >= self.entries.len() {
+            place = self.slots[self.steps[place].slot(key)].into();
+            taken += 1;
         }
-        // Every prefix of the key lay on the way here, but the bytes between forks are unread.
-        let mut entry = &self.entries[step.target as usize];
-        while !key.starts_with(&entry.prefix) {
-            entry = &self.entries[entry.shorter as usize];
+        // Every prefix of the key was passed on the way here, and perhaps others too.
+        let (mut entry, head) = (&self.entries[place], head_of(key));
+        while !entry.starts(key, head) {
+            entry = &self.entries[usize::from(entry.shorter)];
         }
         entry.value
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
         let text: usize = self.entries.iter().map(|entry| entry.prefix.len()).sum();
-        size_of_val(&*self.steps) + size_of_val(&*self.entries) + text
+        size_of_val(&*self.entries) + size_of_val(&*self.steps) + size_of_val(&*self.slots) + text
     }
 }
 
-/// How many leading bytes the sorted entries in `range` all have in common.
-fn shared_length<T>(entries: &[Entry<T>], range: &Range<usize>) -> usize {
-    let entries = &entries[range.clone()];
-    entries.first().zip(entries.last()).map_or(0, |(first, last)| {
-        first.prefix.iter().zip(&last.prefix).take_while(|(a, b)| a == b).count()
-    })
+impl Branch {
+    /// Takes out each entry that all the others start with.
+    fn pass_common_entries<T>(&mut self, entries: &mut [Entry<T>]) {
+        let Some(&last) = self.beyond.last() else { return };
+        let prefix = |entry: u16| &entries[usize::from(entry)].prefix;
+        let common =
+            self.beyond.iter().take_while(|&&it| prefix(last).starts_with(prefix(it))).count();
+        for entry in self.beyond.drain(..common) {
+            entries[usize::from(entry)].shorter = std::mem::replace(&mut self.passed, entry);
+        }
+    }
+
+    fn prefixes<'a, T>(&self, entries: &'a [Entry<T>]) -> Vec<&'a [u8]> {
+        self.beyond.iter().map(|&entry| &*entries[usize::from(entry)].prefix).collect()
+    }
+
+    fn parted_by<T>(&self, fork: Step, entries: &[Entry<T>]) -> Vec<Self> {
+        let slots = self.prefixes(entries).into_iter().map(|prefix| fork.slot(prefix));
+        let mut by_slot: Vec<_> = slots.zip(self.beyond.iter().copied()).collect();
+        by_slot.sort_unstable();
+        let branch = |alike: &[(usize, u16)]| Self {
+            beyond: alike.iter().map(|&(_, entry)| entry).collect(),
+            passed: self.passed,
+            depth: self.depth + 1,
+            slot: alike[0].0,
+        };
+        by_slot.chunk_by(|a, b| a.0 == b.0).map(branch).collect()
+    }
+}
+
+impl Step {
+    fn end(entry: u16) -> Self {
+        Self { multiplier: 0, first_slot: entry.into(), offset: 0, shift: 0 }
+    }
+
+    /// Parts sorted prefixes, of which the first is no prefix of the last. It reads only bytes
+    /// that they all have, so a key goes the way of each one that it starts with.
+    fn fork(prefixes: &[&[u8]], first_slot: usize) -> Self {
+        let (first, last) = (prefixes[0], prefixes[prefixes.len() - 1]);
+        let shared = first.iter().zip(last).take_while(|(a, b)| a == b).count();
+        let end = prefixes.iter().map(|prefix| prefix.len()).fold(shared + WORD_BYTES, usize::min);
+        let offset = end.saturating_sub(WORD_BYTES);
+        let mut words: Vec<_> = prefixes.iter().map(|it| word_at(&it[..end], offset)).collect();
+        words.dedup();
+
+        let slots = (words.len() * SLOTS_A_WAY).next_power_of_two();
+        let shift = 64 - slots.ilog2() as u8;
+        // The last try that reached each slot, and the best try's multiplier and slots reached.
+        let (mut reached_by, mut multiplier, mut most) = (vec![0; slots], 0, 0);
+        for attempt in 1u64.. {
+            let tried =
+                (xxh3_64(&attempt.to_le_bytes()) | 1) << (8 * (WORD_BYTES - (end - offset)));
+            let slots = words.iter().map(|word| (word.wrapping_mul(tried) >> shift) as usize);
+            let reached = slots
+                .filter(|&slot| std::mem::replace(&mut reached_by[slot], attempt) != attempt)
+                .count();
+            (most, multiplier) = (most, multiplier).max((reached, tried));
+            if most == words.len() || (attempt >= TRIES && most > 1) {
+                break;
+            }
+        }
+        Self { multiplier, first_slot: first_slot as u32, offset: offset as u16, shift }
+    }
+
+    #[inline(always)]
+    fn slot(&self, key: &[u8]) -> usize {
+        let hash = word_at(key, self.offset.into()).wrapping_mul(self.multiplier);
+        self.first_slot as usize + (hash >> self.shift) as usize
+    }
+}
+
+impl<T> Entry<T> {
+    fn new(prefix: &[u8], value: T) -> Self {
+        let mask = head_of(&[u8::MAX; HEAD_BYTES][..prefix.len().min(HEAD_BYTES)]);
+        Self { prefix: prefix.into(), head: head_of(prefix), mask, shorter: 0, value }
+    }
+
+    /// `head` is the key's. Most prefixes are short, and need no call to compare.
+    #[inline(always)]
+    fn starts(&self, key: &[u8], head: u128) -> bool {
+        head & self.mask == self.head
+            && key.len() >= self.prefix.len()
+            && (self.prefix.len() <= HEAD_BYTES || key.starts_with(&self.prefix))
+    }
+}
+
+/// Eight bytes as a little-endian number, with zeros for any past the end.
+#[inline(always)]
+fn word_at(bytes: &[u8], offset: usize) -> u64 {
+    if let Some(word) = bytes.get(offset..offset + WORD_BYTES).and_then(<[u8]>::first_chunk) {
+        return u64::from_le_bytes(*word);
+    }
+    let rest = bytes.get(offset..).unwrap_or_default();
+    match bytes.last_chunk() {
+        Some(last) if !rest.is_empty() => {
+            u64::from_le_bytes(*last) >> (8 * (WORD_BYTES - rest.len()))
+        }
+        _ => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+    }
+}
+
+#[inline(always)]
+fn head_of(bytes: &[u8]) -> u128 {
+    match bytes.first_chunk() {
+        Some(head) => u128::from_le_bytes(*head),
+        None => u128::from(word_at(bytes, 0)) | u128::from(word_at(bytes, WORD_BYTES)) << 64,
+    }
 }

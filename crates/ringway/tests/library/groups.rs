@@ -1,8 +1,11 @@
 //! `spread` and `[[groups]]`: what the property suite cannot check against a twin.
 
+use std::collections::BTreeSet;
+
 use ringway::{BoundedLoads, Group, Node, Placement, Plan, Scheme, Topology};
 
 use crate::support::*;
+use crate::twin;
 
 const POOL: &str = r#"
 spread = ["cache:", ":1:"]
@@ -294,4 +297,39 @@ fn lookups_do_not_allocate() {
         }
     });
     assert_eq!(allocations.count_total, 0);
+}
+
+#[test]
+fn thousands_of_random_prefixes_match_the_naive_twin() {
+    for seed in 0..4 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut prefix = || -> String {
+            let start = nesting_text(&mut rng);
+            start + &(0..rng.usize(1..6)).map(|_| rng.alphanumeric()).collect::<String>()
+        };
+        let prefixes: BTreeSet<_> = (0..3000).map(|_| prefix()).collect();
+        let group = |(n, prefix): (usize, _)| Group::new(n.to_string()).with_prefixes([prefix]);
+        let builder = Topology::builder().groups(prefixes.iter().enumerate().map(group));
+        let topology = builder.build().unwrap();
+        let placement = place(&topology);
+        for key in keys_near_prefixes(&topology, &mut rng, 1000) {
+            assert_eq!(placement.group(&key), twin::group(&topology, &key), "seed {seed}, {key:?}");
+        }
+    }
+}
+
+/// If this fails, mend the code: owners and fingerprints are a stored format.
+#[test]
+fn groups_give_their_pinned_answers() {
+    let placement = pool(&[
+        ("name = \"a\"", "name = \"a\"\nweight = 0\nzone = \"z\""),
+        ("name = \"b\"", "name = \"b\"\nzone = \"z\""),
+    ]);
+    let fingerprints = [pool(&[]).topology().fingerprint(), placement.topology().fingerprint()];
+    let orders = ["queue", "lock:1", "cache:lock:1", "cache:1", "cache:2", ":1:page"]
+        .map(|key| order(&placement, key).concat());
+    assert_eq!(
+        (fingerprints.join(" ").as_str(), orders.join(" ").as_str()),
+        ("465e880a001230ed f6b4887fbfba3771", "acb bc bc bc cb cb")
+    );
 }
