@@ -142,6 +142,10 @@ pub trait Scanning {
     fn rough_sizes(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<u64>>>;
 
     fn contains(&mut self, keys: &[&[u8]]) -> Result<Vec<bool>>;
+
+    /// How long ago each key that is there was last read or written, or `None` if the server
+    /// keeps no such times or may not tell them.
+    fn idle_seconds(&mut self, keys: &[&[u8]]) -> Result<Option<Vec<u64>>>;
 }
 
 pub trait Copying {

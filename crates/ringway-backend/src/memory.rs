@@ -156,6 +156,10 @@ impl Scanning for MemoryConnection {
     fn contains(&mut self, keys: &[&[u8]]) -> Result<Vec<bool>> {
         Ok(self.sizes(keys)?.iter().map(Option::is_some).collect())
     }
+
+    fn idle_seconds(&mut self, _: &[&[u8]]) -> Result<Option<Vec<u64>>> {
+        Ok(None)
+    }
 }
 
 impl Copying for MemoryConnection {

@@ -7,6 +7,7 @@ use crate::link::Links;
 use crate::marker::Marker;
 use crate::pool::{Pool, owners};
 use crate::progress::{Counter, KEYS_A_BATCH};
+use crate::recency::Recency;
 use crate::scan::{keep_biggest, sized_page};
 use crate::spool::{Entry, Spool, db_of, keys_of};
 use crate::{Error, Options, Result, Step, StoredKey, parallel};
@@ -32,6 +33,8 @@ pub struct NodeAudit {
     bytes: u64,
     strays: u64,
     held_twice: u64,
+    grouped_keys: u64,
+    stray_recency: Recency,
 }
 
 impl Audit {
@@ -74,9 +77,28 @@ impl Audit {
         self.unfinished.as_ref()
     }
 
+    /// Returns how many strays were read or written in the last hour, if every server says.
+    #[doc(hidden)] // For the command line. Any release may change it.
+    pub fn recently_used_strays(&self) -> Option<u64> {
+        self.stray_recency().count()
+    }
+
+    /// Says that the strays may be in use, and how to find out, if there are any.
+    #[doc(hidden)] // For the command line. Any release may change it.
+    pub fn stray_caution(&self) -> Option<String> {
+        let (host, _) =
+            self.pool.hosts.iter().zip(&self.nodes).find(|(_, node)| node.strays > 0)?;
+        Some(self.stray_recency().caution(host.server.access().protocol, &self.options.labels[0]))
+    }
+
+    fn stray_recency(&self) -> Recency {
+        Recency::total(self.nodes.iter().map(|node| node.stray_recency))
+    }
+
     /// Deletes the strays that were found, and returns how many. This is safe under traffic.
     ///
-    /// If the topology is not the one that the clients use, it deletes live data.
+    /// If the topology is not the one that the clients use, it deletes live data. So it does if a
+    /// script makes up key names, and no group keeps them with the keys that it declares.
     ///
     /// # Errors
     ///
@@ -144,19 +166,25 @@ fn scan_node(
                 biggest.push(stored.clone());
             }
             let owner = owner.ok_or_else(|| {
-                Error::invalid("every node is drained, so no key has an owner; give one a weight")
+                Error::invalid(
+                    "every node is drained, so spread keys have no owner; give one a weight",
+                )
             })?;
             if servers[owner] != servers[place] {
                 strays.push(&Entry::new(stored.db(), stored.key.clone(), owner))?;
+            } else if pool.placement.group(stored.key()).is_some() {
+                node.grouped_keys += 1;
             }
         }
         keep_biggest(&mut biggest, BIGGEST_KEYS);
     }
     node.strays = strays.len();
     for batch in strays.batches(KEYS_A_BATCH) {
-        for group in batch?.chunk_by(|a, b| a.to == b.to) {
-            let Some(owner) = servers[group[0].to] else { continue };
-            let held = links.to(owner).run_in(db_of(group), |it| it.contains(&keys_of(group)))?;
+        let batch = batch?;
+        node.stray_recency.add(&mut links.to(here), db_of(&batch), &keys_of(&batch))?;
+        for run in batch.chunk_by(|a, b| a.to == b.to) {
+            let Some(owner) = servers[run[0].to] else { continue };
+            let held = links.to(owner).run_in(db_of(run), |it| it.contains(&keys_of(run)))?;
             node.held_twice += held.into_iter().map(u64::from).sum::<u64>();
         }
     }
@@ -182,6 +210,12 @@ impl NodeAudit {
     /// Returns how many of those strays their owner holds too.
     pub fn held_twice(&self) -> u64 {
         self.held_twice
+    }
+
+    /// Returns how many of its own keys are in groups.
+    #[doc(hidden)] // For the command line. Any release may change it.
+    pub fn grouped_keys(&self) -> u64 {
+        self.grouped_keys
     }
 }
 

@@ -29,6 +29,7 @@ mod options;
 mod parallel;
 mod pool;
 mod progress;
+mod recency;
 mod scan;
 mod spool;
 mod store;

@@ -174,6 +174,10 @@ impl Scanning for Memcached {
     fn contains(&mut self, keys: &[&[u8]]) -> Result<Vec<bool>> {
         Ok(self.look(keys, "", |_, _| Ok(()))?.iter().map(Option::is_some).collect())
     }
+
+    fn idle_seconds(&mut self, keys: &[&[u8]]) -> Result<Option<Vec<u64>>> {
+        Ok(Some(self.look(keys, " l", |_, reply| reply.flag('l'))?.into_iter().flatten().collect()))
+    }
 }
 
 impl Fencing for Memcached {

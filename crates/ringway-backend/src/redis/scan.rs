@@ -75,6 +75,12 @@ impl Scanning for Redis {
         let replies = self.wire.for_each_key(&[b"EXISTS"], keys, &[])?.into_iter();
         replies.map(|reply| Ok(count_in(reply)? > Some(0))).collect()
     }
+
+    fn idle_seconds(&mut self, keys: &[&[u8]]) -> Result<Option<Vec<u64>>> {
+        let replies = self.wire.for_each_key(&[b"OBJECT", b"IDLETIME"], keys, &[])?.into_iter();
+        let present = replies.filter(|reply| !matches!(reply, Reply::Nil));
+        Ok(present.map(|reply| reply.integer().ok().map(i64::unsigned_abs)).collect())
+    }
 }
 
 impl Redis {

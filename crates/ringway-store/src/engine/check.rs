@@ -11,6 +11,7 @@ use super::survey::{Holdings, NAMED_KEYS};
 use super::{Job, Run, Writers};
 use crate::error::Setting;
 use crate::pool::Host;
+use crate::recency::Recency;
 use crate::scan::keep_biggest;
 use crate::spool::Entry;
 use crate::{Error, Result, StoredKey};
@@ -69,7 +70,7 @@ impl Checked {
         let writes = if resumes { None } else { run.count_writes()? };
         let watched_until = Instant::now() + SHORTEST_WATCH;
         let holdings = run.survey(may_have_arrived, None)?;
-        if job.new.placement.locate("").is_none() && holdings.iter().any(|held| held.keys > 0) {
+        if !job.new.placement.owns_every_key() && holdings.iter().any(|held| held.keys > 0) {
             return Err(Error::invalid(
                 "no live node would be left to hold the keys; add one first, or delete them",
             ));
@@ -181,14 +182,16 @@ impl Job {
                  If they are the pool's, stop their writers, add `databases` to a copy of the topology in force, and run `ringway audit` on that with --fix"
             )).of_key(key)));
         }
+        let caution = Recency::total(holdings.iter().map(|held| held.stray_recency))
+            .caution(self.protocol(), old);
         let error = host.blame(Error::failed(format!(
-            "holds {quoted}, which is not its key (strays in all: {strays}). A stray may be a stale or deleted value, and a move could revive it: \
-             delete strays with `ringway audit {old} --delete-strays`, empty any new server, or set `key_prefix` if the keys are another pool's"
+            "holds {quoted}, which is not its key (strays in all: {strays}); {caution}. If they are stale or deleted values instead, a move could revive them: \
+             delete them with `ringway audit {old} --delete-strays`, empty any new server, or set `key_prefix` if the keys are another pool's"
         )).of_key(key));
         Err(match self.writers {
             Writers::Stopped => error,
             Writers::Proxied => error.and(
-                "First save OLD with `ringway reshard --status --write OLD`: the proxy's own file may be out of date, and an audit by that would delete live keys",
+                "For either command, save OLD with `ringway reshard --status --write OLD`: the proxy's own file may be out of date, and an audit by that would delete live keys",
             ),
         })
     }

@@ -22,10 +22,7 @@ pub(crate) struct Fleet {
 
 impl Fleet {
     pub(crate) fn of_one(pool: &Pool, abandoned: &[String]) -> Result<Self> {
-        // For its error, which suggests the nearest name.
-        abandoned
-            .iter()
-            .try_for_each(|name| pool.topology().clone().remove_node(name).map(drop))?;
+        abandoned.iter().try_for_each(|name| check_named(pool, name))?;
         let living = pool
             .hosts
             .iter()
@@ -56,8 +53,7 @@ impl Fleet {
                 named.chain(new.hosts.iter().filter(|host| name == host.server.address())).next();
             match found {
                 Some(host) => dead.push(host.server.address()),
-                // For its error, which suggests the nearest name.
-                None => drop(old.topology().clone().remove_node(name)?),
+                None => check_named(old, name)?,
             }
         }
         let mut fleet = Self::default();
@@ -146,6 +142,14 @@ pub(crate) fn check_distinct(pool: &Pool, places: &[Option<usize>]) -> Result {
                 host.name
             )));
         }
+    }
+    Ok(())
+}
+
+fn check_named(pool: &Pool, name: &str) -> Result {
+    if pool.hosts.iter().all(|host| *host.name != *name) {
+        // For its error, which suggests the nearest name.
+        pool.topology().clone().remove_node(name)?;
     }
     Ok(())
 }

@@ -4,10 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use ringway::Plan;
 use ringway_backend::{Db, Key, Protocol, lock, quoted_key_in};
 
-use super::{Fleet, databases};
+use super::{Fleet, databases, flows};
 use crate::error::Setting;
 use crate::marker::Marker;
 use crate::pool::{Pool, owners};
@@ -119,8 +118,8 @@ impl Job {
                     .collect::<HashMap<_, _>>()
             },
         );
-        let plan = Plan::between(&self.old.placement, &self.new.placement);
-        let flows = plan.flows().iter().map(|flow| (flow.from(), flow.to()));
+        let flows = flows::possible(&self.old.placement, &self.new.placement);
+        let flows = flows.iter().map(|(from, to)| (from.as_str(), to.as_str()));
         for (from, to) in flows.chain(old.keys().map(|&name| (name, name))) {
             if let Some((&from, &to)) =
                 old.get(from).zip(new.get(to)).filter(|(from, to)| from != to)

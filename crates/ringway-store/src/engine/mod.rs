@@ -19,6 +19,7 @@ pub(crate) mod failover;
 mod feed;
 mod fingerprint;
 mod fleet;
+mod flows;
 mod functions;
 mod job;
 mod marking;

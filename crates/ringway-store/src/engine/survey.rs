@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use ringway_backend::{BIG_KEY_BYTES, Db, Key, Load};
 
 use super::{Owners, Run};
+use crate::pool::slices;
 use crate::progress::Counter;
+use crate::recency::Recency;
 use crate::scan::keep_biggest;
 use crate::spool::{Entry, Spool, db_of, keys_of};
 use crate::{Result, Step, StoredKey};
@@ -31,6 +33,7 @@ pub(crate) struct Holdings {
     pub(super) arrived: Load,
     pub(super) strays: u64,
     pub(super) first_stray: Option<(Db, Key)>,
+    pub(super) stray_recency: Recency,
 }
 
 enum Verdict {
@@ -66,6 +69,7 @@ impl Run {
             }
             counter.advance(page.len());
             holdings.keys += page.len() as u64;
+            let mut strays = Vec::new();
             for (key, owners) in page {
                 match self.verdict(here, owners, may_have_arrived) {
                     Verdict::Stays => {}
@@ -74,11 +78,13 @@ impl Run {
                         holdings.arrived_keys += 1;
                         unsized_keys.extend(has_limit.then(|| Entry::new(db, key, here)));
                     }
-                    Verdict::Stray => {
-                        holdings.strays += 1;
-                        holdings.first_stray.get_or_insert((db, key));
-                    }
+                    Verdict::Stray => strays.push(key),
                 }
+            }
+            if let Some(first) = strays.first() {
+                holdings.strays += strays.len() as u64;
+                holdings.first_stray.get_or_insert_with(|| (db, first.clone()));
+                holdings.stray_recency.add(&mut self.links.to(here), db, &slices(&strays))?;
             }
             if unsized_keys.len() >= self.batch_size / 2 {
                 self.add_sized(here, std::mem::take(&mut unsized_keys), &mut holdings)?;

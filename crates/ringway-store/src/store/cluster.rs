@@ -42,6 +42,12 @@ impl Cluster {
     /// Asks the pool's nodes, and returns `None` if they are plain servers.
     pub(super) fn discover(pool: &Pool, access: &Access) -> Result<Option<Self>> {
         let Some(ranges) = ask_for_slots(&pool.hosts)? else { return Ok(None) };
+        if !pool.topology().groups().is_empty() {
+            return Err(Error::invalid(
+                "the servers are a Redis Cluster, which places every key by its slot and knows no groups; \
+                 remove the groups, and keep keys together with {hash tags}",
+            ));
+        }
         let by_address =
             pool.hosts.iter().map(|host| host.server.address().to_owned()).zip(0..).collect();
         let map =

@@ -7,7 +7,7 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
 use cluster::Cluster;
-use ringway::{Node, Scheme, Topology};
+use ringway::{Group, Node, Scheme, Topology};
 use ringway_backend::{Access, Op, Outcome, Protocol, RESERVED, is_reserved, quoted_key};
 
 use crate::pool::{Host, Pool, owners};
@@ -49,7 +49,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// If the topology's settings are incomplete, or a secret that it names cannot be read.
+    /// If the topology's settings are incomplete, a secret that it names cannot be read, or it has
+    /// groups and its servers are a real cluster.
     pub fn open(topology: &Topology) -> Result<Self> {
         Self::open_with(topology, &Options::default())
     }
@@ -231,7 +232,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for [`add_node`](Self::add_node), or if it is the last node and holds keys.
+    /// As for [`add_node`](Self::add_node), if a group is pinned to it, or if it is the last
+    /// node and holds keys.
     pub fn remove_node(&self, name: &str) -> Result<u64> {
         self.change(&self.options, |topology| topology.remove_node(name).map(drop))
     }
@@ -245,12 +247,27 @@ impl Store {
         self.change(&self.options, |topology| topology.set_weight(name, weight))
     }
 
+    /// Replaces the groups and the spread prefixes, and returns how many keys moved.
+    ///
+    /// # Errors
+    ///
+    /// As for [`add_node`](Self::add_node) and [`Topology::set_groups`].
+    pub fn set_groups(
+        &self,
+        groups: impl IntoIterator<Item = Group>,
+        spread: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<u64> {
+        self.change(&self.options, |topology| topology.set_groups(groups, spread))
+    }
+
     /// Removes dead nodes without contacting them, and **gives up their keys**. Returns how many
     /// keys moved between the others, which under some schemes is not 0.
     ///
     /// # Errors
     ///
     /// As for [`add_node`](Self::add_node). Name all dead nodes at once, since the others must answer.
+    /// To give up one that a group is pinned to, run a [`Migration`] that abandons it and pins the
+    /// group elsewhere.
     pub fn abandon<N: AsRef<str>>(&self, names: impl IntoIterator<Item = N>) -> Result<u64> {
         let options = names
             .into_iter()
@@ -320,21 +337,21 @@ impl Store {
         if let Some(cluster) = &self.cluster {
             return cluster.execute(ops);
         }
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        let mut batches = BTreeMap::<_, Vec<_>>::new();
         for (place, owner) in
             owners(&pool.placement, ops.iter().map(|op| op.key())).into_iter().enumerate()
         {
-            groups
+            batches
                 .entry(owner.ok_or_else(|| Error::invalid("the store has no live node; add one"))?)
                 .or_default()
                 .push(place);
         }
-        let groups: Vec<_> =
-            groups.into_iter().map(|(owner, places)| (&pool.hosts[owner], places)).collect();
+        let batches: Vec<_> =
+            batches.into_iter().map(|(owner, places)| (&pool.hosts[owner], places)).collect();
         let replies =
-            parallel::try_map(&groups, |_, (host, places)| send(host, ops, places, false))?;
+            parallel::try_map(&batches, |_, (host, places)| send(host, ops, places, false))?;
         let mut outcomes = vec![Outcome::TryAgain; ops.len()];
-        for ((host, places), replies) in groups.iter().zip(replies) {
+        for ((host, places), replies) in batches.iter().zip(replies) {
             for (&place, outcome) in places.iter().zip(replies) {
                 if !matches!(outcome, Outcome::Value(_) | Outcome::Done(_)) {
                     return Err(host.blame(Error::invalid(

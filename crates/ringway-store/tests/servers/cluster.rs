@@ -1,6 +1,6 @@
 //! A store on a real Redis Cluster.
 
-use ringway::{Node, Scheme, Topology};
+use ringway::{Group, Node, Scheme, Topology};
 use ringway_store::{Audit, Options, Store};
 use ringway_testkit::{Cluster, Redis, pool};
 
@@ -88,4 +88,12 @@ fn plain_servers_under_the_cluster_scheme_take_node_changes() {
     let store = filled(&seeded_by(&first), 500);
     assert!(store.add_node(Node::new("b").with_address(second.address())).unwrap() > 200);
     assert_settled(&store.topology(), 500);
+}
+
+#[test]
+fn a_real_cluster_refuses_groups() {
+    let cluster = Cluster::start(3);
+    let mut topology = seeded_by(&cluster.nodes[0]);
+    topology.set_groups([Group::new("main").with_prefixes([""])], ["cache:"]).unwrap();
+    assert_fails(Store::open(&topology), &["Redis Cluster", "remove the groups", "hash tags"]);
 }

@@ -8,6 +8,7 @@ mod databases;
 mod expiry;
 mod faults;
 mod fidelity;
+mod groups;
 mod modules;
 mod refusals;
 mod replicas;

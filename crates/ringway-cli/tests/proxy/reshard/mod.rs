@@ -7,6 +7,7 @@ mod command;
 mod databases;
 mod destinations;
 mod faults;
+mod groups;
 mod guest;
 mod lost_servers;
 mod many_proxies;
