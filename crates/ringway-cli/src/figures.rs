@@ -14,7 +14,7 @@ pub struct Balance {
 }
 
 impl Balance {
-    /// Takes each node's share and target. Some target must be above 0.
+    /// Takes each node's share and target. With no target above 0, both figures are 0.
     pub fn of(nodes: impl Iterator<Item = (f64, f64)>) -> Self {
         let ratios: Vec<f64> = nodes
             .filter(|&(_, target)| target > 0.0)
@@ -23,7 +23,7 @@ impl Balance {
         let squares: f64 = ratios.iter().map(|ratio| (ratio - 1.0).powi(2)).sum();
         Self {
             peak_to_mean: ratios.iter().copied().fold(0.0, f64::max),
-            sigma_over_mu: (squares / ratios.len() as f64).sqrt(),
+            sigma_over_mu: (squares / ratios.len().max(1) as f64).sqrt(),
         }
     }
 }
@@ -44,6 +44,9 @@ pub fn node_index(placement: &Placement, node: &Node) -> usize {
 pub fn modulo_share(old: &Topology, new: &Topology) -> f64 {
     let new_places: HashMap<_, _> = live_nodes(new).map(Node::name).zip(0u64..).collect();
     let (before, after) = (live_nodes(old).count() as u64, new_places.len() as u64);
+    if before == 0 || after == 0 {
+        return if before == after { 0.0 } else { 1.0 };
+    }
     let divisor = num_integer::gcd(before, after);
     let stays = |(node, place): &(&Node, u64)| {
         new_places.get(node.name()).is_some_and(|new_place| new_place % divisor == place % divisor)

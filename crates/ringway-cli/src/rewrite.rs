@@ -6,6 +6,7 @@ use toml_edit::{Array, ArrayOfTables, Decor, DocumentMut, Item, RawString, Table
 use crate::failure::{Failure, Result};
 
 /// `topology` has the nodes of `text`, less some, in the same order, and then any new ones.
+/// Its groups are those of `text`.
 pub fn keeping_comments(text: &str, topology: &Topology) -> Result<String> {
     // The result may replace the user's only copy, so prove it first.
     let is_faithful =
@@ -27,8 +28,11 @@ fn merge(text: &str, wanted: &str) -> Option<String> {
         Some((_, item)) => item.into_array_of_tables().ok()?.into_iter().collect(),
         None => Vec::new(),
     };
-    let heading = match nodes.first_mut() {
-        Some(first) if document.is_empty() => take_heading(first.decor_mut()),
+    let opens_with_a_table = document.get_values().is_empty();
+    let groups = document.get_mut("groups").and_then(Item::as_array_of_tables_mut);
+    let firsts = nodes.first_mut().into_iter().chain(groups.and_then(|it| it.get_mut(0)));
+    let heading = match firsts.min_by_key(|table| table.position()) {
+        Some(first) if opens_with_a_table => take_heading(first.decor_mut()),
         _ => String::new(),
     };
     let wanted_nodes = wanted.remove("nodes")?.into_array_of_tables().ok()?;
@@ -45,7 +49,6 @@ fn merge_nodes(present: Vec<Table>, wanted: ArrayOfTables) -> (ArrayOfTables, St
     let mut push = |mut table: Table, loose: &mut String| {
         let prefix = std::mem::take(loose) + prefix_of(table.decor());
         table.decor_mut().set_prefix(prefix);
-        table.set_position(None);
         merged.push(table);
     };
     for mut table in present {
@@ -57,7 +60,11 @@ fn merge_nodes(present: Vec<Table>, wanted: ArrayOfTables) -> (ArrayOfTables, St
             None => loose += loose_comments(prefix_of(table.decor())),
         }
     }
-    wanted.for_each(|table| push(table, &mut loose));
+    for mut table in wanted {
+        // With no position of its own, it follows the node before it.
+        table.set_position(None);
+        push(table, &mut loose);
+    }
     (merged, loose)
 }
 

@@ -46,6 +46,7 @@ struct Report<'a> {
     bytes: u64,
     strays: u64,
     held_twice: u64,
+    recently_used_strays: Option<u64>,
     nodes: Vec<NodeReport<'a>>,
     biggest_keys: Vec<SizedKey>,
     unfinished_move: Option<String>,
@@ -60,6 +61,7 @@ struct NodeReport<'a> {
     bytes: u64,
     strays: u64,
     held_twice: u64,
+    grouped_keys: u64,
     share: f64,
     expected_share: f64,
 }
@@ -78,6 +80,9 @@ pub fn run(args: &Args) -> Result {
         (true, false) => {}
     }
 
+    // The copies of an unfinished move look like strays, and are all recent.
+    let caution = audit.stray_caution().filter(|_| report.unfinished_move.is_none());
+    caution.iter().for_each(output::warn);
     if args.fix {
         report.moved_keys = fix(args, &report, &placement, &options, &progress)?;
     } else if args.delete_strays {
@@ -96,7 +101,7 @@ pub fn run(args: &Args) -> Result {
         return Ok(());
     }
     Err(Failure::Failed(format!(
-        "found {}; if this is the clients' topology, see --fix and --delete-strays",
+        "found {}; if this is the clients' topology and nothing uses them there, see --fix and --delete-strays",
         counted(report.strays, "stray")
     )))
 }
@@ -140,6 +145,12 @@ impl<'a> Report<'a> {
             audit.nodes().iter().map(count).sum::<u64>()
         };
         let keys = total(|node| node.keys());
+        let spread_keys = keys - total(|node| node.grouped_keys());
+        // A group's keys are expected where they are, and the others by the scheme's shares.
+        let expected_share = |grouped_keys: u64, share: f64| match spread_keys == keys {
+            true => share,
+            false => (grouped_keys as f64 + share * spread_keys as f64) / keys as f64,
+        };
         let nodes =
             audit.nodes().iter().zip(placement.shares()).map(|(node, expected)| NodeReport {
                 name: expected.node().name(),
@@ -147,14 +158,16 @@ impl<'a> Report<'a> {
                 bytes: node.bytes(),
                 strays: node.strays(),
                 held_twice: node.held_twice(),
+                grouped_keys: node.grouped_keys(),
                 share: node.keys() as f64 / keys.max(1) as f64,
-                expected_share: expected.share(),
+                expected_share: expected_share(node.grouped_keys(), expected.share()),
             });
         Self {
             keys,
             bytes: total(|node| node.bytes()),
             strays: total(|node| node.strays()),
             held_twice: total(|node| node.held_twice()),
+            recently_used_strays: audit.recently_used_strays(),
             nodes: nodes.collect(),
             biggest_keys: audit.biggest_keys().iter().map(SizedKey::new).collect(),
             unfinished_move: audit.unfinished_move().map(ToString::to_string),

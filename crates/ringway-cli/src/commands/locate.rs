@@ -3,7 +3,7 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use ringway::{Node, Placement};
+use ringway::{Group, Node, Placement};
 
 use crate::failure::{Failure, Result};
 use crate::figures::live_nodes;
@@ -31,6 +31,9 @@ pub struct Args {
     /// Print N nodes for each key, in failover order, the owner first
     #[arg(long, value_name = "N")]
     replicas: Option<NonZeroUsize>,
+    /// Print the key's group after its nodes, or "-" if it is spread
+    #[arg(long)]
+    group: bool,
     /// Print the key's slot last, under redis-cluster, table or maglev
     #[arg(long)]
     slot: bool,
@@ -49,12 +52,14 @@ struct Answer<'a> {
     replicas: Option<Vec<&'a str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     slot: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<&'a str>,
 }
 
 pub fn run(args: &Args) -> Result {
     let placement = args.opener.open(&args.topology)?.place()?;
     placement.topology().warnings().iter().for_each(output::warn);
-    if args.slot && placement.slot("").is_none() {
+    if args.slot && placement.by_scheme().slot("").is_none() {
         let message =
             format!("the {} scheme has no slots; leave out --slot", placement.topology().scheme());
         return Err(Failure::in_file(&args.topology, None, message));
@@ -90,6 +95,7 @@ fn answer(args: &Args, placement: &Placement, keys: &[&[u8]], pending: &mut Vec<
                 node: owner.name(),
                 replicas,
                 slot: placement.slot(key),
+                group: placement.group(key).map(Group::name),
             };
             serde_json::to_writer(&mut *pending, &answer).expect("memory takes any write");
         } else {
@@ -98,7 +104,12 @@ fn answer(args: &Args, placement: &Placement, keys: &[&[u8]], pending: &mut Vec<
                 pending.push(b'\t');
                 pending.extend_from_slice(name.as_bytes());
             }
-            if let Some(slot) = args.slot.then(|| placement.slot(key)).flatten() {
+            if args.group {
+                pending.push(b'\t');
+                pending.extend_from_slice(placement.group(key).map_or("-", Group::name).as_bytes());
+            }
+            if args.slot {
+                let slot = placement.slot(key).map_or("-".to_owned(), |slot| slot.to_string());
                 pending.extend_from_slice(format!("\t{slot}").as_bytes());
             }
         }

@@ -1,13 +1,19 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use ringway::Placement;
+use ringway::{Node, Placement};
 
 use crate::failure::Result;
 use crate::figures::Balance;
 use crate::html;
 use crate::input::Opener;
 use crate::output::{self, Table, bar, counted, percent};
+
+/// A table lists this many groups, and a list this many prefixes; JSON has them all.
+const LISTED_GROUPS: usize = 20;
+const LISTED_PREFIXES: usize = 5;
+
+pub const GROUP_HEADINGS: [&str; 4] = ["group", "node", "placed by", "prefixes"];
 
 /// Show each node's share of the keys against its weight
 #[derive(clap::Args)]
@@ -33,6 +39,8 @@ pub struct Report<'a> {
     pub scheme: &'static str,
     pub fingerprint: String,
     pub nodes: Vec<NodeShare<'a>>,
+    pub groups: Vec<PlacedGroup<'a>>,
+    spread: &'a [String],
     #[serde(flatten)]
     pub balance: Balance,
     pub warnings: Vec<String>,
@@ -47,6 +55,14 @@ pub struct NodeShare<'a> {
     pub weight: f64,
     pub share: f64,
     pub target: f64,
+}
+
+#[derive(serde::Serialize)]
+pub struct PlacedGroup<'a> {
+    name: &'a str,
+    prefixes: &'a [String],
+    node: Option<&'a str>,
+    pinned: bool,
 }
 
 pub fn run(args: &Args) -> Result {
@@ -72,13 +88,59 @@ impl<'a> Report<'a> {
                 target: share.target(),
             })
             .collect();
+        let groups = placement.topology().groups().iter().map(|group| PlacedGroup {
+            name: group.name(),
+            prefixes: group.prefixes(),
+            node: placement.locate_group(group.name()).map(Node::name),
+            pinned: group.node().is_some(),
+        });
         Self {
             scheme: placement.topology().scheme().name(),
             fingerprint: placement.topology().fingerprint(),
             balance: Balance::of(nodes.iter().map(|node| (node.share, node.target))),
             nodes,
+            groups: groups.collect(),
+            spread: placement.topology().spread(),
             warnings: placement.warnings(),
         }
+    }
+
+    /// The cells under [`GROUP_HEADINGS`].
+    pub fn listed_groups(&self) -> Vec<[String; 4]> {
+        let cells = |group: &PlacedGroup| {
+            let placed_by = if group.pinned { "its pin" } else { "its name" };
+            [group.name, group.node.unwrap_or("-"), placed_by, &in_brief(group.prefixes)]
+                .map(str::to_owned)
+        };
+        self.groups.iter().take(LISTED_GROUPS).map(cells).collect()
+    }
+
+    pub fn unlisted_groups(&self) -> Option<String> {
+        let rest = self.groups.len().checked_sub(LISTED_GROUPS).filter(|&rest| rest > 0)?;
+        Some(format!("and {}", counted(rest, "more group")))
+    }
+
+    /// Which keys the shares are of, when there are groups.
+    pub fn spread_keys(&self) -> String {
+        let takes_the_rest =
+            self.groups.iter().any(|group| group.prefixes.contains(&String::new()));
+        let listed = format!("those that start with {}", in_brief(self.spread));
+        let keys = match (takes_the_rest, self.spread.is_empty()) {
+            (true, true) => "there are none, since the groups take every key".to_owned(),
+            (true, false) => listed,
+            (false, true) => "those in no group".to_owned(),
+            (false, false) => format!("{listed}, and any others in no group"),
+        };
+        format!("Shares count only spread keys: {keys}.")
+    }
+}
+
+fn in_brief(prefixes: &[String]) -> String {
+    let listed: Vec<_> =
+        prefixes.iter().take(LISTED_PREFIXES).map(|it| format!("{it:?}")).collect();
+    match prefixes.len() - listed.len() {
+        0 => listed.join(", "),
+        more => format!("{} and {more} more", listed.join(", ")),
     }
 }
 
@@ -96,6 +158,15 @@ impl fmt::Display for Report<'_> {
         }
         let nodes = counted(self.nodes.len(), "node");
         writeln!(f, "{}, {nodes}, fingerprint {}\n\n{table}", self.scheme, self.fingerprint)?;
+        if !self.groups.is_empty() {
+            let mut table = Table::new(&GROUP_HEADINGS, &[]);
+            self.listed_groups().into_iter().for_each(|cells| table.row(cells, String::new()));
+            let rest = self.unlisted_groups().map(|rest| rest + "; --json lists all\n");
+            writeln!(f, "{table}{}\n{}", rest.unwrap_or_default(), self.spread_keys())?;
+        }
+        if largest == 0.0 {
+            return Ok(());
+        }
         writeln!(
             f,
             "The fullest node has {:.3} times its target (peak-to-mean); σ/μ is {:.4}.",

@@ -58,7 +58,9 @@ struct Piece<'a> {
 
 impl<'a> Map<'a> {
     /// Draws `new`, and marks what differs from `old` if there is one.
-    pub fn new(old: Option<&Placement>, new: &Placement, legend: &'a Legend) -> Self {
+    ///
+    /// Returns `None` if either has no owner for spread keys.
+    pub fn new(old: Option<&Placement>, new: &Placement, legend: &'a Legend) -> Option<Self> {
         let (is_plan, old) = (old.is_some(), old.unwrap_or(new));
         let on_arcs = on_arcs(old, new);
         let is_sampled = on_arcs.is_none();
@@ -69,7 +71,7 @@ impl<'a> Map<'a> {
             .saturating_sub(CLOSE_UP_ARCS / 2)
             .min(stretches.len().saturating_sub(CLOSE_UP_ARCS));
         let close = &stretches[first..stretches.len().min(first + CLOSE_UP_ARCS)];
-        let (origin, span) = (close[0].start, close[close.len() - 1].end - close[0].start);
+        let (origin, span) = (close.first()?.start, close.last()?.end - close[0].start);
         let row = |side: usize| {
             let piece = |stretch: &Stretch| Piece {
                 x: (stretch.start - origin) / span * CLOSE_UP_WIDTH,
@@ -91,7 +93,7 @@ impl<'a> Map<'a> {
                 height,
             }
         };
-        Self {
+        Some(Self {
             title: match new.slot("") {
                 _ if is_sampled => "Sample keys",
                 Some(_) => "The slot map",
@@ -104,7 +106,7 @@ impl<'a> Map<'a> {
             is_sampled,
             close_up: (usize::from(!is_plan)..2).map(row).collect(),
             close_up_share: percent(span),
-        }
+        })
     }
 }
 

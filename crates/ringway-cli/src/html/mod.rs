@@ -4,6 +4,7 @@
 
 mod compare;
 mod flows;
+mod groups;
 mod legend;
 mod map;
 mod plan;

@@ -5,6 +5,7 @@ use ringway::{Placement, Plan};
 
 use super::Bar;
 use super::flows::Flows;
+use super::groups::GroupTable;
 use super::legend::Legend;
 use super::map::Map;
 use super::shares::Shares;
@@ -46,8 +47,13 @@ impl<'a> PlanPage<'a> {
         Bar::chart(rows, percent, rows[0].0)
     }
 
-    fn map(&self) -> Map<'_> {
-        Map::new(Some(self.old), self.new, &self.legend)
+    fn map(&self) -> Option<Map<'_>> {
+        Map::new(Some(self.old.by_scheme()), self.new.by_scheme(), &self.legend)
+    }
+
+    fn groups(&self) -> GroupTable {
+        let groups = &self.report.groups;
+        GroupTable::new(["group", "from", "to", "its keys"], &groups.listed(), groups.unlisted())
     }
 
     fn flows(&self) -> Flows<'_> {

@@ -1,10 +1,11 @@
 use askama::Template;
 use ringway::Placement;
 
+use super::groups::GroupTable;
 use super::legend::Legend;
 use super::map::Map;
 use super::shares::Shares;
-use crate::commands::show::Report;
+use crate::commands::show::{GROUP_HEADINGS, Report};
 
 #[derive(Template)]
 #[template(path = "show.html")]
@@ -22,8 +23,12 @@ impl<'a> ShowPage<'a> {
         Self { report, placement, legend }
     }
 
-    fn map(&self) -> Map<'_> {
-        Map::new(None, self.placement, &self.legend)
+    fn map(&self) -> Option<Map<'_>> {
+        Map::new(None, self.placement.by_scheme(), &self.legend)
+    }
+
+    fn groups(&self) -> GroupTable {
+        GroupTable::new(GROUP_HEADINGS, &self.report.listed_groups(), self.report.unlisted_groups())
     }
 
     fn shares(&self) -> Shares<'_> {

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use ringway::{Placement, Scheme, Topology};
-use toml_edit::DocumentMut;
+use toml_edit::{DocumentMut, Value, value};
 
 use crate::failure::{Failure, Result};
 use crate::figures::live_nodes;
@@ -64,14 +64,21 @@ impl Opener {
 impl TopologyFile {
     /// Builds the placement, which then has an owner for every key.
     pub fn place(&self) -> Result<Placement> {
-        self.require_live_nodes()?;
-        Placement::new(&self.topology).map_err(|error| refused(&self.path, &error))
+        let placement =
+            Placement::new(&self.topology).map_err(|error| refused(&self.path, &error))?;
+        if !placement.owns_every_key() {
+            self.require_live_nodes()?;
+        }
+        Ok(placement)
     }
 
     fn require_live_nodes(&self) -> Result {
         let message = match self.topology.nodes() {
             _ if live_nodes(&self.topology).next().is_some() => return Ok(()),
             [] => "there are no nodes, so no key has an owner; add a [[nodes]] table with a name",
+            _ if !self.topology.groups().is_empty() => {
+                "every node is drained (weight 0), so spread keys have no owner; give one a weight"
+            }
             _ => "every node is drained (weight 0), so no key has an owner; give one a weight",
         };
         Err(Failure::in_file(&self.path, None, message))
@@ -82,6 +89,8 @@ impl TopologyFile {
 fn under_another_scheme(text: &str) -> Option<Topology> {
     let mut document: DocumentMut = text.parse().ok()?;
     let nodes = document.remove("nodes")?;
+    // A group may be pinned to a node, so the two are set aside together.
+    let groups = document.remove("groups");
     let without_nodes: Topology = document.to_string().parse().ok()?;
     // One takes any weights, and the other listed slots.
     [Scheme::RENDEZVOUS, Scheme::REDIS_CLUSTER].into_iter().find_map(|scheme| {
@@ -92,6 +101,8 @@ fn under_another_scheme(text: &str) -> Option<Topology> {
             .parse()
             .ok()?;
         document["nodes"] = nodes.clone();
+        document.extend(groups.clone().map(|groups| ("groups", groups)));
+        document["spread"] = value(without_nodes.spread().iter().collect::<Value>());
         document.to_string().parse().ok()
     })
 }

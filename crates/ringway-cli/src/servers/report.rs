@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ringway::Placement;
+use ringway::{Group, Placement};
 use ringway_store::__internal::Outcome;
 use ringway_store::{Migration, StoredKey};
 
@@ -39,16 +39,33 @@ struct Flow {
 
 const LISTED_FLOWS: usize = 20;
 
-/// Returns the share of the keys that the named nodes own.
+/// Returns the share of the spread keys that the named nodes own.
 pub fn warn_of_abandoning(placement: &Placement, names: &[String]) -> f64 {
     let shares = placement.shares();
     let named = shares.iter().filter(|share| names.iter().any(|name| name == share.node().name()));
     let share = named.fold(0.0, |sum, share| sum + share.share());
     if !names.is_empty() {
-        let (names, share) = (names.join(" and "), percent(share));
-        output::warn(format!("abandoning {names} gives up {share} of the keys for good"));
+        let loss = loss_in_words(placement, names, share);
+        output::warn(format!("abandoning {} gives up {loss} for good", names.join(" and ")));
     }
     share
+}
+
+fn loss_in_words(placement: &Placement, names: &[String], share: f64) -> String {
+    let (groups, share) = (placement.topology().groups(), percent(share));
+    let is_lost = |group: &&str| {
+        placement.locate_group(group).is_some_and(|node| names.iter().any(|it| it == node.name()))
+    };
+    let lost: Vec<_> = groups.iter().map(Group::name).filter(is_lost).collect();
+    match lost[..] {
+        _ if groups.is_empty() => format!("{share} of the keys"),
+        [] => format!("{share} of the spread keys"),
+        [only] => format!("every key of the group {only:?} and {share} of the spread keys"),
+        [first, ..] => format!(
+            "every key of {} groups, {first:?} among them, and {share} of the spread keys",
+            lost.len()
+        ),
+    }
 }
 
 impl MoveReport {

@@ -2,6 +2,7 @@
 
 mod compare;
 mod docs;
+mod groups;
 mod html;
 mod identify;
 mod import;

@@ -62,7 +62,10 @@ fn the_json_fields_and_the_metrics_are_as_listed() {
     for command in [
         "locate examples/zones.toml key --replicas 2",
         "locate examples/cluster.toml key",
+        "locate examples/groups.toml key",
         "show examples/zones.toml",
+        "show examples/groups.toml",
+        "plan examples/groups.toml --add e",
         "plan examples/zones.toml --add e --keys examples/keys.txt",
         "compare examples/zones.toml --keys examples/keys.txt",
         "import examples/nutcracker.yml --pool sessions",

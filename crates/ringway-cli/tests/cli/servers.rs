@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ringway::{Scheme, Topology};
+use ringway::{Group, Scheme, Topology};
 use ringway_store::Store;
 use ringway_testkit::{Process, Redis, eventually, four_servers, pool};
 
@@ -149,9 +149,12 @@ fn audit_exits_with_one_on_strays_and_mends_them_only_with_consent() {
     let strays =
         serde_json::from_slice::<serde_json::Value>(&found.0.stdout).unwrap()["strays"].clone();
     assert_near(&strays, 250.0, 50.0);
-    pool.sandbox
-        .run("audit new.toml --delete-strays")
-        .assert_refused(&["% of all the keys", "--yes"]);
+    pool.sandbox.run("audit new.toml --delete-strays").assert_refused(&[
+        "may be in use",
+        "ringway advise ",
+        "% of all the keys",
+        "--yes",
+    ]);
     pool.sandbox.run("audit new.toml --fix --dry-run").assert_failed(&["stale or deleted"]);
     pool.assert_settled(0);
     assert_eq!(pool.sandbox.json("audit new.toml --fix --yes")["moved_keys"], strays);
@@ -211,4 +214,18 @@ fn a_password_comes_from_the_environment_and_is_never_printed() {
     }
     sandbox.write("t.toml", topology("", ["a"]));
     sandbox.run("audit t.toml").assert_refused(&["no `protocol`"]);
+}
+
+#[test]
+fn audit_expects_a_groups_keys_on_its_node() {
+    let pool = Pool::start("redis", 2000);
+    let mut grouped = pool.topologies[0].clone();
+    grouped.set_groups([Group::new("main").with_prefixes([""]).with_node("a")], ["key:1"]).unwrap();
+    pool.sandbox.write("grouped.toml", grouped.to_string());
+    pool.sandbox.json("migrate old.toml grouped.toml --yes");
+    let audit = pool.sandbox.json("audit grouped.toml");
+    assert_eq!([&audit["nodes"][0]["grouped_keys"], &audit["nodes"][1]["grouped_keys"]], [889, 0]);
+    for node in audit["nodes"].as_array().unwrap() {
+        assert_near(&node["expected_share"], node["share"].as_f64().unwrap(), 0.03);
+    }
 }

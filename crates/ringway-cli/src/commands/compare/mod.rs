@@ -11,10 +11,11 @@ use entrants::Pool;
 use measure::Bench;
 pub use report::Report;
 use report::Row;
+use ringway::Topology;
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::input::{KeyReader, Opener};
-use crate::{html, output};
+use crate::{html, output, variants};
 
 const GENERATED_KEYS: usize = 100_000;
 /// Every view's owners are held for each key, so only this many of a user's are used.
@@ -58,15 +59,19 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result {
-    let pool = match &args.topology {
-        Some(path) => {
-            let (file, refusal) = args.opener.open_nodes(path)?;
+    let opened = args.topology.as_ref().map(|path| args.opener.open_nodes(path)).transpose()?;
+    let pool = match &opened {
+        Some((file, refusal)) => {
             refusal.iter().for_each(output::warn);
-            Pool::new(file.topology, refusal.is_none())
+            Pool::new(variants::without_groups(&file.topology), refusal.is_none())
         }
         None => Pool::example(),
     };
-    let own_keys = args.keys.as_deref().map(distinct_keys).transpose()?;
+    let mut own_keys = args.keys.as_deref().map(distinct_keys).transpose()?;
+    if let Some((file, _)) = opened.filter(|(file, _)| !file.topology.groups().is_empty()) {
+        output::note("every figure is of spread keys; a group stays together under any scheme");
+        own_keys = own_keys.map(|keys| spread_keys(keys, &file.topology)).transpose()?;
+    }
     let bench = Bench {
         counts_keys: own_keys.is_some(),
         keys: own_keys.unwrap_or_else(|| {
@@ -102,6 +107,16 @@ fn distinct_keys(path: &Path) -> Result<Vec<Vec<u8>>> {
         }
         kept
     })
+}
+
+fn spread_keys(mut keys: Vec<Vec<u8>>, topology: &Topology) -> Result<Vec<Vec<u8>>> {
+    let is_spread = variants::spread_filter(topology);
+    keys.retain(|key| is_spread(key));
+    if keys.is_empty() {
+        let message = "all the keys are in groups; give some that are spread, or leave out --keys";
+        return Err(Failure::BadInput(message.to_owned()));
+    }
+    Ok(keys)
 }
 
 fn parse_share(text: &str) -> Result<f64, &'static str> {

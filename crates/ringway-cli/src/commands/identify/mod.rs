@@ -12,7 +12,7 @@ use sample::Sample;
 
 use crate::failure::{Failure, Result};
 use crate::input::{KeyReader, Opener};
-use crate::output;
+use crate::{output, variants};
 
 /// Find which scheme a deployed client uses, from where its keys are
 ///
@@ -37,9 +37,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result {
-    let given = args.opener.open_nodes(&args.topology)?.0.topology;
+    let grouped = args.opener.open_nodes(&args.topology)?.0.topology;
+    let given = variants::without_groups(&grouped);
     let sample =
         if args.scan { Sample::scan(&given)? } else { Sample::read(KeyReader::stdin()?, &given)? };
+    let sample = sample.of_spread_keys(&grouped)?;
 
     let candidates = candidates::all(&given);
     let (progress, tags) =
@@ -54,7 +56,7 @@ pub fn run(args: &Args) -> Result {
     // The sort is stable, and the likelier of equals was tried first.
     scored.sort_by(|a, b| b.agreement.total_cmp(&a.agreement));
 
-    let report = Report::new(&scored, &sample);
+    let report = Report::new(&scored, &sample, &grouped)?;
     output::print_aside(&report.to_string());
     match (&report.topology, args.json) {
         (_, true) => output::print_json(&report)?,

@@ -1,10 +1,14 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
+use ringway::Topology;
+
 use super::sample::Sample;
 use super::score::Scored;
 use super::{separate, slot_map};
+use crate::failure::{Failure, Result};
 use crate::output::{Table, counted, percent, wrapped};
+use crate::variants::with_groups_of;
 
 const RANKED: usize = 10;
 const PRINTED: usize = 5;
@@ -33,8 +37,8 @@ struct Ranked {
 }
 
 impl Report {
-    /// `scored` has the best first.
-    pub fn new(scored: &[Scored], sample: &Sample) -> Self {
+    /// `scored` has the best first. The winner gets the groups of `given`.
+    pub fn new(scored: &[Scored], sample: &Sample, given: &Topology) -> Result<Self> {
         let keys = sample.keys.len();
         // Of the readings of the nodes under one scheme and its options, only the best is listed.
         let mut listed = HashSet::new();
@@ -50,8 +54,10 @@ impl Report {
             notes: Vec::new(),
         };
         let mut fitting = scored.iter().filter(|scored| scored.fits);
-        let Some(winner) = fitting.next() else { return report };
-        report.topology = Some(winner.topology.to_string());
+        let Some(winner) = fitting.next() else { return Ok(report) };
+        let found = with_groups_of(given, &winner.topology);
+        report.topology =
+            Some(found.map_err(|error| Failure::Failed(error.to_string()))?.to_string());
 
         let misses = |scored: &Scored| ((1.0 - scored.agreement) * keys as f64).round() as usize;
         let strays = misses(winner);
@@ -73,7 +79,7 @@ impl Report {
                     .to_owned(),
             );
         }
-        report
+        Ok(report)
     }
 
     fn weigh(&mut self, winner: &Scored, rivals: &[&Scored]) {

@@ -6,8 +6,8 @@ use ringway::Topology;
 
 use crate::failure::{Failure, Result};
 use crate::input::KeyReader;
-use crate::output::{self, key_text};
-use crate::servers;
+use crate::output::{self, counted, key_text};
+use crate::{servers, variants};
 
 const MOST_KEYS: usize = 200_000;
 
@@ -62,5 +62,21 @@ impl Sample {
             Ok::<(), Failure>(())
         })??;
         Ok(sample)
+    }
+
+    /// Leaves out the keys of groups, which say next to nothing about the scheme.
+    pub fn of_spread_keys(self, topology: &Topology) -> Result<Self> {
+        let (is_spread, all) = (variants::spread_filter(topology), self.keys.len());
+        let (keys, nodes): (Vec<_>, _) =
+            self.keys.into_iter().zip(self.nodes).filter(|(key, _)| is_spread(key)).unzip();
+        if keys.is_empty() {
+            let message =
+                "all the keys are in groups, so none shows the scheme; sample spread keys";
+            return Err(Failure::BadInput(message.to_owned()));
+        }
+        if keys.len() < all {
+            output::note(format!("{} in groups left out", counted(all - keys.len(), "key")));
+        }
+        Ok(Self { keys, nodes })
     }
 }

@@ -2,6 +2,8 @@
 
 use ringway::{Node, Topology};
 
+use crate::variants::without_groups;
+
 #[derive(clap::Args)]
 pub struct Changes {
     /// Add a node of weight 1
@@ -21,7 +23,8 @@ impl Changes {
     }
 
     pub fn applied_to(&self, base: &Topology) -> Result<Topology, String> {
-        let mut topology = base.clone();
+        // Pins are checked at the end, since a node that is removed may be added again.
+        let mut topology = without_groups(base);
         for name in &self.remove {
             topology.remove_node(name).map_err(|error| format!("--remove: {error}"))?;
         }

@@ -1,4 +1,5 @@
 mod changes;
+mod groups;
 mod report;
 
 use std::path::PathBuf;
@@ -9,7 +10,6 @@ pub use report::Report;
 use ringway::{Placement, Plan};
 
 use crate::failure::{Failure, Result};
-use crate::figures::live_nodes;
 use crate::input::{KeyReader, Opener, TopologyFile};
 use crate::{html, output, rewrite, servers};
 
@@ -127,9 +127,11 @@ impl Args {
 fn place_changed(base: &TopologyFile, changes: &Changes) -> Result<Placement> {
     let refused = |message: String| Failure::in_file(&base.path, None, message);
     let topology = changes.applied_to(&base.topology).map_err(refused)?;
-    if live_nodes(&topology).next().is_none() {
+    let placement =
+        Placement::new(&topology).map_err(|error| refused(format!("after the change, {error}")))?;
+    if !placement.owns_every_key() {
         let message = "the change leaves no nodes, or only drained ones; keep one, or --add one";
         return Err(refused(message.to_owned()));
     }
-    Placement::new(&topology).map_err(|error| refused(format!("after the change, {error}")))
+    Ok(placement)
 }

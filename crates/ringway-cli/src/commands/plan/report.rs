@@ -3,6 +3,7 @@ use std::fmt;
 
 use ringway::{Placement, Plan, Scheme, Topology};
 
+use super::groups::{Groups, both_spread_some_key};
 use crate::figures::{live_nodes, modulo_share, untouched_share};
 use crate::output::{Table, bar, bytes, counted, percent};
 
@@ -21,7 +22,10 @@ pub struct Report<'a> {
     pub bytes: Option<u64>,
     pub moved_bytes: Option<u64>,
     pub flows: Vec<Flow<'a>>,
+    pub groups: Groups<'a>,
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    has_spread_keys: bool,
     #[serde(skip)]
     weighted: bool,
 }
@@ -81,7 +85,9 @@ impl<'a> Report<'a> {
             bytes: bytes.map(|bytes| bytes.total),
             moved_bytes: bytes.map(|bytes| bytes.moved.values().sum()),
             flows: flows.collect(),
+            groups: Groups::new(plan),
             warnings,
+            has_spread_keys: both_spread_some_key(old, new),
             weighted: is_weighted(before) || is_weighted(after),
         }
     }
@@ -97,6 +103,31 @@ impl<'a> Report<'a> {
         }
     }
 
+    /// The keys that the plan's own figures are of.
+    pub fn subject(&self) -> &'static str {
+        if self.groups.is_empty() || self.counts_own_keys() { "keys" } else { "spread keys" }
+    }
+
+    /// What the figures leave out, when there are groups.
+    pub fn scope(&self) -> Option<&'static str> {
+        let words = match (self.counts_own_keys(), self.has_spread_keys) {
+            (true, _) => {
+                "This plan counts the keys in groups too; the two figures beside it go by the weights alone."
+            }
+            (_, true) => {
+                "Shares count only keys that are spread before and after; --keys or --scan counts groups too."
+            }
+            (_, false) => {
+                "No key is spread both before and after, so the shares are of no real key; use --keys or --scan."
+            }
+        };
+        (!self.groups.is_empty()).then_some(words)
+    }
+
+    fn counts_own_keys(&self) -> bool {
+        self.exact && self.keys.is_some()
+    }
+
     pub fn headline(&self) -> [(&'static str, f64); 3] {
         let modulo = if self.weighted { "hash % n, which has no weights" } else { "hash % n" };
         [
@@ -107,7 +138,7 @@ impl<'a> Report<'a> {
     }
 
     fn flow_table(&self) -> Table {
-        let own_keys = self.exact && self.keys.is_some();
+        let own_keys = self.counts_own_keys();
         let mut table =
             Table::new(&["from", "to"], if own_keys { &["keys", "share"] } else { &["share"] });
         for flow in self.flows.iter().take(LISTED_FLOWS) {
@@ -121,7 +152,7 @@ impl<'a> Report<'a> {
 
 impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut headline = Table::new(&["keys that move"], &["share"]);
+        let mut headline = Table::new(&[&format!("{} that move", self.subject())], &["share"]);
         for (label, share) in self.headline() {
             headline.row([label.to_owned(), percent(share)], bar(share, 1.0));
         }
@@ -138,15 +169,23 @@ impl fmt::Display for Report<'_> {
             }
             writeln!(f)?;
         }
+        if let Some(scope) = self.scope() {
+            writeln!(f, "{}\n{scope}", self.groups.table())?;
+        }
         if self.untouched_share > 0.0 {
             let share = percent(self.untouched_share);
-            writeln!(f, "{share} of the keys move between nodes that do not change.")?;
+            writeln!(
+                f,
+                "{share} of the {} move between nodes that do not change.",
+                self.subject()
+            )?;
         }
         writeln!(f, "{}", self.method())?;
         if let Some((moved, total)) = self.moved_bytes.zip(self.bytes) {
             writeln!(f, "That is about {} of {}.", bytes(moved as f64), bytes(total as f64))?;
         }
-        if self.moved_share < self.minimum_share * 0.999 {
+        let counts_groups = self.counts_own_keys() && !self.groups.is_empty();
+        if self.moved_share < self.minimum_share * 0.999 && !counts_groups {
             writeln!(
                 f,
                 "Shares stray from the weights, which lets this plan come in under the least."
@@ -163,8 +202,10 @@ fn is_weighted(topology: &Topology) -> bool {
 
 /// A plan goes by names, so it says nothing of a name that changes server, or the reverse.
 fn readdressed(old: &Topology, new: &Topology) -> Option<String> {
-    let addressed =
-        |topology| live_nodes(topology).filter_map(|node| Some((node.name(), node.address()?)));
+    fn addressed(topology: &Topology) -> impl Iterator<Item = (&str, &str)> {
+        let holders = topology.nodes().iter().filter(|node| topology.holds_keys(node));
+        holders.filter_map(|node| Some((node.name(), node.address()?)))
+    }
     let address_of: HashMap<_, _> = addressed(old).collect();
     let name_at: HashMap<_, _> = addressed(old).map(|(name, address)| (address, name)).collect();
     addressed(new).find_map(|(name, address)| match (address_of.get(name), name_at.get(address)) {
