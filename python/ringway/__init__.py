@@ -8,8 +8,8 @@ from ._consistent_hashing import ConsistentHashing
 from ._errors import ConflictError, Error, FailedError, InvalidError, UnreachableError
 from ._hash_ring import HashRing
 from ._hasher import Hasher
-from ._native import Node, Placement, Topology
-from ._plan import Flow, Plan
+from ._native import Group, Node, Placement, Topology
+from ._plan import Flow, Plan, PlannedGroup
 from ._store import Store
 
 __all__ = [
@@ -18,12 +18,14 @@ __all__ = [
     "Error",
     "FailedError",
     "Flow",
+    "Group",
     "HashRing",
     "Hasher",
     "InvalidError",
     "Node",
     "Placement",
     "Plan",
+    "PlannedGroup",
     "Store",
     "Topology",
     "UnreachableError",

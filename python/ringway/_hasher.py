@@ -7,7 +7,7 @@ from typing import Any
 
 from ._errors import InvalidError
 from ._names import warn
-from ._native import Node, Placement, Topology
+from ._native import Group, Node, Placement, Topology
 
 
 class Hasher:
@@ -64,14 +64,20 @@ class Hasher:
 
     def _place(self) -> tuple[Placement, dict[str | None, str]]:
         with self._lock:
-            topology = Topology(
-                self._nodes.values(), self._topology.scheme, **self._topology.options
-            )
+            options: dict[str, Any] = self._topology.options
+            topology = Topology(self._nodes.values(), self._topology.scheme, **options)
             for server, node in self._nodes.items():
                 if server not in self._is_up and node.weight:
                     warn(f"{server} is in the topology but not among the client's servers; add it")
                 if not self._is_up.get(server):
                     topology.remove_node(node.name)
+            # While its pinned node is down, a group goes where the key of its name does.
+            up = {node.name for node in topology.nodes}
+            groups = [
+                group if group.node in up else Group(group.name, group.prefixes)
+                for group in self._topology.groups
+            ]
+            topology.set_groups(groups, self._topology.spread)
             servers: dict[str | None, str] = {n.name: server for server, n in self._nodes.items()}
             self._placed = placed = Placement(topology), servers
             return placed

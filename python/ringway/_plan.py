@@ -15,6 +15,18 @@ class Flow(NamedTuple):
     share: float
 
 
+class PlannedGroup(NamedTuple):
+    """Where a group is before and after: `None` on a side that lacks it.
+
+    `moves` says whether any key that is in it, before or after, may change owner.
+    """
+
+    name: str
+    from_node: str | None
+    to_node: str | None
+    moves: bool
+
+
 @dataclass(frozen=True)
 class Plan:
     """What moves between two placements or topologies. Nodes are matched by name.
@@ -34,10 +46,12 @@ class Plan:
     """How many keys were given or sampled, or None if every hash was counted."""
     flows: tuple[Flow, ...] = field(repr=False)
     """The largest first."""
+    groups: tuple[PlannedGroup, ...] = field(default=(), repr=False)
+    """The new topology's groups, and then those that it drops."""
 
     @classmethod
     def between(cls, old: Placement | Topology, new: Placement | Topology) -> Plan:
-        """Compares the two over all possible keys."""
+        """Compares the two over all possible keys that are spread in both."""
         return cls._count(old, new, None)
 
     @classmethod
@@ -55,5 +69,6 @@ class Plan:
         keys: Iterable[str | bytes] | None,
     ) -> Plan:
         old, new = (each if isinstance(each, Placement) else Placement(each) for each in (old, new))
-        moved, minimum, exact, count, flows = plan(old, new, keys)
-        return cls(moved, minimum, exact, count, tuple(map(Flow._make, flows)))
+        moved, minimum, exact, count, flows, groups = plan(old, new, keys)
+        planned = tuple(map(PlannedGroup._make, groups))
+        return cls(moved, minimum, exact, count, tuple(map(Flow._make, flows)), planned)

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any, Literal, TypeAlias
 
 from . import _native
-from ._native import Node, Topology
+from ._native import Group, Node, Topology
 
 Key: TypeAlias = str | bytes
 Value: TypeAlias = str | bytes
@@ -92,6 +92,10 @@ class Store(MutableMapping[Key, bytes]):
     def set_weight(self, name: str, weight: float) -> int:
         """Changes a node's weight, and moves the keys whose owner changes."""
         return self._store.set_weight(name, weight)
+
+    def set_groups(self, groups: Iterable[Group], spread: Iterable[str]) -> int:
+        """Replaces the groups and the spread prefixes, and moves the keys whose owner changes."""
+        return self._store.set_groups(groups, spread)
 
     def abandon(self, *names: str) -> int:
         """Removes dead nodes without contacting them, and gives up their keys."""

@@ -2,6 +2,7 @@
 
 mod continuum;
 mod errors;
+mod group;
 mod keys;
 mod node;
 mod placement;
@@ -14,6 +15,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         continuum::Continuum,
+        group::Group,
         node::Node,
         placement::{Placement, plan},
         store::Store,

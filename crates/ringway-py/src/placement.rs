@@ -4,6 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyString, PyType};
 
 use crate::errors::invalid;
+use crate::group::{Group, Grouping};
 use crate::keys::{Keys, bytes_of};
 use crate::topology::{self, Topology, topology_of};
 
@@ -26,14 +27,16 @@ pub struct Placement {
 #[pymethods]
 impl Placement {
     #[new]
-    #[pyo3(signature = (nodes=None, scheme=None, **options))]
+    #[pyo3(signature = (nodes=None, scheme=None, *, groups=None, spread=None, **options))]
     fn new(
         py: Python<'_>,
         nodes: Option<&Bound<'_, PyAny>>,
         scheme: Option<&str>,
+        groups: Option<&Bound<'_, PyAny>>,
+        spread: Option<&Bound<'_, PyAny>>,
         options: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Self> {
-        Self::build(py, &topology_of(nodes, scheme, options)?)
+        Self::build(py, &topology_of(nodes, scheme, Grouping::of(groups, spread)?, options)?)
     }
 
     /// Reads a topology file.
@@ -69,12 +72,22 @@ impl Placement {
         Ok(replicas.filter_map(|node| self.name_of(Some(node))).collect())
     }
 
-    /// Returns the key's slot under `redis-cluster`, `table` or `maglev`, and otherwise `None`.
+    /// Returns the group that the key is in, or `None` if the key is spread.
+    fn group(&self, key: &Bound<'_, PyAny>) -> PyResult<Option<Group>> {
+        Ok(self.placement.group(bytes_of(key)?).cloned().map(Group))
+    }
+
+    /// Returns the name of a group's node, or `None` if there is no such group or it has no owner.
+    fn locate_group(&self, name: &str) -> Option<&Py<PyString>> {
+        self.name_of(self.placement.locate_group(name))
+    }
+
+    /// Returns a spread key's slot under `redis-cluster`, `table` or `maglev`, and otherwise `None`.
     fn slot(&self, key: &Bound<'_, PyAny>) -> PyResult<Option<u32>> {
         Ok(self.placement.slot(bytes_of(key)?))
     }
 
-    /// Returns each node's share of all keys, from 0 to 1.
+    /// Returns each node's share of the spread keys, from 0 to 1.
     fn shares<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let shares = py.detach(|| self.placement.shares());
         self.names.iter().zip(shares.iter().map(ringway::Share::share)).into_py_dict(py)
@@ -115,7 +128,9 @@ impl Placement {
     }
 }
 
-type PlanFields = (f64, f64, bool, Option<u64>, Vec<(String, String, f64)>);
+type FlowFields = (String, String, f64);
+type GroupFields = (String, Option<String>, Option<String>, bool);
+type PlanFields = (f64, f64, bool, Option<u64>, Vec<FlowFields>, Vec<GroupFields>);
 
 /// Returns the fields of a `ringway.Plan`, over `keys` or else over all keys.
 #[pyfunction]
@@ -132,5 +147,10 @@ pub fn plan(
     });
     let flows =
         plan.flows().iter().map(|flow| (flow.from().into(), flow.to().into(), flow.share()));
-    Ok((plan.moved_share(), plan.minimum_share(), plan.is_exact(), plan.keys(), flows.collect()))
+    let groups = plan.groups().iter().map(|group| {
+        let [from, to] = [group.from(), group.to()].map(|node| node.map(String::from));
+        (group.name().into(), from, to, group.moves())
+    });
+    let (flows, groups) = (flows.collect(), groups.collect());
+    Ok((plan.moved_share(), plan.minimum_share(), plan.is_exact(), plan.keys(), flows, groups))
 }

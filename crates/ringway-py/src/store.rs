@@ -7,6 +7,7 @@ use pyo3::types::{PyBytes, PyString};
 use ringway_store::{Error, OnConflict, Options};
 
 use crate::errors::{invalid, of_store};
+use crate::group::Grouping;
 use crate::keys::{Keys, bytes_of};
 use crate::lock;
 use crate::node::node_of;
@@ -57,7 +58,7 @@ impl Store {
             .allow_big_keys(allow_big_keys)
             .allow_blocked_clients(allow_blocked_clients)
             .cache(cache);
-        let topology = topology_of(Some(nodes), None, None)?;
+        let topology = topology_of(Some(nodes), None, Grouping::default(), None)?;
         let is_in_memory = in_memory || topology.option("protocol").is_none();
         Ok(Self {
             opened: Mutex::new(open(nodes.py(), topology, &options)?),
@@ -113,6 +114,11 @@ impl Store {
 
     fn set_weight(&self, py: Python<'_>, name: &str, weight: f64) -> PyResult<u64> {
         self.change(py, |store| store.set_weight(name, weight))
+    }
+
+    fn set_groups(&self, groups: &Bound<'_, PyAny>, spread: &Bound<'_, PyAny>) -> PyResult<u64> {
+        let (py, grouping) = (groups.py(), Grouping::of(Some(groups), Some(spread))?);
+        self.change(py, |store| store.set_groups(grouping.groups, grouping.spread))
     }
 
     fn abandon(&self, py: Python<'_>, names: Vec<String>) -> PyResult<u64> {

@@ -4,18 +4,20 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict};
 
 use crate::errors::invalid;
+use crate::group::{Group, Grouping};
 use crate::lock;
 use crate::node::{Node, node_of, nodes_of};
 
 const MAX_FILE_BYTES: usize = 16 << 20;
-const NODES_IN_A_REPR: usize = 8;
+const ITEMS_IN_A_REPR: usize = 8;
 
-/// A scheme, its options and its nodes: the content of a topology file, which `str()` gives.
+/// A scheme, its options, its nodes and its groups: a topology file, which `str()` gives.
 ///
 /// `nodes` are names, `Node`s, or a dict from name to weight. Options have the keys that they
 /// have in the file. A change that fails leaves the topology as it was.
@@ -30,13 +32,15 @@ pub struct Topology(Mutex<ringway::Topology>);
 #[pymethods]
 impl Topology {
     #[new]
-    #[pyo3(signature = (nodes=None, scheme=None, **options))]
+    #[pyo3(signature = (nodes=None, scheme=None, *, groups=None, spread=None, **options))]
     fn new(
         nodes: Option<&Bound<'_, PyAny>>,
         scheme: Option<&str>,
+        groups: Option<&Bound<'_, PyAny>>,
+        spread: Option<&Bound<'_, PyAny>>,
         options: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Self> {
-        topology_of(nodes, scheme, options).map(Self::from)
+        topology_of(nodes, scheme, Grouping::of(groups, spread)?, options).map(Self::from)
     }
 
     /// Reads a topology from TOML text.
@@ -67,6 +71,24 @@ impl Topology {
     #[getter]
     fn nodes(&self) -> Vec<Node> {
         self.snapshot().nodes().iter().cloned().map(Node).collect()
+    }
+
+    /// The groups, in the order given.
+    #[getter]
+    fn groups(&self) -> Vec<Group> {
+        self.snapshot().groups().iter().cloned().map(Group).collect()
+    }
+
+    /// The prefixes whose keys are placed one by one, although a group has a shorter prefix.
+    #[getter]
+    fn spread(&self) -> Vec<String> {
+        self.snapshot().spread().to_vec()
+    }
+
+    /// Replaces the groups and the spread prefixes in one change.
+    fn set_groups(&self, groups: &Bound<'_, PyAny>, spread: &Bound<'_, PyAny>) -> PyResult<()> {
+        let Grouping { groups, spread } = Grouping::of(Some(groups), Some(spread))?;
+        lock(&self.0).set_groups(groups, spread).map_err(invalid)
     }
 
     /// Adds a node after the others.
@@ -123,16 +145,20 @@ impl From<ringway::Topology> for Topology {
 pub fn topology_of(
     nodes: Option<&Bound<'_, PyAny>>,
     scheme: Option<&str>,
+    grouping: Grouping,
     options: Option<&Bound<'_, PyDict>>,
 ) -> PyResult<ringway::Topology> {
     if let Some(topology) = nodes.and_then(|nodes| nodes.cast::<Topology>().ok()) {
         return match (scheme, options) {
-            (None, None) => Ok(topology.get().snapshot()),
-            _ => Err(invalid("a Topology has its own scheme and options; pass its nodes instead")),
+            (None, None) if grouping.is_empty() => Ok(topology.get().snapshot()),
+            _ => Err(invalid(
+                "a Topology has its own scheme, options and groups; pass its nodes instead",
+            )),
         };
     }
     let scheme = scheme.map(str::parse).transpose().map_err(invalid)?;
-    let mut builder = ringway::Topology::builder().scheme(scheme.unwrap_or_default());
+    let builder = ringway::Topology::builder().scheme(scheme.unwrap_or_default());
+    let mut builder = builder.groups(grouping.groups).spread(grouping.spread);
     for (key, value) in options.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
         builder = match value.cast::<PyBool>() {
             Ok(flag) => builder.option(key.extract()?, flag.is_true()),
@@ -164,15 +190,31 @@ pub fn load(path: PathBuf) -> PyResult<ringway::Topology> {
 }
 
 pub fn repr(py: Python<'_>, class: &str, topology: &ringway::Topology) -> PyResult<String> {
-    let shown = topology.nodes().iter().take(NODES_IN_A_REPR);
-    let shown = shown.map(|node| Ok(Bound::new(py, Node(node.clone()))?.repr()?.to_string()));
-    let mut nodes = shown.collect::<PyResult<Vec<_>>>()?;
-    if topology.nodes().len() > nodes.len() {
-        nodes.push(format!("<{} more>", topology.nodes().len() - nodes.len()));
+    let nodes = list_repr(py, topology.nodes().iter().cloned().map(Node))?;
+    let mut text = format!("{class}({nodes}, scheme='{}'", topology.scheme());
+    if !topology.groups().is_empty() {
+        text +=
+            &format!(", groups={}", list_repr(py, topology.groups().iter().cloned().map(Group))?);
     }
-    let mut text = format!("{class}([{}], scheme='{}'", nodes.join(", "), topology.scheme());
+    if !topology.spread().is_empty() {
+        text += &format!(", spread={}", list_repr(py, topology.spread().iter())?);
+    }
     for (key, value) in topology.options() {
         text += &format!(", {key}={}", value.into_pyobject(py)?.repr()?);
     }
     Ok(text + ")")
+}
+
+fn list_repr<'py>(
+    py: Python<'py>,
+    items: impl ExactSizeIterator<Item = impl IntoPyObject<'py>>,
+) -> PyResult<String> {
+    let count = items.len();
+    let shown =
+        items.take(ITEMS_IN_A_REPR).map(|item| Ok(item.into_bound_py_any(py)?.repr()?.to_string()));
+    let mut shown = shown.collect::<PyResult<Vec<_>>>()?;
+    if count > shown.len() {
+        shown.push(format!("<{} more>", count - shown.len()));
+    }
+    Ok(format!("[{}]", shown.join(", ")))
 }
