@@ -38,13 +38,13 @@ pub fn locate() {
     }
 }
 
-fn run(command: &mut Command, input: &Path) {
+pub fn run(command: &mut Command, input: &Path) {
     let status = command.stdin(File::open(input).unwrap()).stdout(Stdio::null()).status();
     assert!(status.unwrap().success());
 }
 
 /// Asks Linux once all the keys are in, while the open pipe keeps the process alive.
-fn peak_memory(command: &mut Command, input: &Path) -> String {
+pub fn peak_memory(command: &mut Command, input: &Path) -> String {
     let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
     std::io::copy(&mut File::open(input).unwrap(), child.stdin.as_mut().unwrap()).unwrap();
     let peak = peak_memory_of(child.id()).unwrap();

@@ -40,6 +40,15 @@ impl Batch {
         }
         batch
     }
+
+    /// Adds a command, and the reply that it must get.
+    pub fn push(&mut self, words: &[&str], reply: &str) {
+        let words = words.iter().fold(format!("*{}\r\n", words.len()), |text, word| {
+            format!("{text}${}\r\n{word}\r\n", word.len())
+        });
+        self.requests.extend(words.bytes());
+        self.replies.extend(reply.bytes());
+    }
 }
 
 /// Runs one client for each port and its batches, until `is_over`. Returns each batch's time.

@@ -1,5 +1,6 @@
 //! Prints the tables of `docs/performance.md`. Run it through `scripts/bench`.
 
+mod advise;
 mod attempt;
 mod client;
 mod command;
@@ -21,6 +22,7 @@ mod schemes;
 mod slow_subscriber;
 mod source_memory;
 mod store;
+mod ties;
 mod workload;
 mod writer;
 
@@ -30,6 +32,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("ring-plan", ring::plan),
     ("groups-locate", groups::locate),
     ("groups-build", groups::build),
+    ("groups-sample", ties::cost),
+    ("groups-advise", advise::captures),
     ("table-locate", schemes::table_locate),
     ("table-balance", schemes::table_balance),
     ("classics", schemes::classics),

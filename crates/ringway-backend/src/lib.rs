@@ -35,6 +35,8 @@ pub use error::{Error, Result};
 pub use event_flags::EventFlags;
 pub use handshake::{Answer, Census, ConnectionId, Greeting, Handshake, Round, Wants};
 pub use item::{Field, Item, Usage};
+#[cfg(feature = "redis")]
+pub use redis::Monitor;
 pub use server::{Server, lock, nonce};
 pub use status::{KeyCount, Release, Replica, Status};
 

@@ -11,7 +11,7 @@ const MOST_IDLE: usize = 32;
 
 /// One server, and the connections kept open to it. It is safe across threads.
 pub struct Server {
-    peer: Arc<Peer>,
+    pub(crate) peer: Arc<Peer>,
     memory: Memory,
     idle: Mutex<Vec<Named>>,
     /// Connections on which a write went unanswered, and so may yet land.

@@ -152,6 +152,16 @@ pub(crate) fn read_value(reader: &mut Reader, length: u64) -> Result<Vec<u8>> {
     Ok(value)
 }
 
+/// Lends out the bytes of one read.
+#[cfg(feature = "redis")]
+pub(crate) fn read_some(reader: &mut Reader, take: impl FnOnce(&[u8])) -> Result {
+    let bytes = Some(reader.fill_buf()?).filter(|bytes| !bytes.is_empty()).ok_or_else(closed)?;
+    let length = bytes.len();
+    take(bytes);
+    reader.consume(length);
+    Ok(())
+}
+
 fn closed() -> Error {
     Error::Closed("it closed the connection".to_owned())
 }

@@ -48,6 +48,8 @@ enum Command {
     Migrate(migrate::Args),
     #[cfg(unix)]
     Proxy(Box<commands::proxy::Args>),
+    #[cfg(unix)]
+    Advise(commands::advise::Args),
     Reshard(Box<reshard::Args>),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:\n  ringway completions bash > ringway.bash")]
@@ -69,6 +71,8 @@ fn main() -> ExitCode {
         Command::Migrate(args) => migrate::run(&args),
         #[cfg(unix)]
         Command::Proxy(args) => commands::proxy::run(&args),
+        #[cfg(unix)]
+        Command::Advise(args) => commands::advise::run(&args),
         Command::Reshard(args) => reshard::run(&args),
         Command::Completions { shell } => print_completions(shell),
     };

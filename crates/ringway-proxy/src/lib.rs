@@ -22,6 +22,7 @@ pub use config::settings::{
     Admin, CONNECT_TIME, Ejection, EtcdSettings, Keeping, PoolSettings, Secret, Settings,
 };
 pub use config::tls::Identity;
+pub use engine::{CommandTable, LONGEST_SOURCE, Role, Usage};
 pub use observe::admin::describe_nutcracker_stats;
 pub use proxy::Proxy;
 use ringway_backend::lock;

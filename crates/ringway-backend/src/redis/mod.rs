@@ -7,6 +7,7 @@ mod databases;
 mod events;
 mod feed;
 mod modules;
+mod monitor;
 mod reply;
 mod rights;
 mod scan;
@@ -17,6 +18,7 @@ mod wire;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use monitor::Monitor;
 use reply::Reply;
 use wire::{Pipeline, Wire};
 

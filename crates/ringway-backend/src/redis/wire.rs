@@ -2,7 +2,7 @@
 
 use super::reply::Reply;
 use crate::server::Peer;
-use crate::stream::Stream;
+use crate::stream::{Stream, read_some};
 use crate::{Handshake, Result, Round, Wants};
 
 pub(super) struct Wire {
@@ -130,6 +130,11 @@ impl Wire {
     /// The next message that comes unasked.
     pub(super) fn receive(&mut self) -> Result<Reply> {
         self.stream.exchange(&[], |reader| Reply::read(reader, &mut self.line))
+    }
+
+    /// Lends out what has arrived unasked, as it is. It waits if nothing has.
+    pub(super) fn receive_bytes(&mut self, take: impl FnOnce(&[u8])) -> Result {
+        self.stream.exchange(&[], |reader| read_some(reader, take))
     }
 
     /// Any answer will do, so it does not matter whether the user may run the command.

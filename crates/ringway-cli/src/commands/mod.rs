@@ -1,5 +1,7 @@
 //! One module a command: its arguments, and `run`.
 
+#[cfg(unix)]
+pub mod advise;
 pub mod audit;
 pub mod compare;
 pub mod identify;

@@ -28,6 +28,20 @@ fn unreadable(path: &Path, error: &io::Error) -> Failure {
     Failure::in_file(path, None, format!("cannot read it: {error}; check the path"))
 }
 
+/// Streams a file, or standard input for `-`, to `take`.
+#[cfg(unix)]
+pub fn read_pieces(path: &Path, mut take: impl FnMut(&[u8])) -> Result {
+    let source: Box<dyn Read> =
+        if path == "-" { Box::new(io::stdin().lock()) } else { Box::new(open(path)?) };
+    let (mut source, mut piece) = (decoded(source), vec![0; 64 << 10]);
+    loop {
+        match source.read(&mut piece).map_err(|error| unreadable(path, &error))? {
+            0 => return Ok(()),
+            length => take(&piece[..length]),
+        }
+    }
+}
+
 pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let mut source = decoded(open(path)?).take(MAX_TEXT_BYTES as u64 + 1);

@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use ringway_store::Store;
 use ringway_testkit::{Process, Redis, free_port};
 
+use crate::advise::replay;
 use crate::support::*;
 
 fn pages() -> Vec<PathBuf> {
@@ -20,14 +21,17 @@ fn pages() -> Vec<PathBuf> {
         .collect()
 }
 
-/// Points the examples that name Redis servers at real ones, which hold `examples/keys.txt`.
-fn with_servers() -> (Sandbox, [Redis; 4]) {
-    let (sandbox, servers) = (Sandbox::new(), [(); 4].map(|()| Redis::start()));
-    for file in ["examples/redis-three.toml", "examples/redis-four.toml"] {
+/// Points the examples that name Redis servers at real ones. The first three hold `examples/keys.txt`,
+/// and the last what `examples/capture.txt` wrote.
+fn with_servers() -> (Sandbox, [Redis; 5]) {
+    let (sandbox, servers) = (Sandbox::new(), [(); 5].map(|()| Redis::start()));
+    replay(&sandbox.read("examples/capture.txt"), &servers[4]);
+    for file in ["examples/redis-three.toml", "examples/redis-four.toml", "examples/one.toml"] {
         let point = |text: String, (server, port): (&Redis, u16)| {
             text.replace(&format!("127.0.0.1:{port}\""), &format!("{}\"", server.address()))
         };
-        sandbox.write(file, servers.iter().zip(7001..).fold(sandbox.read(file), point));
+        let ports = [7001, 7002, 7003, 7004, 6379];
+        sandbox.write(file, servers.iter().zip(ports).fold(sandbox.read(file), point));
     }
     let store = Store::open(&sandbox.read("examples/redis-three.toml").parse().unwrap()).unwrap();
     store.set_many(sandbox.read("examples/keys.txt").lines().map(|key| (key, key)), None).unwrap();
@@ -61,6 +65,8 @@ fn replayed(sandbox: &Sandbox, block: &str) -> String {
 fn untimed(output: &str) -> String {
     let units: &[&str] = if output.starts_with("$ ringway compare") {
         &["ns", "ms"]
+    } else if output.starts_with("$ ringway advise") {
+        return output.replace(|c: char| !c.is_ascii_alphabetic(), "");
     } else if output.contains("examples/redis-") {
         &["s", "B", "kB", "kB.", "kB;"]
     } else {

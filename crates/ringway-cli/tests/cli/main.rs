@@ -1,5 +1,6 @@
 //! The `ringway` binary, run as users run it.
 
+mod advise;
 mod compare;
 mod docs;
 mod groups;

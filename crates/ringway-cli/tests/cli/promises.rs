@@ -91,6 +91,8 @@ fn the_json_fields_and_the_metrics_are_as_listed() {
     fs::write(site.path("several.toml"), format!("databases = 2\n{}", site.topology("abc")))
         .unwrap();
     add("audit", &report(site.ringway("audit several.toml")));
+    fs::write(site.path("capture.txt"), sandbox.read("examples/capture.txt")).unwrap();
+    add("advise", &report(site.ringway("advise abc.toml --capture capture.txt")));
     site.add_proxy("abc.toml");
     add("reshard", &report(site.reshard("abd.toml --yes")));
     let _copier = Process::spawn(|_| site.reshard("abc.toml --yes --rate 2"));

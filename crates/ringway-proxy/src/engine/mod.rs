@@ -40,6 +40,7 @@ use self::connections::{Connections, UnblockOutcome};
 pub(crate) use self::failure::Fault;
 use self::hold::Hold;
 pub(crate) use self::redis::uses_only_declared_keys;
+pub use self::redis::{CommandTable, LONGEST_SOURCE, Role, Usage};
 use self::unconfirmed::Unfenced;
 use crate::routing::{ClientPermit, Pool};
 use crate::wire::{Rope, Spare};

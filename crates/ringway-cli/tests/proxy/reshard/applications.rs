@@ -1,6 +1,8 @@
 //! Common libraries for queues, caches and sockets do each job once while their Redis is replaced.
 
+mod cache;
 mod program;
+mod together;
 
 use self::program::Program;
 use super::support::*;
@@ -9,35 +11,49 @@ use super::support::*;
 const NODES: [&str; 3] = ["a", "b", "c"];
 
 fn works_while_its_node_is_replaced(file: &str) {
+    let (mut site, relays) = relayed_site();
+    // So that there is always a key to copy and to clean.
+    assert_eq!(Wire::to(site.proxies[0].port).ask("SET bystander 1"), "+OK");
+
+    let mut programs = [Program::start(file, site.proxies[0].port)];
+    Program::await_rounds(&mut programs);
+    for (old, new) in NODES[1..].iter().enumerate() {
+        reshard_with_rounds(&site, &relays[old], &format!("{new}.toml"), &mut programs);
+        site.servers[old].kill();
+        Program::await_rounds(&mut programs);
+    }
+    Program::finish_all(programs);
+    assert_no_request_failed(&site);
+}
+
+/// A server behind a relay for each of [`NODES`], and a proxy whose pool is the first alone.
+fn relayed_site() -> (Site, Vec<Relay>) {
     let mut site = Site::with(BINARY, "redis", &[&[][..]; NODES.len()]).option("databases", 16);
     let relays: Vec<_> = site.addresses.iter().cloned().map(Relay::to).collect();
     site.addresses = relays.iter().map(Relay::address).collect();
     site.add_proxy("a.toml --timeout 60");
-    // So that there is always a key to copy and to clean.
-    assert_eq!(Wire::to(site.proxies[0].port).ask("SET bystander 1"), "+OK");
+    (site, relays)
+}
 
-    let mut program = Program::start(file, site.proxies[0].port);
-    program.await_round();
-    for (old, new) in NODES[1..].iter().enumerate() {
-        let relay = &relays[old];
-        let mut copier = Process::spawn(|folder| {
-            hold_in(relay, folder.join("log"), "copying", b"DUMP");
-            site.reshard(&format!("{new}.toml --yes --timeout 60 --max-pause 30"))
-        });
-        await_held(relay, &mut copier);
-        program.await_round();
-        hold_in(relay, copier.path("log"), "cleaning", b"UNLINK");
-        relay.resume();
-        await_held(relay, &mut copier);
-        program.await_round();
-        relay.resume();
-        assert_succeeds(&mut copier);
-        site.servers[old].kill();
-        program.await_round();
-    }
-    program.finish();
+/// Has each program do a round of jobs while keys are copied from `source`, and one while it is cleaned.
+fn reshard_with_rounds(site: &Site, source: &Relay, file: &str, programs: &mut [Program]) {
+    let mut copier = Process::spawn(|folder| {
+        hold_in(source, folder.join("log"), "copying", b"DUMP");
+        site.reshard(&format!("{file} --yes --timeout 60 --max-pause 30"))
+    });
+    await_held(source, &mut copier);
+    Program::await_rounds(programs);
+    hold_in(source, copier.path("log"), "cleaning", b"UNLINK");
+    source.resume();
+    await_held(source, &mut copier);
+    Program::await_rounds(programs);
+    source.resume();
+    assert_succeeds(&mut copier);
+}
 
-    // Clients retry some failures without a word.
+/// Clients retry some failures without a word.
+#[track_caller]
+fn assert_no_request_failed(site: &Site) {
     let metrics = http_get(site.proxies[0].admin, "/metrics", "").1;
     assert_has(metrics, &["ringway_failed_requests_total{pool=\"default\"} 0\n"]);
 }

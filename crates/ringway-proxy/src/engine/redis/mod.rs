@@ -22,14 +22,17 @@ mod table;
 mod table_tests;
 mod ties;
 mod transaction;
+mod usage;
 mod wait;
 mod watch;
 
+pub use lua::LONGEST_SOURCE;
 pub(crate) use lua::uses_only_declared_keys;
 pub(super) use merge::Merge;
 pub(super) use pubsub::{Change, ChangeKind, Subscriptions};
 pub(super) use session::Session;
 pub(super) use state::State;
+pub use usage::{CommandTable, Role, Usage};
 
 use super::session::{Answer, Decision, Question};
 use crate::wire::Dialect;

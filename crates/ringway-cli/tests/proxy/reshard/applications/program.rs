@@ -23,22 +23,26 @@ impl Program {
         Self(Process::spawn(|_| command))
     }
 
-    /// Waits until a round of jobs that starts after this call is done.
+    /// Waits until each has done a round of jobs that starts after this call.
     #[track_caller]
-    pub fn await_round(&mut self) {
-        let wanted = self.rounds() + 2;
-        eventually(|| {
-            assert!(self.0.is_running(), "it ended before it was told to");
-            self.rounds() >= wanted
-        });
+    pub fn await_rounds(programs: &mut [Self]) {
+        let wanted: Vec<_> = programs.iter().map(|program| program.rounds() + 2).collect();
+        for (program, wanted) in programs.iter_mut().zip(wanted) {
+            eventually(|| {
+                assert!(program.0.is_running(), "it ended before it was told to");
+                program.rounds() >= wanted
+            });
+        }
     }
 
-    /// Tells it to stop, and to check that each job was done once.
+    /// Tells each to stop, and to check that each job was done once.
     #[track_caller]
-    pub fn finish(mut self) {
-        fs::write(self.0.path("stop"), "").unwrap();
-        assert!(self.0.wait().success());
-        assert!(self.0.log().ends_with("jobs were each done once\n"));
+    pub fn finish_all<const N: usize>(programs: [Self; N]) {
+        programs.iter().for_each(|program| fs::write(program.0.path("stop"), "").unwrap());
+        for mut program in programs {
+            assert!(program.0.wait().success());
+            assert!(program.0.log().ends_with("jobs were each done once\n"));
+        }
     }
 
     fn rounds(&self) -> u64 {

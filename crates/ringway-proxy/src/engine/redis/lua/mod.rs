@@ -20,7 +20,7 @@ use crate::wire::redis::request::Parser;
 use crate::wire::{Limits, number};
 
 /// A longer source is not read, so that no client waits for it.
-const LONGEST_SOURCE: usize = 128 << 10;
+pub const LONGEST_SOURCE: usize = 128 << 10;
 /// Through these, a script can reach anything under another name.
 const REFLECTION: &[&str] = &["_G", "getfenv", "setfenv", "load", "loadstring"];
 /// A list that is unpacked is tried at each length up to this, which no command needs more than.
