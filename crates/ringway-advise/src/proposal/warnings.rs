@@ -84,7 +84,8 @@ fn strays(sample: &Sample, old: &Placement, new: &Placement) -> Vec<String> {
     let mended = found(&mended).map(|found| {
         format!(
             "the nodes hold {found}, on the node that a group is to be pinned to; clients are using \
-             what is there, so do not delete it"
+             what is there, so do not delete it. `ringway reshard` refuses strays: stop the writers, \
+             and use `ringway migrate`, which keeps these"
         )
     });
     let others = found(&others).map(|found| {

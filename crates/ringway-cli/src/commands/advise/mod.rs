@@ -91,7 +91,7 @@ pub fn run(args: &Args) -> Result {
     // The file comes before the report, whose reader may close the pipe.
     if let (Some(path), None) = (&args.write, &advice.one_node_command) {
         output::write_file(path, &file::text(&old.text, &advice.topology, &report)?)?;
-        output::note(format!("wrote {0}; move to it with `ringway reshard {0}`", path.display()));
+        output::note(format!("wrote {}; read it before you move to it", path.display()));
     }
     if args.json { output::print_json(&report) } else { output::print(&report.to_string()) }?;
     advice.one_node_command.as_ref().map_or(Ok(()), |command| {
