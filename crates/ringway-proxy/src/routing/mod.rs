@@ -13,5 +13,5 @@ pub(crate) use pool::{ClientPermit, ConnectionKind, Pool, unix_time};
 pub(crate) use route::{Purpose, Refusal, Route};
 pub(crate) use scripts::Scripts;
 pub(crate) use stage::{Adopted, Lease, Stage, Tracked};
-pub(crate) use ties::{GroupCure, Script, Shape, TieKind, shares_one_owner};
+pub(crate) use ties::{GroupCure, Script, Shape, TieKind, has_main_node, shares_one_owner};
 pub(crate) use view::{Backend, View, holders};

@@ -219,9 +219,9 @@ impl View {
         working.unwrap_or_else(|| self.random_node())
     }
 
-    /// Where a script goes that declares no key. It may use those of the `""` group, which no other node has.
+    /// Where a script goes that declares no key. It may use those of the main node, which no other has.
     pub(crate) fn home_of_keys(&self) -> usize {
-        if self.settings.placement.group("").is_some() { self.owner(b"") } else { self.home() }
+        if super::has_main_node(&self.settings.placement) { self.owner(b"") } else { self.home() }
     }
 
     pub(crate) fn random_node(&self) -> usize {

@@ -129,6 +129,47 @@ fn a_script_that_makes_up_keys_stops_a_move_that_would_spread_them() {
 }
 
 #[test]
+fn a_script_with_no_key_ties_its_transaction_to_the_main_node() {
+    let (site, mut client) = one_node();
+    let [key, _] = parted(&site, "cache:");
+    let with = |script: &str| format!("MULTI\nSET {key} 1\nEVAL return({script}) 0\nEXEC");
+    let (harmless, counting) = (with("7"), with("redis.call('incr','n')"));
+    write(&site, "spread = ['cache:']", MAIN);
+    assert_has(client.ask(&harmless), &[":7"]);
+    assert_eq!(moved(&site, "new.toml --dry-run"), "[]");
+    assert_has(client.ask(&counting), &[":1"]);
+    assert_has(refused(&site, "new.toml"), &["MULTI", &key, r#"the group "main""#]);
+
+    moved(&site, "new.toml --allow-parting");
+    assert_has(client.ask(&harmless), &[":7"]);
+    assert_has(client.ask(&counting), &["-ERR", r#"the group "main""#]);
+    assert_has(client.ask(&counting.replace(&key, "other")), &[":2"]);
+}
+
+#[test]
+fn a_script_with_no_key_runs_on_the_only_node_that_has_weight() {
+    let (site, mut client) = one_node();
+    let count = "EVAL return(redis.call('incr','n')) 0";
+    assert_eq!(client.ask(count), ":1");
+    let pinned = format!(
+        "{}\n[[nodes]]\nname = '0'\naddress = '{}'\nweight = 0\n{}",
+        site.topology("a"),
+        site.addresses[1],
+        "[[groups]]\nname = 's'\nprefixes = ['s:']\nnode = '0'",
+    );
+    std::fs::write(site.path("new.toml"), pinned).unwrap();
+    moved(&site, "new.toml");
+    assert_eq!(client.ask(count), ":2");
+}
+
+#[test]
+fn a_transaction_that_works_only_on_one_node_stops_a_move_to_several() {
+    let (site, mut client) = one_node();
+    assert_has(client.ask("MULTI\nKEYS x*\nEXEC"), &["*1 *0"]);
+    assert_has(refused(&site, "abc.toml"), &["MULTI+KEYS", "one node"]);
+}
+
+#[test]
 fn a_script_is_judged_by_its_source_however_it_is_called() {
     let (site, mut client) = one_node();
     let load = |client: &mut Wire, source: &str| {

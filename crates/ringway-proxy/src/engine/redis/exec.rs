@@ -99,6 +99,7 @@ impl State {
         transaction.check_one_node(route.view).map_err(|it| it.0)?;
         transaction.note_ties(self.watch.as_deref(), route);
         route.is_write = transaction.is_write;
+        transaction.check_main_node(self.watch.as_deref(), route)?;
         if transaction.spans_pool || transaction.needs_assembly {
             route.join_move();
         }

@@ -72,20 +72,29 @@ pub(super) fn note_command(name: &str, keys: Keys<'_>, command: Command<'_>, rou
 fn note_wanted(name: &str, keys: Keys<'_>, command: Command<'_>, route: &Route<'_>) {
     let (ties, placement) = (&route.pool.ties, &route.view.settings.placement);
     let (all, first) = (all_keys(keys, command), command.word(1));
-    let kind = match name {
-        "eval" | "eval_ro" => TieKind::Script(ties.read_script(first, uses_only_declared_keys)),
-        "evalsha" | "evalsha_ro" if first.len() == SHA_LENGTH => {
-            TieKind::Script(Script::Lua(shown(first).to_lowercase(), None))
-        }
-        "fcall" | "fcall_ro" => TieKind::Script(Script::Function(
-            first[..first.len().min(LONGEST_FUNCTION_NAME)].into(),
-        )),
-        _ => TieKind::Whole,
-    };
+    let kind = script_of(name, command, route).map_or(TieKind::Whole, TieKind::Script);
     for start in keys::sort_patterns(command).filter(|_| keys == Keys::Sort).take(8) {
         ties.note(name, [first, start].into_iter(), TieKind::Pattern, placement);
     }
     ties.note(name, all.into_iter(), kind, placement);
+}
+
+fn script_of(name: &str, command: Command<'_>, route: &Route<'_>) -> Option<Script> {
+    let first = command.word(1);
+    Some(match name {
+        "eval" | "eval_ro" => route.pool.ties.read_script(first, uses_only_declared_keys),
+        "evalsha" | "evalsha_ro" if first.len() == SHA_LENGTH => {
+            Script::Lua(shown(first).to_lowercase(), None)
+        }
+        "fcall" | "fcall_ro" => {
+            Script::Function(first[..first.len().min(LONGEST_FUNCTION_NAME)].into())
+        }
+        _ => return None,
+    })
+}
+
+pub(super) fn may_make_up_keys(name: &str, command: Command<'_>, route: &Route<'_>) -> bool {
+    script_of(name, command, route).is_some_and(|it| route.pool.ties.may_make_up_keys(&it))
 }
 
 /// For a `WATCH` or a transaction.

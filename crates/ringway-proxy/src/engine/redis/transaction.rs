@@ -2,13 +2,14 @@
 
 use bytes::Bytes;
 
+use super::keys::Keys;
 use super::local::Local;
 use super::spread::Span;
 use super::table::{Kind, Spec};
 use super::watch::Watch;
 use super::{databases, ties};
 use crate::engine::session::Part;
-use crate::routing::{Refusal, Route, TieKind, View};
+use crate::routing::{Refusal, Route, TieKind, View, has_main_node};
 use crate::wire::redis::request::Command;
 use crate::wire::{Effect, Expect, Limits, Rope};
 
@@ -67,6 +68,8 @@ pub(super) struct Transaction {
     is_unsplittable: bool,
     crosses_nodes: bool,
     has_key_of_group: bool,
+    /// Some script declares no key, and may use some.
+    has_keyless_script: bool,
 }
 
 impl Transaction {
@@ -88,6 +91,7 @@ impl Transaction {
         }
         self.is_unsplittable |= watch.is_some() || !SPLITTABLE.contains(&spec.name);
         let (keys, watched, view) = (spec.keys(), watch.and_then(Watch::first_key), route.view);
+        let earlier_keys = self.keys.len();
         let mut add = |key: &[u8]| {
             // Only to tell the client early. The placement may change before `EXEC`.
             let first = watched.or(self.keys.first().map(|(first, _)| &**first));
@@ -105,6 +109,9 @@ impl Transaction {
         } else if keys.reaches_further() {
             ties::note_command(spec.name, keys, command, route);
         }
+        self.has_keyless_script |= keys == Keys::Script
+            && self.keys.len() == earlier_keys
+            && ties::may_make_up_keys(spec.name, command, route);
         self.is_write |= spec.effect == Effect::Write
             || matches!(spec.kind, Kind::Publish | Kind::PublishToShard);
         self.requests.write(command.frame);
@@ -143,7 +150,8 @@ impl Transaction {
                     span.check_allowed(route)?;
                 }
                 self.spans_pool = true;
-                return self.check_one_node(view);
+                self.check_one_node(view)?;
+                route.pool.ties.note_one_node_command(&format!("multi+{}", spec.name));
             }
             Kind::PublishToShard => {
                 _ = self.shard_channel.get_or_insert_with(|| command.word(1).into())
@@ -178,7 +186,29 @@ impl Transaction {
     pub(super) fn note_ties(&self, watch: Option<&Watch>, route: &Route<'_>) {
         let kind = if self.is_unsplittable { TieKind::Whole } else { TieKind::Splittable };
         let name = if watch.is_some() { "watch+multi" } else { "multi" };
-        ties::note_keys(name, self.keys_with(watch), kind, route);
+        ties::note_keys(name, self.keys_with(watch).chain(self.main_key(route.view)), kind, route);
+    }
+
+    /// A script that declares no key would silently miss its data on any node but the main one.
+    pub(super) fn check_main_node(
+        &self,
+        watch: Option<&Watch>,
+        route: &mut Route<'_>,
+    ) -> Result<(), String> {
+        let view = route.view;
+        let Some(main_key) = self.main_key(view) else { return Ok(()) };
+        route.join_move();
+        match self.keys_with(watch).all(|key| view.owner(key) == view.home_of_keys()) {
+            true => Ok(()),
+            false => {
+                Err(ties::transaction_across_nodes(self.keys_with(watch).chain([main_key]), view))
+            }
+        }
+    }
+
+    /// Stands for the keys that a script does not declare.
+    fn main_key(&self, view: &View) -> Option<&[u8]> {
+        (self.has_keyless_script && has_main_node(&view.settings.placement)).then_some(b"")
     }
 
     fn keys_with<'a>(&'a self, watch: Option<&'a Watch>) -> impl Iterator<Item = &'a [u8]> + Clone {

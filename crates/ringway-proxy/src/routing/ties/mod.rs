@@ -19,7 +19,7 @@ pub(crate) use self::cure::GroupCure;
 use self::sample::Sample;
 use self::throttle::{Throttle, mix, shape};
 use self::tie::{Layout, Tie};
-pub(crate) use self::tie::{Script, TieKind, shares_one_owner};
+pub(crate) use self::tie::{Script, TieKind, has_main_node, shares_one_owner};
 use crate::lock;
 
 const MOST_KNOWN_SCRIPTS: usize = 32_768;
@@ -83,12 +83,17 @@ impl Ties {
     ) {
         let tie = Tie::new(command, keys, kind);
         let binds = match &tie.kind {
-            TieKind::Script(script) => lock(&self.sources).is_safe(script) != Some(true),
+            TieKind::Script(script) => self.may_make_up_keys(script),
             kind => *kind == TieKind::Pattern,
         };
         if (binds || tie.keys.len() > 1) && Layout::of(placement).parted(&tie).is_none() {
             lock(&self.sample).add(tie);
         }
+    }
+
+    /// A function always may: its library is read only at a check, and can be replaced.
+    pub(crate) fn may_make_up_keys(&self, script: &Script) -> bool {
+        matches!(script, Script::Function(_)) || lock(&self.sources).is_safe(script) != Some(true)
     }
 
     pub(crate) fn note_one_node_command(&self, name: &str) {

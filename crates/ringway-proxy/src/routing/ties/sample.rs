@@ -8,12 +8,14 @@ use super::tie::{Script, Tie, TieKind, between};
 
 const MOST_TIES: usize = 1024;
 /// One example may stay together by luck, but hardly this many.
-const EXAMPLES_A_SHAPE: u32 = 24;
+const EXAMPLES_A_KIND: u32 = 24;
 /// How many ties are drawn to find one of a common kind.
 const DRAWS: usize = 8;
 
-/// Ever narrower: the command, its keys' first words, their first two, and their whole shapes.
-type Kinds = [u64; 4];
+/// Ever narrower: the command; the shapes of its keys' first words, of their first two, and of the
+/// whole; and those words to the letter, since a prefix may differ from another by a digit.
+type Kinds = [u64; 6];
+const NARROWEST: usize = 5;
 
 pub(super) struct Sample {
     pub(super) entries: Vec<Entry>,
@@ -38,8 +40,10 @@ impl Sample {
     pub(super) fn add(&mut self, tie: Tie) {
         let kinds = kinds(&tie);
         let crowds = self.crowds(kinds);
-        let is_same = |entry: &Entry| entry.kinds[3] == kinds[3] && entry.tie == tie;
-        if crowds[3] >= EXAMPLES_A_SHAPE || (crowds[3] > 0 && self.entries.iter().any(is_same)) {
+        let is_same =
+            |entry: &Entry| entry.kinds[NARROWEST] == kinds[NARROWEST] && entry.tie == tie;
+        let examples = crowds[NARROWEST];
+        if examples >= EXAMPLES_A_KIND || (examples > 0 && self.entries.iter().any(is_same)) {
             return;
         }
         if self.entries.len() == MOST_TIES {
@@ -55,14 +59,13 @@ impl Sample {
 
     fn remove(&mut self, at: usize) {
         for kind in self.entries.swap_remove(at).kinds {
-            match self.counts.remove(&kind) {
-                Some(count @ 2..) => _ = self.counts.insert(kind, count - 1),
-                _ => {}
+            if let Some(count @ 2..) = self.counts.remove(&kind) {
+                self.counts.insert(kind, count - 1);
             }
         }
     }
 
-    fn crowds(&self, kinds: Kinds) -> [u32; 4] {
+    fn crowds(&self, kinds: Kinds) -> [u32; 6] {
         kinds.map(|kind| self.counts.get(&kind).copied().unwrap_or(0))
     }
 }
@@ -84,16 +87,19 @@ fn kinds(tie: &Tie) -> Kinds {
         TieKind::Script(Script::Function(name)) => xxh3_64(name),
         kind => (*kind == TieKind::Splittable).into(),
     };
-    let narrower = |wider: u64, words: usize| {
-        let mut shapes: Vec<_> = tie.keys.iter().map(|key| shape(0, head(key, words))).collect();
-        shapes.sort_unstable();
-        shapes.dedup();
-        shapes.into_iter().fold(mix(wider, words as u64), mix)
+    let narrower = |wider: u64, words: usize, hash: fn(&[u8]) -> u64| {
+        let mut hashes: Vec<_> = tie.keys.iter().map(|key| hash(head(key, words))).collect();
+        hashes.sort_unstable();
+        hashes.dedup();
+        hashes.into_iter().fold(mix(wider, words as u64), mix)
     };
+    let by_shape = |key: &[u8]| shape(0, key);
     let command = mix(xxh3_64(tie.command.as_bytes()), has_one_tag.into());
-    let first = narrower(mix(command, variant), 1);
-    let second = narrower(first, 2);
-    [command, first, second, narrower(second, usize::MAX)]
+    let first = narrower(mix(command, variant), 1, by_shape);
+    let second = narrower(first, 2, by_shape);
+    let whole = narrower(second, usize::MAX, by_shape);
+    let prefix = narrower(whole, 1, xxh3_64);
+    [command, first, second, whole, prefix, narrower(prefix, 2, xxh3_64)]
 }
 
 /// The key up to the separator after so many words. A number is no word.

@@ -51,11 +51,49 @@ fn a_rare_tie_outlasts_a_flood_of_others_in_bounded_memory() {
 }
 
 #[test]
+fn prefixes_that_differ_by_a_digit_each_have_their_examples() {
+    let old = place(nodes("a"));
+    for pattern in ["app#:tmp:@", ":#:tmp:@", "app:#:tmp:@", "app#:@:tmp"] {
+        let prefix = pattern[..pattern.find('#').unwrap()].to_owned() + "1:";
+        let new = place(nodes("abc").group(Group::new("first").with_prefixes([prefix])));
+        let ties = Ties::default();
+        for (tenant, ids) in [("1", 10_000..13_000), ("2", 20_000..20_030), ("1", 30_000..33_000)] {
+            for id in ids {
+                let key = pattern.replace('#', tenant).replace('@', &id.to_string());
+                let keys = [key.replace("tmp", "doc"), key];
+                ties.note("rename", keys.iter().map(String::as_bytes), TieKind::Whole, &old);
+            }
+        }
+        assert_eq!(ties.verdict(&old, &new).objections.len(), 1, "{pattern}");
+    }
+}
+
+#[test]
+fn a_function_is_judged_by_its_library_as_it_is_at_the_check() {
+    let (old, new, ties) = (place(nodes("a")), place(nodes("abc")), Ties::default());
+    ties.read_libraries(vec![b"incr".to_vec()], |_| true);
+    let kind = TieKind::Script(Script::Function(b"incr".to_vec()));
+    ties.note("fcall", [&b"app"[..]].into_iter(), kind, &old);
+    assert_eq!(ties.verdict(&old, &new).objections.len(), 0);
+    ties.read_libraries(vec![b"incr".to_vec()], |_| false);
+    assert_eq!(ties.verdict(&old, &new).objections.len(), 1);
+}
+
+#[test]
 fn a_script_stops_only_a_move_that_spreads_what_was_kept_together() {
     let (one, spread, grouped) = (place(nodes("a")), place(nodes("abc")), place(grouped()));
     let (more, untagged) =
         (place(nodes("abcd")), place(Topology::builder().nodes(["a", "b"].map(Node::new))));
+    let pinned = |names| {
+        let sessions = Group::new("sessions").with_prefixes(["session:"]).with_node("0");
+        place(nodes(names).node(Node::new("0").with_weight(0.0)).group(sessions))
+    };
+    let (pinned, pinned_and_spread) = (pinned("a"), pinned("abc"));
     for (old, new, key, is_safe, expected) in [
+        (&one, &pinned, Some("app"), Some(false), (0, 1)),
+        (&pinned, &pinned_and_spread, Some("app"), Some(false), (1, 0)),
+        (&pinned, &pinned_and_spread, None, Some(false), (1, 0)),
+        (&pinned, &pinned_and_spread, Some("{app}"), Some(false), (0, 1)),
         (&one, &spread, Some("app"), Some(false), (1, 0)),
         (&one, &spread, Some("app"), None, (1, 0)),
         (&one, &spread, Some("app"), Some(true), (0, 0)),

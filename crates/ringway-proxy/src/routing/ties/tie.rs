@@ -39,6 +39,8 @@ pub(crate) enum Script {
 pub(super) struct Layout<'a> {
     pub(super) placement: &'a Placement,
     pub(super) has_one_node: bool,
+    /// Any other node holds only groups that are pinned to it.
+    pub(super) spreads_over_one_node: bool,
 }
 
 impl Tie {
@@ -73,7 +75,8 @@ fn shortened(key: &[u8]) -> Vec<u8> {
 
 impl<'a> Layout<'a> {
     pub(super) fn of(placement: &'a Placement) -> Self {
-        Self { placement, has_one_node: holders(placement.topology()).nth(1).is_none() }
+        let has_one_node = holders(placement.topology()).nth(1).is_none();
+        Self { placement, has_one_node, spreads_over_one_node: spreads_over_one_node(placement) }
     }
 
     /// Two keys for which the proxy would refuse the request.
@@ -96,7 +99,7 @@ impl<'a> Layout<'a> {
         };
         let differ = |pair: &[Vec<u8>]| basis(&pair[0]) != basis(&pair[1]);
         let is_spread = |key: &Vec<u8>| self.placement.group(key).is_none();
-        !self.has_one_node
+        !self.spreads_over_one_node
             && !self.may_split(tie)
             && tie.keys.iter().any(is_spread)
             && tie.keys.windows(2).any(differ)
@@ -104,9 +107,12 @@ impl<'a> Layout<'a> {
 
     /// Whether the keys that a script makes of this one are likely to be on its node.
     pub(super) fn keeps_together(&self, key: &[u8]) -> bool {
-        self.has_one_node
-            || self.placement.group(key).is_some()
-            || tag(key, self.placement.topology()).is_some()
+        self.keeps_with_others(key) || tag(key, self.placement.topology()).is_some()
+    }
+
+    /// Whether its node has whole prefixes, and not just its tag.
+    pub(super) fn keeps_with_others(&self, key: &[u8]) -> bool {
+        self.spreads_over_one_node || self.placement.group(key).is_some()
     }
 
     fn may_split(&self, tie: &Tie) -> bool {
@@ -114,6 +120,15 @@ impl<'a> Layout<'a> {
             && self.placement.topology().option("split_transactions") == Some("true")
             && tie.keys.iter().all(|key| self.placement.group(key).is_none())
     }
+}
+
+fn spreads_over_one_node(placement: &Placement) -> bool {
+    placement.topology().nodes().iter().filter(|node| node.weight() > 0.0).nth(1).is_none()
+}
+
+/// Whether the empty key's node has all the keys that no listed prefix matches.
+pub(crate) fn has_main_node(placement: &Placement) -> bool {
+    placement.group("").is_some() || spreads_over_one_node(placement)
 }
 
 /// Whether all keys that start so are on one node.

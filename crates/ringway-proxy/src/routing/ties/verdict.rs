@@ -89,7 +89,7 @@ impl Change<'_> {
             (Some(false), _) => ("it may make up the names of other keys", ""),
             (None, Script::Lua(..)) => (
                 "it may make up the names of other keys, for all that the proxy knows",
-                ", or let the proxy see its source by sending it SCRIPT LOAD",
+                ", or let every proxy see its source by sending each SCRIPT LOAD",
             ),
             (None, Script::Function(_)) => (
                 "it may make up the names of other keys, for all that the proxy knows",
@@ -122,7 +122,7 @@ impl Change<'_> {
         }
         let TieKind::Script(script) = &tie.kind else { return None };
         let key = tie.keys.first().map_or(&[][..], Vec::as_slice);
-        let was_with_others = self.old.has_one_node || self.old.placement.group(key).is_some();
+        let was_with_others = self.old.keeps_with_others(key);
         (was_with_others && self.regroups() && sources.is_safe(script) != Some(true)).then(|| {
             let declared = match tie.keys.first() {
                 Some(key) => format!("declared {}", quoted_key(key)),
@@ -142,9 +142,13 @@ impl Change<'_> {
         let has_one_group = matches!(new.groups(), [_])
             && new.spread().is_empty()
             && self.new.placement.group("").is_some();
+        let is_newly_spread = self.old.spreads_over_one_node && !self.new.spreads_over_one_node;
         !self.new.has_one_node
             && !has_one_group
-            && (self.old.has_one_node || old.spread() != new.spread() || before.ne(after))
+            && (self.old.has_one_node
+                || is_newly_spread
+                || old.spread() != new.spread()
+                || before.ne(after))
     }
 }
 

@@ -44,7 +44,7 @@ pub(crate) fn uses_only_declared_keys(source: &[u8]) -> bool {
     (0..tokens.len()).filter(|&at| tokens.is_variable(at)).all(|at| match tokens.at(at) {
         name if REFLECTION.contains(&name) => false,
         _ if variables.role(at..at + 3) == Some(Role::Call) => is_safe_call(at, at + 3),
-        "redis" => tokens.at(at + 1) == ".",
+        "redis" | "server" => tokens.at(at + 1) == ".",
         _ if variables.role(at..at + 1) == Some(Role::Call) => {
             variables.is_target(at) || is_safe_call(at, at + 1)
         }

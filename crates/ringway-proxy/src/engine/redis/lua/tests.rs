@@ -26,6 +26,8 @@ const SAFE: &[&str] = &[
 const UNSAFE: &[&str] = &[
     "return redis.call('incr',KEYS[1]..':n')",
     "return redis.call('get', 'x')",
+    "local r = server return r.call('get', 'x')",
+    "return server['call']('get', 'x')",
     "return redis.call('get', ARGV[1])",
     "return redis.call('get', KEYS[1] or 'x')",
     "return redis.call('get', KEYS[1]:upper())",
