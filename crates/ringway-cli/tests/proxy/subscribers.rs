@@ -128,3 +128,22 @@ fn a_message_does_not_overtake_a_subscriber_that_is_being_connected() {
     });
     assert!(heard.count() > 10);
 }
+
+#[test]
+fn a_message_does_not_overtake_a_subscription_that_waits_behind_others() {
+    let server = Redis::start();
+    let relay = DelayRelay::to(server.address(), Duration::from_millis(1));
+    let proxy = Proxy::start(pool("redis", [relay.address()]), "--threads 1 --timeout 60");
+    let (mut listener, mut publisher) = (subscriber(&proxy, "SUBSCRIBE c"), proxy.connect());
+    // The wait is bounded, so a stall of the machine can lose one.
+    let heard = (0..20).filter(|number| {
+        let earlier = encoded("UNSUBSCRIBE other").repeat(10);
+        listener.send(earlier + &encoded(&format!("SUBSCRIBE c{number}")));
+        listener.reply();
+        let replies = publisher.pipeline(&format!("MULTI\nSET k v\nPUBLISH c{number} m\nEXEC"));
+        let is_heard = replies[3] == "*2 +OK :1";
+        (0..10 + usize::from(is_heard)).for_each(|_| drop(listener.reply()));
+        is_heard
+    });
+    assert!(heard.count() > 10);
+}

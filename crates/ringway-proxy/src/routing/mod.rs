@@ -1,7 +1,7 @@
 //! Which node a key goes to, and whether that node is up.
 
-mod connecting_subscribers;
 mod health;
+mod late_subscribers;
 mod pool;
 mod route;
 mod scripts;
@@ -9,6 +9,7 @@ mod stage;
 mod ties;
 mod view;
 
+pub(crate) use late_subscribers::{Delay, LateSubscriber};
 pub(crate) use pool::{ClientPermit, ConnectionKind, Pool, unix_time};
 pub(crate) use route::{Purpose, Refusal, Route};
 pub(crate) use scripts::Scripts;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::connecting_subscribers::ConnectingSubscribers;
+use super::late_subscribers::LateSubscribers;
 use super::ties::Ties;
 use super::{Purpose, Scripts, View};
 use crate::lock;
@@ -27,7 +27,7 @@ pub(crate) struct Pool {
     pub(crate) ties: Ties,
     /// What any thread has needed. All keep such connections ready, where they may not always open one.
     pub(crate) connection_kinds: Mutex<BTreeSet<ConnectionKind>>,
-    pub(crate) connecting_subscribers: ConnectingSubscribers,
+    pub(crate) late_subscribers: LateSubscribers,
     /// How many clients and own connections the descriptors allow.
     pub(crate) most_sockets: Counter,
     view: Mutex<Arc<View>>,
@@ -65,7 +65,7 @@ impl Pool {
             learned_commands: Mutex::default(),
             ties: Ties::default(),
             connection_kinds: Mutex::default(),
-            connecting_subscribers: ConnectingSubscribers::default(),
+            late_subscribers: LateSubscribers::default(),
             most_sockets,
             view: Mutex::new(Arc::new(view)),
             serial: AtomicU64::new(0),

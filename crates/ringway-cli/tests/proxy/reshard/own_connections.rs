@@ -64,6 +64,28 @@ fn a_client_that_leaves_during_the_hold_is_given_no_job() {
     assert_eq!(producer.ask(&format!("LLEN {key}")), ":1");
 }
 
+/// As Celery does: it subscribes to a task's result, and sends the task without awaiting the confirmation.
+#[test]
+fn no_request_overtakes_a_subscription_that_is_held() {
+    for is_subscribed in [false, true] {
+        let rig = Rig::lone("redis");
+        let staying = rig.keys_between(["b", "b"]).next().unwrap();
+        let mut listener = if is_subscribed { subscribed(&rig) } else { rig.connect() };
+        let mut copier = rig.stopped_in("holding");
+        let mut worker = rig.connect();
+        listener.send(encoded("SUBSCRIBE result"));
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        worker.send(encoded(&format!("EVAL redis.call('PUBLISH','result','m') 1 {staying}")));
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        rig.relay.resume();
+        assert_succeeds(&mut copier);
+        assert_eq!(worker.reply(), "$-1");
+        assert_has(listener.reply(), &["subscribe", "result"]);
+        listener.send(encoded("PING"));
+        assert_eq!(listener.reply(), "*3 $7 message $6 result $1 m");
+    }
+}
+
 #[test]
 fn a_wait_keeps_its_deadline_through_a_move() {
     let rig = Rig::lone("redis");

@@ -81,7 +81,7 @@ impl Client {
             Question::Subscription(change) => {
                 self.replies.await_answers(1);
                 let subscriber = &mut self.borrowed.get_or_insert_default().subscriber;
-                let new = || Box::new(Subscriber::new(self.id, &nodes.view));
+                let new = || Box::new(Subscriber::new(self.id, &nodes.view, cx.now));
                 subscriber.get_or_insert_with(new).start(change, table, cx);
                 self.advance_subscriber(nodes, table, cx);
             }
@@ -199,7 +199,7 @@ impl Client {
         self.session.redis().is_some_and(|state| state.is_blocked())
     }
 
-    fn subscriber(&mut self) -> Option<&mut Subscriber> {
+    pub(super) fn subscriber(&mut self) -> Option<&mut Subscriber> {
         self.borrowed.as_mut()?.subscriber.as_deref_mut()
     }
 

@@ -1,6 +1,7 @@
 //! One client: when to read it, take its requests and write its replies.
 
 mod asking;
+mod lateness;
 mod listing;
 mod sending;
 mod subscriber;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::{Bytes, BytesMut};
 
 use self::asking::Borrowed;
+use self::lateness::Lateness;
 pub(crate) use self::listing::{ClientQuery, ClientType, Filter, Verb};
 use self::sending::Sending;
 use super::budget::Charge;
@@ -45,6 +47,7 @@ pub(super) struct Client {
     /// Requests under another view, dialect or database take other connections, and could overtake these.
     sent_under: Option<(u64, Dialect, u32)>,
     borrowed: Option<Box<Borrowed>>,
+    lateness: Option<Box<Lateness>>,
     /// It is to be closed once it has the replies to the requests that have been taken.
     is_dismissed: bool,
     /// As a subscriber.
@@ -118,6 +121,7 @@ impl Client {
             pause: Pause::NeedsInput,
             sent_under: None,
             borrowed: None,
+            lateness: None,
             is_dismissed: false,
             has_fallen_behind: false,
             connected_at: now,
@@ -148,7 +152,7 @@ impl Client {
                 // So as to see it hang up.
                 Pause::Congestion | Pause::Memory => self.input.inbox.is_empty(),
                 // A job must not be popped for one that has left.
-                Pause::Held | Pause::AwaitsAnswers => {
+                Pause::Held | Pause::AwaitsAnswers | Pause::UntilTick => {
                     self.input.inbox.len() < Inbox::READ_SIZE || self.is_blocked()
                 }
                 _ => false,
@@ -176,6 +180,9 @@ impl Client {
             pause @ (Pause::Closing | Pause::Congestion) => pause,
             _ => self.take_requests(connections, cx),
         };
+        if self.lateness.is_some() || self.may_be_late() {
+            self.review_lateness(connections, cx);
+        }
         self.input.inbox.settle(&mut cx.spare);
         if is_batch_answered {
             self.batch_end = self.replies.next();

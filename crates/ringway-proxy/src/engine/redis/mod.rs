@@ -29,6 +29,7 @@ mod watch;
 pub use lua::LONGEST_SOURCE;
 pub(crate) use lua::uses_only_declared_keys;
 pub(super) use merge::Merge;
+pub(super) use pubsub::SUBSCRIBING_COMMANDS;
 pub(super) use pubsub::{Change, ChangeKind, Subscriptions};
 pub(super) use session::Session;
 pub(super) use state::State;

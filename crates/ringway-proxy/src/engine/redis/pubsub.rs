@@ -15,6 +15,8 @@ use crate::wire::redis::message::{may_name_events, swap_database};
 use crate::wire::redis::request::Command;
 use crate::wire::redis::{bulk, encode, write_string};
 
+pub(in crate::engine) const SUBSCRIBING_COMMANDS: [&str; 3] =
+    ["subscribe", "psubscribe", "ssubscribe"];
 /// Roughly what a set spends on each name.
 const NAME_OVERHEAD: usize = 48;
 
@@ -181,6 +183,21 @@ impl State {
             topic.request(subscribes, names.iter().map(|it| &**it), route.view.settings.access.db);
         self.set_step(Step::Subscribing(Confirmation { reply: reply.into(), added }));
         Ok(ask(Question::Subscription(Change { kind, request })))
+    }
+
+    /// Whether the request could overtake another client's `SUBSCRIBE`. In a transaction, `PUBLISH` waits
+    /// to be queued.
+    #[cold]
+    pub(super) fn must_await_subscribers(&self, command: Command<'_>, route: &Route<'_>) -> bool {
+        let is_any_of =
+            |names: &[&str]| command.len() > 0 && names.iter().any(|it| command.word_is(0, it));
+        let publishes = is_any_of(&["publish", "spublish"]);
+        // Subscribers would wait for each other.
+        let is_subscriber = self.subscriptions.is_some() || is_any_of(&SUBSCRIBING_COMMANDS);
+        let has_begun = self.step.is_some() || !self.answers.is_empty();
+        !has_begun
+            && (publishes || !is_subscriber)
+            && route.pool.late_subscribers.may_be_overtaken(publishes, route.read_at, route.now)
     }
 
     /// For `RESET`, after which no node may count the client. Returns `None` once that is so.

@@ -57,13 +57,16 @@ impl Session {
             }
         };
         let (command, replies) = (self.parser.command(inbox), self.state.replies);
+        if route.pool.late_subscribers.has_any()
+            && self.state.must_await_subscribers(command, route)
+        {
+            return Decision::Later;
+        }
         let plan = plan(&mut self.state, command, route)
             .unwrap_or_else(|cause| Plan::Decided(refuse(&mut self.state, command, &cause)));
         let decision = match plan {
             _ if route.gate() == Gate::Hold => return Decision::Held,
-            Plan::Decided(
-                unfinished @ (Decision::AfterEarlier | Decision::Later | Decision::Ask(_)),
-            ) => {
+            Plan::Decided(unfinished @ (Decision::AfterEarlier | Decision::Ask(_))) => {
                 return unfinished;
             }
             Plan::Whole(node)
@@ -267,8 +270,6 @@ fn publish(node: usize, route: &mut Route<'_>) -> Plan {
     route.is_write = true;
     if route.has_earlier && route.earlier_node != Some(node) {
         Plan::Decided(Decision::AfterEarlier)
-    } else if route.pool.connecting_subscribers.may_be_overtaken(route.read_at, route.now) {
-        Plan::Decided(Decision::Later)
     } else {
         Plan::Whole(node)
     }

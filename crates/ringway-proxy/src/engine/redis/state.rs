@@ -88,6 +88,13 @@ impl State {
         self.is_authenticated && self.transaction.is_none() && self.subscriptions.is_none()
     }
 
+    /// Of the last request that was looked at.
+    #[inline]
+    pub(in crate::engine) fn was_about_subscriptions(&self) -> bool {
+        self.last_command.ends_with("subscribe")
+            || (self.subscriptions.is_some() && self.last_command == "ping")
+    }
+
     pub(super) fn set_step(&mut self, step: Step) {
         self.step = Some(Box::new(step));
     }

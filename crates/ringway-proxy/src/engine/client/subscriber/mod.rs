@@ -9,6 +9,7 @@ mod messages;
 
 use std::mem;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use ringway_reshard::Rule;
@@ -21,7 +22,7 @@ use crate::engine::connections::{PoolConnections, Table};
 use crate::engine::hold::Pending;
 use crate::engine::redis::{Change, ChangeKind, Subscriptions};
 use crate::engine::session::Answer;
-use crate::routing::{Pool, View};
+use crate::routing::View;
 use crate::wire::Rope;
 use crate::wire::redis::encode;
 
@@ -38,8 +39,8 @@ pub(super) struct Subscriber {
     early: Option<Rope>,
     barrier: Option<Pending>,
     has_news: bool,
-    /// While it counts among that pool's connecting subscribers.
-    connecting_in: Option<Arc<Pool>>,
+    /// When the last change began.
+    pub(super) changed_at: Instant,
     /// The nodes have confirmed that no subscription is left.
     is_unsubscribed: bool,
 }
@@ -55,7 +56,7 @@ enum Stage {
 }
 
 impl Subscriber {
-    pub(super) fn new(client: usize, view: &Arc<View>) -> Self {
+    pub(super) fn new(client: usize, view: &Arc<View>, now: Instant) -> Self {
         Self {
             client,
             view: Arc::clone(view),
@@ -66,7 +67,7 @@ impl Subscriber {
             early: None,
             barrier: None,
             has_news: true,
-            connecting_in: None,
+            changed_at: now,
             is_unsubscribed: false,
         }
     }
@@ -77,6 +78,14 @@ impl Subscriber {
 
     pub(super) fn is_changing(&self) -> bool {
         self.change.is_some()
+    }
+
+    /// Whether the change under way is a subscription, and has gone to every node for the last time.
+    pub(super) fn has_sent_subscribe(&self) -> bool {
+        let may_start_afresh = matches!(self.stage, Stage::New) && self.view.stage.is_holding();
+        self.change == Some(ChangeKind::Subscribe)
+            && !may_start_afresh
+            && self.links.iter().all(|link| link.is_subscribed || !link.is_member)
     }
 
     pub(super) fn is_draining(&self) -> bool {
@@ -101,7 +110,7 @@ impl Subscriber {
             );
         }
         self.early = (change.kind == ChangeKind::Subscribe).then(Rope::default);
-        (self.change, self.has_news) = (Some(change.kind), true);
+        (self.change, self.changed_at, self.has_news) = (Some(change.kind), cx.now, true);
     }
 
     /// Returns the answer to the client's request once there is one, or why the client must be closed.
@@ -120,14 +129,6 @@ impl Subscriber {
         if self.links.is_empty() && matches!(self.stage, Stage::New) {
             self.view = Arc::clone(&nodes.view);
             self.arrange_links(nodes, table, cx);
-            let is_connecting =
-                |link: &Link| link.is_member && !table.get(link.connection).is_connected();
-            if self.connecting_in.is_none() && self.links.iter().any(is_connecting) {
-                self.connecting_in
-                    .insert(Arc::clone(&nodes.pool))
-                    .connecting_subscribers
-                    .add(cx.now);
-            }
         }
         loop {
             if let Some(answer) = self.check_links(subscriptions, table, cx)? {
@@ -244,7 +245,6 @@ impl Subscriber {
             members.map(|link| table.get(link.connection).own().refusal.take()).collect();
         let Some(refusal) = refusals.iter().flatten().next() else {
             (self.stage, self.change) = (Stage::Listening, None);
-            self.connecting_in.take().inspect(|pool| pool.connecting_subscribers.remove());
             self.is_unsubscribed = subscriptions.is_empty();
             return Ok(Some(Ok(Bytes::new())));
         };
@@ -277,7 +277,6 @@ impl Subscriber {
                 cx.now,
             );
         }
-        self.connecting_in.inspect(|pool| pool.connecting_subscribers.remove());
         self.barrier.into_iter().for_each(|barrier| cx.end(barrier));
     }
 }

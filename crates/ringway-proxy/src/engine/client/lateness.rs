@@ -1,0 +1,82 @@
+//! Notices that a client's `SUBSCRIBE` has not reached the nodes, and says how long others wait for it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringway_reshard::Gate;
+
+use super::{Client, Pause};
+use crate::engine::Context;
+use crate::engine::connections::Connections;
+use crate::engine::redis::SUBSCRIBING_COMMANDS;
+use crate::routing::{Delay, LateSubscriber, Pool};
+
+/// A node that takes longer to connect to, or to answer, must not stop the messages of all the others.
+const MOST_WAIT_FOR_NODE: Duration = Duration::from_millis(50);
+/// Nor must a client that never stops subscribing.
+const MOST_WAIT: Duration = Duration::from_secs(1);
+/// How much of a client's input is searched. It holds some hundreds of requests.
+const LOOKAHEAD: usize = 16 << 10;
+
+/// A client's place among its pool's late subscribers, which it gives up when this is dropped.
+pub(super) struct Lateness {
+    pool: Arc<Pool>,
+    subscriber: LateSubscriber,
+    delay: Delay,
+    until: Option<Instant>,
+}
+
+impl Client {
+    /// Whether it waits on a request about its subscriptions.
+    #[inline]
+    pub(super) fn may_be_late(&self) -> bool {
+        matches!(self.pause, Pause::Held | Pause::AwaitsAnswers | Pause::AwaitsReplies)
+            && self.session.redis().is_some_and(|state| state.was_about_subscriptions())
+    }
+
+    pub(super) fn review_lateness(&mut self, connections: &mut Connections, cx: &mut Context) {
+        let on_their_way = usize::from(self.subscriber().is_some_and(|it| it.has_sent_subscribe()));
+        if !self.may_be_late() || subscribes(&self.input.inbox).nth(on_their_way).is_none() {
+            self.lateness = None;
+            return;
+        }
+        let stage = &connections.of(&self.permit.pool, cx).0.view.stage;
+        let is_held = stage.movement.as_ref().is_some_and(|it| it.gate == Gate::Hold);
+        let changed_at = self.subscriber().map(|it| it.changed_at);
+        let late = self.lateness.get_or_insert_with(|| {
+            Box::new(Lateness {
+                pool: Arc::clone(&self.permit.pool),
+                subscriber: LateSubscriber { read_at: self.input.read_at, client: self.permit.id },
+                delay: Delay::Nodes,
+                until: None,
+            })
+        });
+        let read_at = late.subscriber.read_at;
+        late.until = match late.delay {
+            _ if is_held => {
+                late.delay = Delay::Hold;
+                None
+            }
+            Delay::Hold => late.until.or(Some(cx.now + MOST_WAIT)),
+            Delay::Nodes => {
+                let progressed_at = changed_at.map_or(read_at, |at| at.max(read_at));
+                Some((progressed_at + MOST_WAIT_FOR_NODE).min(read_at + MOST_WAIT))
+            }
+        };
+        late.pool.late_subscribers.set(late.subscriber, late.delay, late.until);
+    }
+}
+
+impl Drop for Lateness {
+    fn drop(&mut self) {
+        self.pool.late_subscribers.remove(self.subscriber);
+    }
+}
+
+/// A channel of such a name counts too, which costs others only a short wait.
+fn subscribes(input: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let words = input[..input.len().min(LOOKAHEAD)].split(u8::is_ascii_whitespace);
+    words.filter(|word| {
+        SUBSCRIBING_COMMANDS.iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
+    })
+}
