@@ -135,7 +135,7 @@ fn a_message_does_not_overtake_a_subscription_that_waits_behind_others() {
     let relay = DelayRelay::to(server.address(), Duration::from_millis(1));
     let proxy = Proxy::start(pool("redis", [relay.address()]), "--threads 1 --timeout 60");
     let (mut listener, mut publisher) = (subscriber(&proxy, "SUBSCRIBE c"), proxy.connect());
-    // The wait is bounded, so a stall of the machine can lose one.
+    // The wait is bounded, so a long stall of the machine can lose one.
     let heard = (0..20).filter(|number| {
         let earlier = encoded("UNSUBSCRIBE other").repeat(10);
         listener.send(earlier + &encoded(&format!("SUBSCRIBE c{number}")));

@@ -81,7 +81,7 @@ impl Client {
             Question::Subscription(change) => {
                 self.replies.await_answers(1);
                 let subscriber = &mut self.borrowed.get_or_insert_default().subscriber;
-                let new = || Box::new(Subscriber::new(self.id, &nodes.view, cx.now));
+                let new = || Box::new(Subscriber::new(self.id, &nodes.view));
                 subscriber.get_or_insert_with(new).start(change, table, cx);
                 self.advance_subscriber(nodes, table, cx);
             }

@@ -11,9 +11,9 @@ use crate::engine::connections::Connections;
 use crate::engine::redis::SUBSCRIBING_COMMANDS;
 use crate::routing::{Delay, LateSubscriber, Pool};
 
-/// A node that takes longer to connect to, or to answer, must not stop the messages of all the others.
-const MOST_WAIT_FOR_NODE: Duration = Duration::from_millis(50);
-/// Nor must a client that never stops subscribing.
+/// A node that takes longer to connect to must not stop the messages of all the others.
+const MOST_WAIT_TO_CONNECT: Duration = Duration::from_millis(50);
+/// Nor must one that stalls, or a client that never stops subscribing.
 const MOST_WAIT: Duration = Duration::from_secs(1);
 /// How much of a client's input is searched. It holds some hundreds of requests.
 const LOOKAHEAD: usize = 16 << 10;
@@ -35,14 +35,18 @@ impl Client {
     }
 
     pub(super) fn review_lateness(&mut self, connections: &mut Connections, cx: &mut Context) {
-        let on_their_way = usize::from(self.subscriber().is_some_and(|it| it.has_sent_subscribe()));
-        if !self.may_be_late() || subscribes(&self.input.inbox).nth(on_their_way).is_none() {
+        // One that was late stays so until the nodes confirm, or those that waited would race it there.
+        let is_first_on_time =
+            self.lateness.is_none() && self.subscriber().is_some_and(|it| it.has_sent_subscribe());
+        let first_late = usize::from(is_first_on_time);
+        if !self.may_be_late() || subscribes(&self.input.inbox).nth(first_late).is_none() {
             self.lateness = None;
             return;
         }
         let stage = &connections.of(&self.permit.pool, cx).0.view.stage;
         let is_held = stage.movement.as_ref().is_some_and(|it| it.gate == Gate::Hold);
-        let changed_at = self.subscriber().map(|it| it.changed_at);
+        let is_draining = self.subscriber().is_some_and(|it| it.is_draining());
+        let is_connecting = self.subscriber().is_some_and(|it| it.is_connecting());
         let late = self.lateness.get_or_insert_with(|| {
             Box::new(Lateness {
                 pool: Arc::clone(&self.permit.pool),
@@ -58,10 +62,12 @@ impl Client {
                 None
             }
             Delay::Hold => late.until.or(Some(cx.now + MOST_WAIT)),
-            Delay::Nodes => {
-                let progressed_at = changed_at.map_or(read_at, |at| at.max(read_at));
-                Some((progressed_at + MOST_WAIT_FOR_NODE).min(read_at + MOST_WAIT))
+            Delay::Nodes if is_draining => {
+                late.delay = Delay::Hold;
+                Some(cx.now + MOST_WAIT)
             }
+            Delay::Nodes if is_connecting => Some(read_at + MOST_WAIT_TO_CONNECT),
+            Delay::Nodes => Some(read_at + MOST_WAIT),
         };
         late.pool.late_subscribers.set(late.subscriber, late.delay, late.until);
     }

@@ -9,7 +9,6 @@ mod messages;
 
 use std::mem;
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::Bytes;
 use ringway_reshard::Rule;
@@ -39,8 +38,6 @@ pub(super) struct Subscriber {
     early: Option<Rope>,
     barrier: Option<Pending>,
     has_news: bool,
-    /// When the last change began.
-    pub(super) changed_at: Instant,
     /// The nodes have confirmed that no subscription is left.
     is_unsubscribed: bool,
 }
@@ -56,7 +53,7 @@ enum Stage {
 }
 
 impl Subscriber {
-    pub(super) fn new(client: usize, view: &Arc<View>, now: Instant) -> Self {
+    pub(super) fn new(client: usize, view: &Arc<View>) -> Self {
         Self {
             client,
             view: Arc::clone(view),
@@ -67,7 +64,6 @@ impl Subscriber {
             early: None,
             barrier: None,
             has_news: true,
-            changed_at: now,
             is_unsubscribed: false,
         }
     }
@@ -83,9 +79,11 @@ impl Subscriber {
     /// Whether the change under way is a subscription, and has gone to every node for the last time.
     pub(super) fn has_sent_subscribe(&self) -> bool {
         let may_start_afresh = matches!(self.stage, Stage::New) && self.view.stage.is_holding();
-        self.change == Some(ChangeKind::Subscribe)
-            && !may_start_afresh
-            && self.links.iter().all(|link| link.is_subscribed || !link.is_member)
+        self.change == Some(ChangeKind::Subscribe) && !may_start_afresh && !self.is_connecting()
+    }
+
+    pub(super) fn is_connecting(&self) -> bool {
+        self.links.iter().any(|link| link.is_member && !link.is_subscribed)
     }
 
     pub(super) fn is_draining(&self) -> bool {
@@ -110,7 +108,7 @@ impl Subscriber {
             );
         }
         self.early = (change.kind == ChangeKind::Subscribe).then(Rope::default);
-        (self.change, self.changed_at, self.has_news) = (Some(change.kind), cx.now, true);
+        (self.change, self.has_news) = (Some(change.kind), true);
     }
 
     /// Returns the answer to the client's request once there is one, or why the client must be closed.
