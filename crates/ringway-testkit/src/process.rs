@@ -1,11 +1,12 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
 /// Finds a program: in the folders of `RINGWAY_TOOLS`, where `scripts/test` puts it, or on the path.
@@ -48,7 +49,12 @@ pub fn free_port() -> u16 {
 /// Returns whether the port is free, and was not handed out before.
 pub(crate) fn claim(port: u16) -> bool {
     static HANDED_OUT: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
-    HANDED_OUT.lock().unwrap().insert(port) && TcpListener::bind(("127.0.0.1", port)).is_ok()
+    // It must not listen: a child that another thread is starting would keep it open for a moment,
+    // and take the connections that are meant for the server.
+    let probe = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    probe.set_reuse_address(true).unwrap();
+    let address = SocketAddr::from(([127, 0, 0, 1], port));
+    HANDED_OUT.lock().unwrap().insert(port) && probe.bind(&address.into()).is_ok()
 }
 
 /// Waits up to a minute for `condition` to hold.
