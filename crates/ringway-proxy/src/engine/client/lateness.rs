@@ -8,7 +8,7 @@ use ringway_reshard::Gate;
 use super::{Client, Pause};
 use crate::engine::Context;
 use crate::engine::connections::Connections;
-use crate::engine::redis::SUBSCRIBING_COMMANDS;
+use crate::engine::redis::is_subscribe;
 use crate::routing::{Delay, LateSubscriber, Pool};
 
 /// A node that takes longer to connect to must not stop the messages of all the others.
@@ -82,7 +82,5 @@ impl Drop for Lateness {
 /// A channel of such a name counts too, which costs others only a short wait.
 fn subscribes(input: &[u8]) -> impl Iterator<Item = &[u8]> {
     let words = input[..input.len().min(LOOKAHEAD)].split(u8::is_ascii_whitespace);
-    words.filter(|word| {
-        SUBSCRIBING_COMMANDS.iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
-    })
+    words.filter(|word| is_subscribe(word))
 }

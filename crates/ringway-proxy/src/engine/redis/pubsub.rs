@@ -15,8 +15,6 @@ use crate::wire::redis::message::{may_name_events, swap_database};
 use crate::wire::redis::request::Command;
 use crate::wire::redis::{bulk, encode, write_string};
 
-pub(in crate::engine) const SUBSCRIBING_COMMANDS: [&str; 3] =
-    ["subscribe", "psubscribe", "ssubscribe"];
 /// Roughly what a set spends on each name.
 const NAME_OVERHEAD: usize = 48;
 
@@ -189,11 +187,9 @@ impl State {
     /// to be queued.
     #[cold]
     pub(super) fn must_await_subscribers(&self, command: Command<'_>, route: &Route<'_>) -> bool {
-        let is_any_of =
-            |names: &[&str]| command.len() > 0 && names.iter().any(|it| command.word_is(0, it));
-        let publishes = is_any_of(&["publish", "spublish"]);
+        let publishes = command.word_is(0, "publish") || command.word_is(0, "spublish");
         // Subscribers would wait for each other.
-        let is_subscriber = self.subscriptions.is_some() || is_any_of(&SUBSCRIBING_COMMANDS);
+        let is_subscriber = self.subscriptions.is_some() || is_subscribe(command.word(0));
         let has_begun = self.step.is_some() || !self.answers.is_empty();
         !has_begun
             && (publishes || !is_subscriber)
@@ -249,6 +245,11 @@ impl State {
         self.subscriptions.take_if(|it| it.is_empty());
         Some(refusal.map_or(Decision::Reply(reply), pass_on))
     }
+}
+
+/// Whether it is the name of a command that subscribes.
+pub(in crate::engine) fn is_subscribe(word: &[u8]) -> bool {
+    Topic::ALL.iter().any(|topic| word.eq_ignore_ascii_case(topic.command(true).as_bytes()))
 }
 
 pub(super) fn check_channel(name: &[u8]) -> Result<(), Refusal> {
