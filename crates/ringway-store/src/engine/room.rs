@@ -66,12 +66,12 @@ impl Run {
         // Sizes are estimates, so the last reading serves only while it leaves plenty to spare.
         let has_plenty = {
             let mut latest = lock(latest);
+            // One that no batch has followed may be from the check, before the copy began.
+            let is_of_this_copy = latest.stored.keys > 0;
             latest.stored.merge(load);
-            latest
-                .status
-                .capacity
-                .as_ref()
-                .is_none_or(|it| 4 * it.needed_for(&latest.stored) <= it.free_bytes)
+            let capacity = latest.status.capacity.as_ref();
+            is_of_this_copy
+                && capacity.is_none_or(|it| 4 * it.needed_for(&latest.stored) <= it.free_bytes)
         };
         let status =
             self.status(place, link, if has_plenty { STATUS_LIFE } else { Duration::ZERO })?;
