@@ -17,6 +17,7 @@ class Node:
         weight: float = 1.0,
         zone: str | None = None,
         slots: str | None = None,
+        sentinel_name: str | None = None,
     ) -> Node: ...
     @property
     def name(self) -> str: ...
@@ -28,6 +29,8 @@ class Node:
     def zone(self) -> str | None: ...
     @property
     def slots(self) -> str | None: ...
+    @property
+    def sentinel_name(self) -> str | None: ...
 
 @final
 class Group:

@@ -5,10 +5,14 @@ use std::time::Duration;
 
 use ringway::Topology;
 
-use crate::{Error, Result};
+use crate::sentinel::SENTINEL_PORT;
+use crate::{Error, Result, Sentinels};
 
 /// Stands for the password in a topology that was made from another system's file.
 pub const PASSWORD_ENV: &str = "RINGWAY_PASSWORD";
+
+/// Starts the keys of the Sentinels' own login and TLS.
+const SENTINEL: &str = "sentinel_";
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Protocol {
@@ -33,6 +37,7 @@ pub struct Access {
     pub username: Option<String>,
     pub password: Option<String>,
     pub tls: Option<Tls>,
+    pub sentinels: Sentinels,
 }
 
 /// Each part is PEM.
@@ -56,6 +61,7 @@ impl Access {
             username: None,
             password: None,
             tls: None,
+            sentinels: Sentinels::default(),
         }
     }
 
@@ -77,48 +83,85 @@ impl Access {
         if timeout.is_zero() {
             return invalid("a time-out must be longer than zero");
         }
-        let password = password(topology)?;
-        if topology.option("username").is_some() && password.is_none() {
-            return invalid("`username` needs a password; add `password_env` or `password_file`");
-        }
-        Ok(Self {
+        let (username, password) = login(topology, "")?;
+        let (sentinel_username, sentinel_password) = login(topology, SENTINEL)?;
+        let (tls, sentinel_tls) = (tls(topology, "")?, tls(topology, SENTINEL)?);
+        // One authority usually signs for both.
+        let sentinel_tls = sentinel_tls.map(|own| match &tls {
+            Some(of_nodes) if own.roots.is_none() && own.certificate_and_key.is_none() => {
+                of_nodes.clone()
+            }
+            _ => own,
+        });
+        let sentinels = Sentinels::new(sentinel_username, sentinel_password, sentinel_tls);
+        Self {
             protocol,
             timeout,
             db: topology.option("db").and_then(|db| db.parse().ok()).unwrap_or(0),
-            username: topology.option("username").map(str::to_owned),
+            username,
             password,
-            tls: tls(topology)?,
-        })
+            tls,
+            sentinels,
+        }
+        .with_sentinels_of(topology)
+    }
+
+    /// The same credentials, for the Sentinels that another topology lists.
+    pub fn with_sentinels_of(&self, topology: &Topology) -> Result<Self> {
+        let mut access = self.clone();
+        access.sentinels.addresses = Sentinels::listed_in(topology).map(str::to_owned).collect();
+        for address in &access.sentinels.addresses {
+            Endpoint::parse(address, SENTINEL_PORT).map_err(|_| {
+                Error::Invalid(format!("`sentinels` lists {address:?}; write each as host:port"))
+            })?;
+        }
+        Ok(access)
     }
 }
 
-/// No message repeats either setting, in case the password itself was written there.
-fn password(topology: &Topology) -> Result<Option<String>> {
-    let password = match (topology.option("password_env"), read(topology, "password_file")?) {
-        (None, None) => return Ok(None),
-        (Some(_), Some(_)) => Err("give either `password_env` or `password_file`, and not both"),
-        (Some(PASSWORD_ENV), None) => std::env::var(PASSWORD_ENV).map_err(|_| "the servers need a password; put it in the environment variable RINGWAY_PASSWORD"),
-        (Some(variable), None) => std::env::var(variable).map_err(|_| "the environment variable that `password_env` names is not set; put the password in it"),
+/// The user name and the password whose keys start with `prefix`. No message repeats a setting,
+/// in case the password itself was written there.
+fn login(topology: &Topology, prefix: &str) -> Result<(Option<String>, Option<String>)> {
+    let [user, env, file] =
+        ["username", "password_env", "password_file"].map(|key| format!("{prefix}{key}"));
+    let password = match (topology.option(&env), read(topology, &file)?) {
+        (None, None) if topology.option(&user).is_none() => return Ok((None, None)),
+        (None, None) => Err(format!("`{user}` needs a password; add `{env}` or `{file}`")),
+        (Some(_), Some(_)) => Err(format!("give either `{env}` or `{file}`, and not both")),
+        (Some(PASSWORD_ENV), None) => std::env::var(PASSWORD_ENV).map_err(|_| {
+            format!(
+                "the servers need a password; put it in the environment variable {PASSWORD_ENV}"
+            )
+        }),
+        (Some(variable), None) => std::env::var(variable).map_err(|_| {
+            format!(
+                "the environment variable that `{env}` names is not set; put the password in it"
+            )
+        }),
         (None, Some(bytes)) => String::from_utf8(bytes)
-            .map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
-            .map_err(|_| "the file that `password_file` names is not UTF-8; save it so"),
+            .map(|text| {
+                text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
+            })
+            .map_err(|_| format!("the file that `{file}` names is not UTF-8; save it so")),
     };
-    password.map(Some).map_err(|message| Error::Invalid(message.to_owned()))
+    Ok((topology.option(&user).map(str::to_owned), Some(password.map_err(Error::Invalid)?)))
 }
 
-fn tls(topology: &Topology) -> Result<Option<Tls>> {
-    let [roots, certificate, key] =
-        ["tls_ca_file", "tls_cert_file", "tls_key_file"].map(|key| read(topology, key));
+fn tls(topology: &Topology, prefix: &str) -> Result<Option<Tls>> {
+    let [roots, certificate, key] = ["tls_ca_file", "tls_cert_file", "tls_key_file"]
+        .map(|key| read(topology, &format!("{prefix}{key}")));
     let (roots, certificate, key) = (roots?, certificate?, key?);
     if certificate.is_some() != key.is_some() {
-        return Err(Error::Invalid("give `tls_cert_file` and `tls_key_file` together".to_owned()));
+        return Err(Error::Invalid(format!(
+            "give `{prefix}tls_cert_file` and `{prefix}tls_key_file` together"
+        )));
     }
-    match (topology.option("tls"), roots, certificate.zip(key)) {
+    match (topology.option(&format!("{prefix}tls")), roots, certificate.zip(key)) {
         (Some("true"), roots, certificate_and_key) => Ok(Some(Tls { roots, certificate_and_key })),
         (_, None, None) => Ok(None),
-        _ => {
-            Err(Error::Invalid("certificates are named, but TLS is off; add tls = true".to_owned()))
-        }
+        _ => Err(Error::Invalid(format!(
+            "certificates are named, but TLS is off; add {prefix}tls = true"
+        ))),
     }
 }
 

@@ -24,6 +24,8 @@ pub enum Outcome {
     Value(Option<Vec<u8>>),
     /// Whether a key was stored or deleted.
     Done(bool),
+    /// The server is a replica, and has changed nothing.
+    ReadOnly,
     Moved(String),
     Ask(String),
     TryAgain,

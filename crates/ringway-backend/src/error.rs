@@ -9,6 +9,8 @@ pub enum Error {
     TimedOut,
     /// The connection could not be made, or was closed.
     Closed(String),
+    /// The Sentinels name another primary. What was sent may have taken effect, or been lost.
+    Deposed,
     /// The server answered, but not as hoped.
     Refused(String),
     /// The server lacks this command, or the user may not run it.
@@ -33,6 +35,9 @@ impl fmt::Display for Error {
                 f.write_str("did not answer in time; check that it is up, or allow it longer")
             }
             Self::Closed(cause) => write!(f, "is unreachable ({cause}); check that it is up"),
+            Self::Deposed => f.write_str(
+                "has failed over, so what was just sent to it may or may not have been applied",
+            ),
             Self::Denied(message) => write!(f, "{message}; allow the user that command"),
             Self::Refused(message) | Self::Invalid(message) => f.write_str(message),
         }

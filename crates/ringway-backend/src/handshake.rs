@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::{Access, Error, Protocol, Result};
+use crate::{Access, Error, Protocol, Result, Role};
 
 pub(crate) const NEEDS_USER_AND_PASSWORD: &str =
     "needs a user name and a password; add `username`, and `password_env` or `password_file`";
@@ -25,6 +25,7 @@ pub struct Wants<'a> {
     pub id: bool,
     pub kill: &'a [ConnectionId],
     pub release: bool,
+    pub role: bool,
     /// For a connection that one client will have to itself.
     pub census: bool,
 }
@@ -46,6 +47,8 @@ pub struct Greeting {
     pub killed: Vec<ConnectionId>,
     /// The server's name and version, as `HELLO` gives them.
     pub release: Option<(String, String)>,
+    /// `None` where the server will not say.
+    pub role: Option<Role>,
     pub census: Census,
 }
 
@@ -71,6 +74,7 @@ pub struct ConnectionId {
 enum Question {
     Password,
     Hello,
+    Replication,
     Database,
     Name,
     Id,
@@ -142,7 +146,7 @@ impl<'a> Handshake<'a> {
             (None, Some(password)) => ask(Question::Password, &["AUTH", password]),
             (_, None) => {}
         }
-        if wants.resp3 || wants.release {
+        if wants.resp3 || wants.release || wants.role {
             ask(Question::Hello, &["HELLO", if wants.resp3 { "3" } else { "2" }]);
         }
         if let Some(db @ 1..) = wants.database.map(|it| access.db + i64::from(it)) {
@@ -156,6 +160,9 @@ impl<'a> Handshake<'a> {
         }
         for (place, id) in wants.kill.iter().enumerate() {
             ask(Question::Kill(place), &id.kill_command());
+        }
+        if wants.role {
+            ask(Question::Replication, &["INFO", "replication"]);
         }
         if wants.census {
             ask(Question::ClientId, &["CLIENT", "ID"]);
@@ -193,8 +200,12 @@ impl<'a> Handshake<'a> {
                     let error = error.replace(char::is_control, " ");
                     return refused(&format!("refused to select the pool's database ({error})"));
                 }
+                (Question::Replication, Ok(info)) => {
+                    greeting.role = Role::read(info).or(greeting.role)
+                }
                 (Question::Hello, Ok(hello)) => {
-                    let value = |name| hello.lines().skip_while(|line| *line != name).nth(2);
+                    let value = |name| hello_field(hello, name);
+                    greeting.role = Role::in_hello(hello);
                     let release = value("server").zip(value("version"));
                     greeting.release = release.map(|(name, it)| (name.to_owned(), it.to_owned()));
                 }
@@ -231,7 +242,11 @@ impl ConnectionId {
     }
 }
 
-fn field<T: std::str::FromStr>(text: &str, name: &str) -> Option<T> {
+pub(crate) fn hello_field<'a>(hello: &'a str, name: &str) -> Option<&'a str> {
+    hello.lines().skip_while(|line| *line != name).nth(2)
+}
+
+pub(crate) fn field<T: std::str::FromStr>(text: &str, name: &str) -> Option<T> {
     let mut words = text.split_whitespace().map(|it| it.trim_start_matches("txt:"));
     words.find_map(|word| word.strip_prefix(name))?.parse().ok()
 }

@@ -17,6 +17,8 @@ mod memcached;
 mod memory;
 #[cfg(feature = "redis")]
 mod redis;
+mod role;
+mod sentinel;
 mod server;
 mod status;
 #[cfg(feature = "network")]
@@ -37,8 +39,14 @@ pub use handshake::{Answer, Census, ConnectionId, Greeting, Handshake, Round, Wa
 pub use item::{Field, Item, Usage};
 #[cfg(feature = "redis")]
 pub use redis::Monitor;
+#[cfg(feature = "redis")]
+pub use redis::{Primary, Subscription};
+pub use role::{Replica, Role};
+pub use sentinel::{Follower, Sentinels, Standing};
+#[cfg(feature = "redis")]
+pub use sentinel::{Switched, Switchover};
 pub use server::{Server, lock, nonce};
-pub use status::{KeyCount, Release, Replica, Status};
+pub use status::{KeyCount, Release, Status};
 
 /// Dumping or restoring a Redis key of this size blocks its server for tens of milliseconds.
 pub const BIG_KEY_BYTES: u64 = 8 << 20;
@@ -51,6 +59,9 @@ pub const MARKER: &str = "move";
 
 /// A move publishes here on each of its servers, after its last copy and before it tries to commit.
 pub const SEAL_CHANNEL: &str = "__ringway__:seal";
+
+/// A switchover publishes here on the primary, just before it pauses writes.
+pub const SWITCHOVER_CHANNEL: &str = "__ringway__:switchover";
 
 /// How many clients a server may have before proxies lend no more connections to it. The rest of its
 /// `maxclients` is for shared connections, the copier and people.

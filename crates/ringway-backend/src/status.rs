@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{Capacity, Db};
+use crate::{Capacity, Db, Role};
 
 #[derive(Clone, Default, Debug)]
 pub struct Status {
@@ -13,15 +13,12 @@ pub struct Status {
     pub release: Release,
     pub modules: Vec<String>,
     pub is_clustered: bool,
-    pub is_replica: bool,
+    pub role: Role,
     /// `None` if there is no limit.
     pub capacity: Option<Capacity>,
     pub evictions: u64,
     pub clients: u64,
     pub max_clients: Option<u64>,
-    /// How far its stream of writes has come.
-    pub replication_offset: u64,
-    pub replicas: Vec<Replica>,
     /// The number of keys in each database. memcached has only the first.
     pub keys_by_database: BTreeMap<i64, u64>,
     /// On Redis, the same from the pool's first database on, as the pool numbers them.
@@ -40,13 +37,6 @@ pub struct KeyCount {
 pub struct Release {
     pub product: &'static str,
     pub version: [u32; 3],
-}
-
-#[derive(Clone, Debug)]
-pub struct Replica {
-    pub address: String,
-    /// How much of the stream it has acknowledged.
-    pub offset: u64,
 }
 
 impl Release {

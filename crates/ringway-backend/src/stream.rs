@@ -108,6 +108,20 @@ impl Stream {
         })
     }
 
+    /// The same, after waiting up to `time` for that. `usual` is the time-out to go back to.
+    #[cfg(feature = "redis")]
+    pub(crate) fn await_input(&mut self, time: Duration, usual: Duration) -> Result<bool> {
+        self.attempt(|reader| {
+            on_socket!(&*reader.get_ref().socket, stream => stream.set_read_timeout(Some(time)))?;
+            let filled = reader.fill_buf().map(drop).map_err(Error::from);
+            on_socket!(&*reader.get_ref().socket, stream => stream.set_read_timeout(Some(usual)))?;
+            match filled {
+                Err(Error::TimedOut) => Ok(false),
+                filled => filled.map(|()| true),
+            }
+        })
+    }
+
     /// The server closes its end once it has dealt with all that was sent.
     pub(crate) fn await_close(&mut self) -> Result {
         self.failure.get_or_insert_with(closed);

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{audit, compare, identify, locate, migrate, plan, reshard, show};
+use crate::commands::{audit, compare, identify, locate, migrate, plan, reshard, show, switchover};
 use crate::failure::{Failure, Result};
 
 /// Consistent hashing: which node owns a key, and what moves when the nodes change.
@@ -51,6 +51,7 @@ enum Command {
     #[cfg(unix)]
     Advise(commands::advise::Args),
     Reshard(Box<reshard::Args>),
+    Switchover(switchover::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:\n  ringway completions bash > ringway.bash")]
     Completions {
@@ -74,6 +75,7 @@ fn main() -> ExitCode {
         #[cfg(unix)]
         Command::Advise(args) => commands::advise::run(&args),
         Command::Reshard(args) => reshard::run(&args),
+        Command::Switchover(args) => switchover::run(&args),
         Command::Completions { shell } => print_completions(shell),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

@@ -23,7 +23,9 @@ pub fn plain_node(node: &Node, keep_name: bool) -> Node {
             Node::new(node.name()).with_address(address)
         }
         Some(address) => Node::unnamed(address),
-        None => Node::new(node.name()),
+        None => {
+            node.sentinel_name().into_iter().fold(Node::new(node.name()), Node::with_sentinel_name)
+        }
     };
     node.zone().into_iter().fold(plain.with_weight(node.weight()), Node::with_zone)
 }

@@ -18,9 +18,9 @@ use crate::engine::{Budget, Stop};
 use crate::io::joining::Records;
 use crate::io::listen::Listener;
 use crate::io::membership::Membership;
-use crate::io::probe;
 use crate::io::service::{Service, raise_descriptor_limit};
 use crate::io::worker::{self, Command};
+use crate::io::{probe, sentinels};
 use crate::observe::admin;
 use crate::routing::{Pool, View};
 use crate::{Listen, PoolSettings, Settings, lock};
@@ -205,6 +205,7 @@ impl Proxy {
                     pool
                 }
             };
+            sentinels::follow(&pool, &pool.view(), &self.service.workers);
             tokio::spawn(probe::warn_of_unfit_nodes(Arc::clone(&pool)));
             if !Record::are_alike(&written, pool.view().settings.placement.topology()) {
                 self.outranked.push(pool.name.clone());

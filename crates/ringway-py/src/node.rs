@@ -14,17 +14,22 @@ pub struct Node(pub ringway::Node);
 #[pymethods]
 impl Node {
     #[new]
-    #[pyo3(signature = (name=None, address=None, weight=1.0, zone=None, slots=None))]
+    #[pyo3(signature = (name=None, address=None, weight=1.0, zone=None, slots=None, sentinel_name=None))]
     fn new(
         name: Option<&str>,
         address: Option<&str>,
         weight: f64,
         zone: Option<&str>,
         slots: Option<&str>,
+        sentinel_name: Option<&str>,
     ) -> PyResult<Self> {
+        if sentinel_name.is_some() && (address.is_some() || name.is_none()) {
+            return Err(invalid("a node with a sentinel_name needs a name, and takes no address"));
+        }
         let node = name.map(ringway::Node::new).or(address.map(ringway::Node::unnamed));
         let node = node.ok_or_else(|| invalid("a node needs a name or an address"))?;
         let node = address.into_iter().fold(node, ringway::Node::with_address);
+        let node = sentinel_name.into_iter().fold(node, ringway::Node::with_sentinel_name);
         let node = zone.into_iter().fold(node, ringway::Node::with_zone);
         Ok(Self(slots.into_iter().fold(node, ringway::Node::with_slots).with_weight(weight)))
     }
@@ -39,6 +44,12 @@ impl Node {
     #[getter]
     fn address(&self) -> Option<&str> {
         self.0.address()
+    }
+
+    /// The name by which the topology's `sentinels` know the node, in place of an address.
+    #[getter]
+    fn sentinel_name(&self) -> Option<&str> {
+        self.0.sentinel_name()
     }
 
     /// In steps of 0.001. Weight 0 drains the node.
@@ -73,6 +84,7 @@ impl Node {
             (self.weight() != 1.0).then(|| Ok(format!("weight={:?}", self.weight()))),
             text("zone=", self.zone()),
             text("slots=", self.slots()),
+            text("sentinel_name=", self.sentinel_name()),
         ];
         Ok(format!(
             "Node({})",
@@ -84,7 +96,14 @@ impl Node {
         &self,
         py: Python<'py>,
     ) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyTuple>)> {
-        let parts = (self.given_name(), self.address(), self.weight(), self.zone(), self.slots());
+        let parts = (
+            self.given_name(),
+            self.address(),
+            self.weight(),
+            self.zone(),
+            self.slots(),
+            self.sentinel_name(),
+        );
         Ok((py.get_type::<Self>(), parts.into_pyobject(py)?))
     }
 }

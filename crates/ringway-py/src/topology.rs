@@ -7,9 +7,9 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict};
+use pyo3::types::{PyBool, PyDict, PyString};
 
-use crate::errors::invalid;
+use crate::errors::{invalid, wrong_type};
 use crate::group::{Group, Grouping};
 use crate::lock;
 use crate::node::{Node, node_of, nodes_of};
@@ -162,6 +162,12 @@ pub fn topology_of(
     for (key, value) in options.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
         builder = match value.cast::<PyBool>() {
             Ok(flag) => builder.option(key.extract()?, flag.is_true()),
+            Err(_) if key.eq("sentinels")? && !value.is_instance_of::<PyString>() => {
+                let addresses = value.extract::<Vec<String>>();
+                let rule = r#"sentinels are a list of str, such as ["10.0.0.1:26379"]"#;
+                builder
+                    .option("sentinels", addresses.map_err(|_| wrong_type(rule, &value))?.join(","))
+            }
             Err(_) => builder.option(key.extract()?, value.str()?.to_str()?),
         };
     }

@@ -100,6 +100,14 @@ impl World for Driver<'_> {
         self.servers.close()
     }
 
+    async fn follow_failover(&mut self) -> bool {
+        self.servers.follow_failover()
+    }
+
+    fn disputed_primary(&self, report: &Report) -> Result<Option<String>> {
+        Ok(self.servers.disputed_primary(&report.primaries)?)
+    }
+
     fn can_kill(&self) -> bool {
         self.servers.can_kill()
     }
@@ -157,12 +165,20 @@ impl World for Driver<'_> {
         Ok(self.servers.seal()?)
     }
 
-    async fn clean(&mut self, has_copied: bool) -> Result<(u64, Vec<String>)> {
-        self.outcome = self.servers.clean(has_copied)?;
-        Ok((self.outcome.moved_keys, self.outcome.removable.clone()))
+    async fn clean(&mut self, has_copied: bool) -> Result {
+        Ok(self.servers.clean(has_copied)?)
     }
 
-    async fn delete_copies(&mut self) -> Result<u64> {
+    async fn delete_copies(&mut self) -> Result {
         Ok(self.servers.abort()?)
+    }
+
+    async fn unreplicated_deletions(&mut self) -> Result<Option<String>> {
+        Ok(self.servers.unreplicated_deletions()?)
+    }
+
+    async fn finish(&mut self, warning: Option<String>) -> Result<(u64, Vec<String>)> {
+        self.outcome = self.servers.finish(warning)?;
+        Ok((self.outcome.moved_keys, self.outcome.removable.clone()))
     }
 }

@@ -94,7 +94,7 @@ pub(crate) fn asked_for(
 /// Abandoning a node would make the keys on its new server pass for stale copies.
 fn check_not_failed_over(name: &str, topologies: [&Topology; 2], abandoned: &[String]) -> Result {
     match topologies
-        .map(|it| it.nodes().iter().find(|node| node.name() == name).and_then(Node::address))
+        .map(|it| it.nodes().iter().find(|node| node.name() == name).and_then(Node::location))
     {
         [Some(old), Some(new)] if old != new && !abandoned.iter().any(|it| it == new) => {
             Err(Error::Failed(format!(

@@ -10,7 +10,7 @@ use ringway_store::Migration;
 
 use crate::driver::Driver;
 use crate::intent::{asked_for, destination};
-use crate::protocol::copier::{Goal, check_predecessor};
+use crate::protocol::copier::{Goal, MAX_FAILOVERS, check_predecessor};
 use crate::{
     AdminClient, Error, Fate, Intent, Move, Observer, Phase, Record, Registry, Result, Snapshot,
     parting, routes,
@@ -80,7 +80,12 @@ impl<'a> Reshard<'a> {
         let mut proxy_warnings = Vec::new();
         if task == Task::Move {
             proxy_warnings = self.check_proxies(&seen, &moving, intent)?;
-            servers.check(resumes)?;
+            let mut failovers = 0..MAX_FAILOVERS;
+            while let Err(error) = servers.check(resumes) {
+                if failovers.next().is_none() || !servers.follow_failover() {
+                    return Err(error.into());
+                }
+            }
         }
         Ok(Some(Checked {
             task,

@@ -86,9 +86,9 @@ impl Error {
     }
 
     pub(crate) fn from_backend(error: ringway_backend::Error) -> Self {
-        use ringway_backend::Error::{Closed, Denied, Invalid, Refused, TimedOut};
+        use ringway_backend::Error::{Closed, Denied, Deposed, Invalid, Refused, TimedOut};
         let kind = match error {
-            TimedOut | Closed(_) => ErrorKind::Unreachable,
+            TimedOut | Closed(_) | Deposed => ErrorKind::Unreachable,
             Refused(_) | Denied(_) => ErrorKind::Failed,
             Invalid(_) => ErrorKind::Invalid,
         };

@@ -1,14 +1,14 @@
 //! The steps of a move under traffic. The resharding protocol says when each runs, and on which keys.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use ringway::Topology;
 use ringway_backend::{Access, Db, Key, Protocol, lock};
 
-use crate::engine::failover::{self, OldAddress};
-use crate::engine::{Checked, Job, Outcome, Run, Start, Writers};
+use crate::engine::already_there::{self, OldAddress};
+use crate::engine::{Checked, Job, Outcome, Run, Start, Writers, check_sentinel_names};
 use crate::pool::{Pool, slices};
 use crate::progress::KEYS_A_BATCH;
 use crate::scan::keep_biggest;
@@ -33,6 +33,11 @@ pub struct LiveMove {
     confirmed: Vec<Mutex<Position>>,
     /// The database of the keys that the scan last returned.
     scanned: Db,
+    /// For each host, whether it must hold the marker. A promoted replica may never have had it.
+    is_marked: Vec<bool>,
+    /// How many sources have been deleted, and how many keys stay on each host once that is verified.
+    cleaned: u64,
+    left: Option<Vec<u64>>,
 }
 
 impl LiveMove {
@@ -44,11 +49,16 @@ impl LiveMove {
         is_interrupted: Arc<AtomicBool>,
     ) -> Result<Self> {
         let access = Access::read(new, options.timeout).map_err(Error::from_backend)?;
-        let pools = [Pool::new(old, &access, &[])?, Pool::new(new, &access, &[])?];
+        let old_access = access.with_sentinels_of(old).map_err(Error::from_backend)?;
+        let pools = [Pool::new(old, &old_access, &[])?, Pool::new(new, &access, &[])?];
+        check_sentinel_names(&pools)?;
         let mut job = Job::between(pools, Writers::Proxied, options)?;
         job.is_interrupted = is_interrupted;
-        let old_addresses = failover::probe(&job)?;
+        let old_addresses = already_there::probe(&job)?;
         Ok(Self {
+            is_marked: vec![false; job.fleet.hosts.len()],
+            cleaned: 0,
+            left: None,
             job: Arc::new(job),
             old_addresses,
             plan: None,
@@ -60,7 +70,7 @@ impl LiveMove {
 
     /// Scans the servers, and checks that the keys can be copied.
     pub fn check(&mut self, resumes: bool) -> Result {
-        failover::check(&self.job, &self.old_addresses)?;
+        already_there::check(&self.job, &self.old_addresses)?;
         let start = if resumes { Start::Adopting } else { Start::Fresh };
         self.plan = Some(Migration { checked: Checked::new(Arc::clone(&self.job), start)? });
         Ok(())
@@ -104,7 +114,26 @@ impl LiveMove {
 
     /// Returns whether nothing that was sent can land any more, or the next run can see to that.
     pub fn close(&mut self) -> bool {
-        self.run.take().is_none_or(Run::close)
+        let Some(run) = self.run.take() else { return true };
+        self.left = None;
+        run.close()
+    }
+
+    /// For after an error. Returns whether a node has failed over, and the next run can go on with its
+    /// new primary.
+    pub fn follow_failover(&mut self) -> bool {
+        let Some((job, failed_over)) = self.job.after_failover() else { return false };
+        self.is_marked
+            .iter_mut()
+            .zip(failed_over)
+            .for_each(|(it, has_failed_over)| *it &= !has_failed_over);
+        self.job = Arc::new(job);
+        true
+    }
+
+    /// Returns words for a node whose primary a proxy takes to be another server.
+    pub fn disputed_primary(&self, primaries: &[(String, String)]) -> Result<Option<String>> {
+        self.job.disputed_primary(primaries)
     }
 
     /// Marks the servers, and starts to listen to them and to scan them.
@@ -112,7 +141,12 @@ impl LiveMove {
         self.checked()?.approved()?;
         let run = self.run()?;
         // Starting again would delete the copies of all that an emptied source had.
-        run.mark(!self.confirmed.is_empty())?;
+        run.mark(|place| self.is_marked[place])?;
+        self.is_marked.fill(true);
+        if self.job.moves_nothing() {
+            return Ok(());
+        }
+        let run = self.run()?;
         if self.job.protocol() == Protocol::Memcached {
             self.sync_clocks_meanwhile();
         }
@@ -140,6 +174,7 @@ impl LiveMove {
     /// those include the keys that are on their new owner alone.
     pub fn scan(&mut self, with_copies: bool) -> Result<Option<Vec<Key>>> {
         let (run, places) = (self.run()?, 0..self.job.fleet.hosts.len());
+        let places = places.filter(|_| !self.job.moves_nothing());
         let Some(db) = places.filter_map(|place| run.scanning(place)).min() else {
             return Ok(None);
         };
@@ -266,6 +301,10 @@ impl LiveMove {
     /// Does beforehand whatever would lengthen a hold.
     pub fn prepare_hold(&self) -> Result {
         let run = self.run()?;
+        run.check_primaries()?;
+        if self.job.moves_nothing() {
+            return Ok(());
+        }
         run.blocked_clients()?.map_or(Ok(()), Err)?;
         run.check_search_indexes()?;
         run.check_events()?;
@@ -284,20 +323,45 @@ impl LiveMove {
         self.run()?.seal()
     }
 
-    /// Deletes the sources, verifies, and unmarks the servers.
-    pub fn clean(&self, has_copied: bool) -> Result<Outcome> {
+    /// Deletes the sources, and verifies.
+    pub fn clean(&mut self, has_copied: bool) -> Result {
         let run = self.run()?;
-        if !has_copied {
+        if !has_copied && !self.job.moves_nothing() {
             run.find_leftovers()?;
         }
-        let moved = run.clean(false)?;
-        run.finish(moved, &run.verify(self.plan.as_ref().map(Migration::keys))?)
+        let (before, moved) = (run.deleted.load(Relaxed), run.clean(false));
+        // A run that follows a failover counts on from here.
+        self.cleaned += moved.clone().unwrap_or(run.deleted.load(Relaxed) - before);
+        moved?;
+        let run = self.run()?;
+        let left = run.verify(self.plan.as_ref().map(Migration::keys))?;
+        run.note_deletions();
+        self.left = Some(left);
+        Ok(())
     }
 
-    /// Deletes the copies, and unmarks the servers. Returns how many.
-    pub fn abort(&self) -> Result<u64> {
-        let deleted = self.run()?.delete_copies()?;
-        self.run()?.unmark().map(|()| deleted)
+    /// Deletes the copies.
+    pub fn abort(&self) -> Result {
+        let run = self.run()?;
+        if !self.job.moves_nothing() {
+            run.delete_copies()?;
+        }
+        run.note_deletions();
+        run.check_primaries()
+    }
+
+    /// Waits a moment, and then gives words for a replica that may still have some of what either deleted.
+    pub fn unreplicated_deletions(&self) -> Result<Option<String>> {
+        Ok(self.run()?.unreplicated_deletions()?.map(|laggard| laggard.to_string()))
+    }
+
+    /// Unmarks the servers, after either. `warning` is added to the others.
+    pub fn finish(&self, warning: Option<String>) -> Result<Outcome> {
+        warning.into_iter().for_each(|it| self.job.add_warning(it));
+        match &self.left {
+            Some(left) => self.run()?.finish(self.cleaned, left),
+            None => self.run()?.unmark().map(|()| Outcome::default()),
+        }
     }
 
     fn checked(&self) -> Result<&Checked> {

@@ -150,6 +150,7 @@ impl Migration {
             let moved = run.clean(false)?;
             let left = run.verify(Some(self.keys()))?;
             run.check_writers(writes.as_deref())?;
+            run.await_deletions()?;
             run.finish(moved, &left)
         };
         finish().map_err(unfinished("The move is unfinished"))
@@ -193,7 +194,7 @@ impl Migration {
 
     fn begin(&mut self, run: &Run) -> Result {
         let takes_over = run.earlier_runs()?.contains(&true) || self.resumes();
-        run.mark(false)?;
+        run.mark(|_| false)?;
         if takes_over {
             // What an earlier run sent can land late, even after its process has gone.
             let (prefix, own) = (self.connection_prefix(), self.connection_name());
@@ -216,6 +217,7 @@ impl Migration {
             })
         })?;
         run.await_replicas(is_wait_bounded)?;
+        run.check_primaries()?;
         run.check_no_evictions()?;
         run.check_writers(writes)?;
         run.blocked_clients()?.map_or(Ok(()), Err)

@@ -34,7 +34,7 @@ impl Pool {
     pub(crate) fn new(topology: &Topology, access: &Access, known: &[Host]) -> Result<Self> {
         let known: std::collections::HashMap<_, _> =
             known.iter().map(|host| (&*host.name, host)).collect();
-        let host = |node: &Node| match (known.get(node.name()), node.address(), access.protocol) {
+        let host = |node: &Node| match (known.get(node.name()), node.location(), access.protocol) {
             (Some(&host), ..) => Ok(host.clone()),
             (_, _, Protocol::Memory) => Ok(Host::new(node.name(), node.name(), access)),
             (_, Some(address), _) => Ok(Host::new(node.name(), address, access)),
@@ -116,6 +116,11 @@ impl Host {
         let connection =
             self.server.connect(name).map_err(|error| self.blame(Error::from_backend(error)))?;
         Ok(Link::new(self.clone(), connection))
+    }
+
+    /// On a new connection.
+    pub(crate) fn status(&self) -> Result<Status> {
+        self.connect("ringway-check")?.run(|connection| connection.status())
     }
 
     pub(crate) fn blame(&self, error: Error) -> Error {

@@ -3,23 +3,27 @@
 mod cluster;
 mod delay;
 mod etcd;
+mod forwarder;
 mod http;
 mod memcached;
 mod process;
 mod redis_server;
 mod relay;
+mod sentinels;
 mod site;
 mod traffic;
 
 pub use cluster::Cluster;
 pub use delay::DelayRelay;
 pub use etcd::Etcd;
+pub use forwarder::Forwarder;
 pub use http::http_get;
 pub use memcached::Memcached;
 pub use process::{Process, eventually, free_port, tool};
 pub use redis_server::Redis;
 pub use relay::Relay;
 use ringway::{Node, Topology, TopologyBuilder};
+pub use sentinels::{Replicated, Sentinels};
 pub use site::Site;
 pub use traffic::{Tally, Traffic};
 

@@ -90,6 +90,11 @@ impl Relay {
         thread::spawn(move || forward(client, upstream, &state));
     }
 
+    /// Ends its connection, and never delivers it.
+    pub fn discard(&self) {
+        self.take_held().upstream.shutdown(Shutdown::Both).ok();
+    }
+
     fn take_held(&self) -> Held {
         self.state.lock().unwrap().held.take().expect("a request is held")
     }

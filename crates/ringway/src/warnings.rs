@@ -86,7 +86,7 @@ fn unnamed(topology: &Topology) -> Option<String> {
 fn shared_address(topology: &Topology) -> Option<String> {
     let mut first_at = HashMap::new();
     topology.nodes().iter().filter(|node| topology.holds_keys(node)).find_map(|node| {
-        let first = first_at.insert(node.address()?, node)?;
+        let first = first_at.insert(node.location()?, node)?;
         Some(format!(
             "{} and {} have the same address, so one server takes the keys of both",
             quoted(first.name()),

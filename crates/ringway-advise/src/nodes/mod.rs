@@ -48,7 +48,7 @@ impl Nodes {
             Access::read(topology, TIMEOUT).map_err(|it| Error::Invalid(it.to_string()))?;
         let hosts = topology.nodes().iter().filter(|it| topology.holds_keys(it)).map(|node| {
             let name = node.name().to_owned();
-            match node.address() {
+            match node.location() {
                 Some(address) => Ok(Host { name, server: Server::new(address, &access) }),
                 None => Err(Error::Invalid(format!("node {name:?} has no address; add one"))),
             }

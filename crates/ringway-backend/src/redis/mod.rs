@@ -5,6 +5,7 @@ mod collections;
 mod copy;
 mod databases;
 mod events;
+mod failover;
 mod feed;
 mod modules;
 mod monitor;
@@ -12,14 +13,19 @@ mod reply;
 mod rights;
 mod scan;
 mod scripts;
+mod sentinel;
 mod status;
+mod subscription;
 mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use failover::Primary;
 pub use monitor::Monitor;
 use reply::Reply;
+pub(crate) use sentinel::Sentinel;
+pub use subscription::Subscription;
 use wire::{Pipeline, Wire};
 
 use crate::server::Peer;
@@ -96,6 +102,7 @@ impl Redis {
             match reply.error_code() {
                 Some("MOVED") => return Ok(Outcome::Moved(target)),
                 Some("ASK") => return Ok(Outcome::Ask(target)),
+                Some("READONLY") => return Ok(Outcome::ReadOnly),
                 Some("TRYAGAIN" | "CLUSTERDOWN") => return Ok(Outcome::TryAgain),
                 _ => {}
             }

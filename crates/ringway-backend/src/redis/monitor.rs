@@ -9,7 +9,7 @@ pub struct Monitor(Wire);
 impl Monitor {
     /// The server repeats nothing until [`start`](Self::start).
     pub fn connect(server: &Server, name: &str) -> Result<Self> {
-        Wire::connect(&server.peer, name).map(Self)
+        server.with_primary(|peer| Wire::connect(peer, name)).map(Self)
     }
 
     /// The server's account of its commands, in RESP2, or `None` if it refuses to give one.
@@ -34,7 +34,7 @@ impl Monitor {
     }
 }
 
-fn encode(reply: &Reply, out: &mut Vec<u8>) {
+pub(super) fn encode(reply: &Reply, out: &mut Vec<u8>) {
     match reply {
         Reply::Nil | Reply::Error(_) => out.extend(b"$-1\r\n"),
         Reply::Ok => out.extend(b"+OK\r\n"),

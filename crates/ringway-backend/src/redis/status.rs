@@ -10,7 +10,7 @@ use super::{Redis, rights};
 use crate::capacity::Allocator;
 use crate::clock::{Precision, local_micros};
 use crate::{
-    Capacity, Db, Error, Inspecting, KeyCount, Need, Release, Replica, Result, SlotRange, Status,
+    Capacity, Db, Error, Inspecting, KeyCount, Need, Release, Result, Role, SlotRange, Status,
 };
 
 /// Before Redis 7, `INFO` takes one at a time. Others cost more, and say nothing of use here.
@@ -62,13 +62,11 @@ impl Inspecting for Redis {
             },
             modules: modules.map(str::to_owned).collect(),
             is_clustered: info.number("cluster_enabled") == 1,
-            is_replica: info.text("role") != "master",
+            role: Role::read(&text).unwrap_or(Role { is_replica: true, ..Role::default() }),
             capacity: info.capacity(db),
             clients: info.number("connected_clients"),
             max_clients: info.text("maxclients").parse().ok(),
             evictions: info.number("evicted_keys"),
-            replication_offset: info.number("master_repl_offset"),
-            replicas: info.replicas(),
             keys_by_database: info
                 .databases()
                 .map(|(db, name)| (db, info.part(name, "keys")))
@@ -234,15 +232,6 @@ impl<'a> Info<'a> {
             Some((Db::try_from(db - first).ok()?, KeyCount { keys, expiring_keys }))
         };
         self.databases().filter_map(count).collect()
-    }
-
-    fn replicas(&self) -> Vec<Replica> {
-        let names = (0..self.number("connected_slaves")).map(|number| format!("slave{number}"));
-        let replica = |name: String| Replica {
-            address: format!("{}:{}", self.part_text(&name, "ip"), self.part(&name, "port")),
-            offset: self.part(&name, "offset"),
-        };
-        names.take_while(|name| self.0.contains_key(&**name)).map(replica).collect()
     }
 
     fn capacity(&self, first: i64) -> Option<Capacity> {

@@ -1,12 +1,19 @@
 //! Greets a server, and sends it pipelines.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::monitor::encode;
 use super::reply::Reply;
 use crate::server::Peer;
 use crate::stream::{Stream, read_some};
-use crate::{Handshake, Result, Round, Wants};
+use crate::{Error, Handshake, Result, Role, Round, Wants};
 
 pub(super) struct Wire {
     stream: Stream,
+    peer: Arc<Peer>,
+    /// If it was asked for, and told.
+    pub(super) role: Option<Role>,
     /// Whether the server took the connection's name.
     pub(super) is_named: bool,
     /// Whether the reply to a keep-alive is still to be read.
@@ -62,18 +69,43 @@ impl Pipeline {
 }
 
 impl Wire {
-    pub(super) fn connect(peer: &Peer, name: &str) -> Result<Self> {
-        let (stream, access) = (peer.connect()?, &peer.access);
-        let mut wire = Self { stream, is_named: false, is_owed_echo: false, line: Vec::new() };
-        let wants = Wants { database: Some(0), name: Some(name), ..Wants::default() };
-        let (mut handshake, mut answers) = (Handshake::new(access, wants), Vec::new());
+    pub(super) fn connect(peer: &Arc<Peer>, name: &str) -> Result<Self> {
+        // A Sentinel may be out of date.
+        let role = peer.follower.is_some();
+        let wants = Wants { database: Some(0), name: Some(name), role, ..Wants::default() };
+        let wire = Self::connect_for(peer, wants)?;
+        if wire.role.as_ref().is_some_and(|role| role.is_replica) {
+            Err(Error::Deposed)
+        } else {
+            Ok(wire)
+        }
+    }
+
+    pub(super) fn connect_for(peer: &Arc<Peer>, wants: Wants<'_>) -> Result<Self> {
+        let (stream, line) = (peer.connect()?, Vec::new());
+        let mut wire = Self {
+            stream,
+            peer: Arc::clone(peer),
+            role: None,
+            is_named: false,
+            is_owed_echo: false,
+            line,
+        };
+        let (mut handshake, mut answers) = (Handshake::new(&peer.access, wants), Vec::new());
         loop {
             let (bytes, commands) = match handshake.next(&answers)? {
                 Round::Send { requests, replies } => (requests, replies),
-                Round::Done(greeting) => return Ok(Self { is_named: greeting.is_named, ..wire }),
+                Round::Done(greeting) => {
+                    return Ok(Self { is_named: greeting.is_named, role: greeting.role, ..wire });
+                }
             };
             let answer = |reply| match reply {
                 Reply::Error(text) => Err(text),
+                list @ Reply::Array(_) => {
+                    let mut encoded = Vec::new();
+                    encode(&list, &mut encoded);
+                    Ok(String::from_utf8_lossy(&encoded).into_owned())
+                }
                 other => Ok(other.text().unwrap_or_default()),
             };
             answers = wire.send(&Pipeline { bytes, commands })?.into_iter().map(answer).collect();
@@ -86,6 +118,7 @@ impl Wire {
             return Ok(Vec::new());
         }
         let (line, is_owed_echo) = (&mut self.line, std::mem::take(&mut self.is_owed_echo));
+        let peer = &self.peer;
         self.stream.exchange(&pipeline.bytes, |reader| {
             if is_owed_echo {
                 Reply::read(reader, line)?;
@@ -94,7 +127,8 @@ impl Wire {
             for _ in 0..pipeline.commands {
                 replies.push(Reply::read(reader, line)?);
             }
-            Ok(replies)
+            // What a deposed primary has accepted, its successor may lack.
+            if peer.is_deposed() { Err(Error::Deposed) } else { Ok(replies) }
         })
     }
 
@@ -125,6 +159,10 @@ impl Wire {
 
     pub(super) fn has_input(&mut self) -> Result<bool> {
         self.stream.has_input()
+    }
+
+    pub(super) fn await_input(&mut self, time: Duration) -> Result<bool> {
+        self.stream.await_input(time, self.peer.access.timeout)
     }
 
     /// The next message that comes unasked.

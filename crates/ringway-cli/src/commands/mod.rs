@@ -13,3 +13,4 @@ pub mod plan;
 pub mod proxy;
 pub mod reshard;
 pub mod show;
+pub mod switchover;

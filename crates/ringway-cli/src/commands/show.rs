@@ -50,6 +50,7 @@ pub struct Report<'a> {
 pub struct NodeShare<'a> {
     pub name: &'a str,
     pub address: Option<&'a str>,
+    pub sentinel_name: Option<&'a str>,
     pub zone: Option<&'a str>,
     pub slots: Option<&'a str>,
     pub weight: f64,
@@ -81,6 +82,7 @@ impl<'a> Report<'a> {
             .map(|share| NodeShare {
                 name: share.node().name(),
                 address: share.node().address(),
+                sentinel_name: share.node().sentinel_name(),
                 zone: share.node().zone(),
                 slots: share.node().slots(),
                 weight: share.node().weight(),

@@ -112,21 +112,23 @@ impl ChangeFlags {
 
     /// Returns only if the user agrees.
     pub fn ask(&self, question: &str) -> Result {
-        if self.yes {
-            return Ok(());
-        }
-        if !io::stdin().is_terminal() {
-            return Err(Failure::BadInput(
-                "there is no terminal to ask on, so nothing was changed; add --yes to go ahead"
-                    .to_owned(),
-            ));
-        }
-        output::print_aside(&format!("{question} [y/N] "));
-        let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-        match answer.trim().to_lowercase().as_str() {
-            "y" | "yes" => Ok(()),
-            _ => Err(Failure::Failed("nothing was changed".to_owned())),
-        }
+        if self.yes { Ok(()) } else { ask(question) }
+    }
+}
+
+/// Returns only if the user agrees.
+pub fn ask(question: &str) -> Result {
+    if !io::stdin().is_terminal() {
+        return Err(Failure::BadInput(
+            "there is no terminal to ask on, so nothing was changed; add --yes to go ahead"
+                .to_owned(),
+        ));
+    }
+    output::print_aside(&format!("{question} [y/N] "));
+    let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::Failed("nothing was changed".to_owned())),
     }
 }
 

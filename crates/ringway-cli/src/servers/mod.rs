@@ -4,7 +4,7 @@ mod flags;
 mod progress;
 mod report;
 
-pub use flags::{ChangeFlags, MoveFlags, NodeFlags, parse_seconds};
+pub use flags::{ChangeFlags, MoveFlags, NodeFlags, ask, parse_seconds};
 pub use progress::Progress;
 pub use report::{MoveReport, SizedKey, warn_of_abandoning};
 use ringway::Topology;

@@ -21,6 +21,8 @@ pub struct MoveReport {
     left_keys: u64,
     #[serde(skip)]
     left_on: Vec<String>,
+    #[serde(skip)]
+    skipped_scans: bool,
     flows: Vec<Flow>,
     big_keys: Vec<SizedKey>,
     pub abandoned_share: f64,
@@ -91,7 +93,7 @@ impl MoveReport {
     }
 
     pub fn finish(&mut self, outcome: &Outcome) {
-        self.moved_keys = outcome.moved_keys;
+        (self.moved_keys, self.skipped_scans) = (outcome.moved_keys, outcome.skipped_scans);
         self.left_keys = outcome.left_keys.iter().map(|(_, keys)| keys).sum();
         self.left_on =
             outcome.left_keys.iter().map(|(node, keys)| format!("{keys} on {node}")).collect();
@@ -105,7 +107,9 @@ impl MoveReport {
 
     /// What the last scan found, as a sentence without its full stop.
     pub fn verdict(&self) -> String {
-        if self.left_keys == 0 {
+        if self.skipped_scans {
+            return "Every key stays on its server, so none was scanned".to_owned();
+        } else if self.left_keys == 0 {
             return "A fresh scan found no stray".to_owned();
         }
         let (keys, nodes) = (counted(self.left_keys, "key"), self.left_on.join(", "));

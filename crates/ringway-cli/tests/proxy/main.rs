@@ -3,6 +3,7 @@
 mod clients;
 mod differential;
 mod ejection;
+mod failover;
 mod faults;
 mod frame;
 mod groups;

@@ -17,7 +17,7 @@ fn a_discarded_transaction_has_the_nodes_reason() {
         ("ACL SETUSER default -set".to_owned(), "-NOPERM"),
     ] {
         let servers = [Redis::start()];
-        let proxy = Proxy::start(redis_pool(&servers), "--timeout 60");
+        let proxy = Proxy::start(redis_pool(&servers), "--timeout 3");
         servers[0].ask::<()>(&ailment);
         let reason = Wire::to(servers[0].port).pipeline("MULTI\nSET x 1").remove(1);
         assert!(reason.starts_with(code), "{reason}");
@@ -59,7 +59,7 @@ fn a_node_that_became_a_replica_is_unhealthy_until_it_is_promoted() {
 
 #[test]
 fn writes_that_a_replica_refuses_count_as_failed_and_a_clients_mistakes_do_not() {
-    let ((servers, proxy), primary) = (with_redis(""), Redis::start());
+    let ((servers, proxy), primary) = (with_redis("--timeout 3"), Redis::start());
     let (mut client, [key, other]) = (proxy.connect(), [0, 1].map(|node| proxy.key_of(node)));
     assert_has(client.ask(&format!("SET {other} v\nLPOP {other}")), &["-WRONGTYPE"]);
     servers[0].ask::<()>(&format!("REPLICAOF 127.0.0.1 {}", primary.port));

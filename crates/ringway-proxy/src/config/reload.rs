@@ -42,13 +42,14 @@ pub(crate) fn check(
     }
 
     let live = || before.nodes().iter().filter(|node| before.holds_keys(node));
-    let addresses: HashMap<_, _> = live().map(|node| (node.name(), node.address())).collect();
-    let names: HashMap<_, _> = live().map(|node| (node.address(), node.name())).collect();
+    let addresses: HashMap<_, _> = live().map(|node| (node.name(), node.location())).collect();
+    let names: HashMap<_, _> = live().map(|node| (node.location(), node.name())).collect();
     let changed = after.nodes().iter().filter(|node| {
-        addresses.get(node.name()).is_some_and(|&address| address != node.address())
+        addresses.get(node.name()).is_some_and(|&address| address != node.location())
     });
     let changed: Vec<_> = changed.collect();
-    if let Some((node, other)) = changed.iter().find_map(|it| Some((it, names.get(&it.address())?)))
+    if let Some((node, other)) =
+        changed.iter().find_map(|it| Some((it, names.get(&it.location())?)))
     {
         return Err(format!(
             "it would move the keys of {:?} to the server of {other:?}",

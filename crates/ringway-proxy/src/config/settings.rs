@@ -137,7 +137,8 @@ impl PoolSettings {
     /// Finds what is wrong short of opening a socket.
     pub fn check(&self) -> Result<(), String> {
         self.check_nodes(&self.placement)?;
-        self.access.tls.as_ref().map(ringway_backend::tls::client_config).transpose().map(drop)
+        let mut all = self.access.tls.iter().chain(&self.access.sentinels.tls);
+        all.try_for_each(|tls| ringway_backend::tls::client_config(tls).map(drop))
     }
 
     /// Builds a topology from the pool's record, if these settings can serve it.
@@ -148,7 +149,7 @@ impl PoolSettings {
                 "the pool's record and the proxy's file differ in `{key}`; make the file agree, or check the pool's name"
             ));
         }
-        if let Some(node) = topology.nodes().iter().find(|node| node.address().is_none()) {
+        if let Some(node) = topology.nodes().iter().find(|node| node.location().is_none()) {
             let name = node.name();
             return Err(format!(
                 "node {name:?} has no address, and a move must check even a drained node; add one, or remove the node"
@@ -166,6 +167,9 @@ impl PoolSettings {
             return Err("no node has a weight; give one a weight".into());
         }
         for node in topology.nodes().iter().filter(|node| topology.holds_keys(node)) {
+            if node.sentinel_name().is_some() {
+                continue;
+            }
             let address = node.address().ok_or_else(|| "has no address; add one".to_owned());
             address
                 .and_then(|it| self.endpoint(it))

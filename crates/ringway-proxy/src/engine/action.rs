@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ringway_backend::ConnectionId;
 
 use super::ClientQuery;
-use crate::routing::{Backend, ClientPermit, ConnectionKind, View};
+use crate::routing::{Backend, ClientPermit, ConnectionKind, Pool, Primary, View};
 
 pub(crate) enum Action {
     /// Go on reading a client that was left unread.
@@ -40,6 +40,8 @@ pub(crate) enum Action {
     Drained(u64),
     /// Put this to every thread's engine, and give this client all their lines.
     AskThreads(usize, Box<ClientQuery>),
+    /// Have every thread's engine take up the pool's new view.
+    RefreshThreads(Arc<Pool>),
 }
 
 /// Where a connection leads, and what it is for.
@@ -48,6 +50,7 @@ pub(crate) struct Target {
     pub(crate) view: Arc<View>,
     pub(crate) node: usize,
     pub(crate) kind: ConnectionKind,
+    pub(crate) primary: Arc<Primary>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -73,6 +76,10 @@ pub(crate) enum Stop {
 }
 
 impl Target {
+    pub(crate) fn new(view: &Arc<View>, node: usize, kind: ConnectionKind) -> Self {
+        Self { view: Arc::clone(view), node, kind, primary: view.backends[node].primary() }
+    }
+
     pub(crate) fn backend(&self) -> &Arc<Backend> {
         &self.view.backends[self.node]
     }

@@ -25,6 +25,9 @@ pub(crate) enum Fault {
     ReplyTooLarge,
     RefusedMulti,
     Replica,
+    /// The server that had the request is no longer the node's primary.
+    FailedOver,
+    NoPrimary,
     /// It is too near its `maxclients` for one more client to have a connection to itself.
     Crowded,
     NoDescriptors,
@@ -90,6 +93,8 @@ impl fmt::Display for Fault {
             }
             Self::RefusedMulti => "refused MULTI, so it took the commands one by one",
             Self::Replica => "is a replica, so writes to it fail; give the address of its primary",
+            Self::FailedOver => "has failed over",
+            Self::NoPrimary => "is failing over, and has no primary yet",
             Self::Crowded => {
                 "has no room for another client that blocks, watches or subscribes; raise its maxclients"
             }

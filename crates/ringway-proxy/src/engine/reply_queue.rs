@@ -37,6 +37,19 @@ impl Ticket {
     /// For the proxy's own requests.
     pub(super) const NOBODY: Self = Self { client: u32::MAX, request: 0, part: 0 };
 
+    /// For those of them that no count includes.
+    pub(super) const ROLE_CHECK: Self = Self { client: u32::MAX - 2, request: 0, part: 0 };
+    pub(super) const SCRIPT_LOAD: Self = Self { part: 1, ..Self::ROLE_CHECK };
+
+    #[inline]
+    pub(super) fn is_uncounted(self) -> bool {
+        self.client == Self::ROLE_CHECK.client
+    }
+
+    pub(super) fn is_of_client(self) -> bool {
+        self.client < Self::ROLE_CHECK.client
+    }
+
     /// For the `CLIENT UNBLOCK` that is aimed at this connection.
     pub(super) fn unblocking(connection: usize) -> Self {
         Self { client: u32::MAX - 1, request: connection as u32, part: 0 }

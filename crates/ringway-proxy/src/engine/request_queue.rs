@@ -12,6 +12,8 @@ use crate::observe::counters::Traffic;
 use crate::wire::{Dialect, Expect, Framed, Framer, Inbox, Rope, Spare};
 
 const KEPT_REQUESTS: usize = 4096;
+/// Dropping part of a rope costs an allocation, so a busy connection does it only for this much.
+const MOST_ANSWERED_BYTES: u64 = 32 << 10;
 
 pub(super) struct RequestQueue {
     pub(super) outbox: Rope,
@@ -21,6 +23,18 @@ pub(super) struct RequestQueue {
     /// The requests' own lengths, and those guessed for their replies.
     expected_bytes: usize,
     traffic: Traffic,
+    /// How many bytes the outbox has been given.
+    position: u64,
+    /// `None` where no request is ever sent again.
+    kept: Option<Kept>,
+}
+
+/// A copy of the requests' bytes, from before they are sent until they are answered.
+#[derive(Default)]
+struct Kept {
+    bytes: Rope,
+    /// The position that they reach to.
+    end: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -39,10 +53,28 @@ impl Request {
     }
 }
 
-struct Queued {
-    request: Request,
-    /// How many bytes the connection had been given before it.
+#[derive(Clone, Copy)]
+pub(super) struct Queued {
+    pub(super) request: Request,
+    /// How often it has been taken back from a server, to go to the next.
+    pub(super) resends: u8,
+    /// How many requests and bytes the connection had been given before it.
+    number: u64,
     start: u64,
+}
+
+impl Queued {
+    pub(super) fn resent(self, was_sent: bool) -> Self {
+        Self { resends: self.resends.saturating_add(was_sent.into()), ..self }
+    }
+}
+
+/// A request that has been taken off the queue with its bytes.
+pub(super) struct Recalled {
+    pub(super) queued: Queued,
+    pub(super) bytes: Bytes,
+    /// Whether all of it was sent. A server carries out no part of one.
+    pub(super) was_sent: bool,
 }
 
 /// What is known of the reply that is arriving.
@@ -50,8 +82,16 @@ struct Arriving {
     framer: Framer,
     at_least: usize,
     is_discarded: bool,
+    /// Once `MULTI` has been answered.
+    transaction: Option<Queueing>,
     /// The first error for a command within a transaction, which `EXEC` does not repeat.
     queueing_error: Option<Bytes>,
+}
+
+struct Queueing {
+    /// How many replies come before that to `EXEC`.
+    others: u32,
+    has_begun: bool,
 }
 
 pub(super) enum Answer {
@@ -74,6 +114,8 @@ impl RequestQueue {
             reply: Arriving::new(dialect),
             expected_bytes: 0,
             traffic: Traffic::default(),
+            position: 0,
+            kept: (dialect != Dialect::Memcached).then(Kept::default),
         }
     }
 
@@ -90,7 +132,10 @@ impl RequestQueue {
     }
 
     pub(super) fn held_bytes(&self) -> usize {
-        self.outbox.len() + self.inbox.held_bytes() + self.len() * size_of::<Queued>()
+        let sent = self.kept.as_ref().map_or(0, |it| {
+            (it.bytes.len() + (self.position - it.end) as usize).saturating_sub(self.outbox.len())
+        });
+        sent + self.outbox.len() + self.inbox.held_bytes() + self.len() * size_of::<Queued>()
     }
 
     /// How many requests there have been.
@@ -98,13 +143,19 @@ impl RequestQueue {
         self.traffic.requests
     }
 
+    /// How many have ended with none before them left.
     pub(super) fn ended(&self) -> u64 {
-        self.traffic.requests - self.len() as u64
+        self.queue.front().map_or(self.started(), |oldest| oldest.number)
     }
 
     #[inline]
     pub(super) fn push(&mut self, request: Request, write: &mut dyn FnMut(&mut Rope)) {
-        self.queue.push_back(Queued { request, start: self.traffic.request_bytes });
+        self.queue.push_back(Queued {
+            request,
+            resends: 0,
+            number: self.started(),
+            start: self.position,
+        });
         let before = self.outbox.len();
         write(&mut self.outbox);
         if request.expect == Expect::Quiet {
@@ -112,7 +163,92 @@ impl RequestQueue {
         }
         self.expected_bytes += request.expected_bytes as usize;
         self.traffic.requests += 1;
-        self.traffic.request_bytes += (self.outbox.len() - before) as u64;
+        let length = (self.outbox.len() - before) as u64;
+        self.traffic.request_bytes += length;
+        self.position += length;
+    }
+
+    /// Adds one of the proxy's own that no count includes.
+    pub(super) fn push_uncounted(&mut self, ticket: Ticket, bytes: Bytes) {
+        let request = Request::of_proxy(ticket, Expect::One);
+        self.push_again(Queued { request, resends: 0, number: self.started(), start: 0 }, bytes);
+    }
+
+    /// The same, ahead of all others. None may have been sent.
+    pub(super) fn put_first(&mut self, ticket: Ticket, requests: Vec<Bytes>) {
+        let (number, request) = (self.ended(), Request::of_proxy(ticket, Expect::One));
+        let others = self.recall(&[]);
+        requests
+            .into_iter()
+            .for_each(|it| self.push_again(Queued { request, resends: 0, number, start: 0 }, it));
+        others.into_iter().for_each(|it| self.push_again(it.queued, it.bytes));
+    }
+
+    /// For one that was recalled. It keeps its place in the order, and is not counted again.
+    pub(super) fn push_again(&mut self, queued: Queued, bytes: Bytes) {
+        self.queue.push_back(Queued { start: self.position, ..queued });
+        self.expected_bytes += queued.request.expected_bytes as usize;
+        self.position += bytes.len() as u64;
+        self.outbox.push(bytes);
+    }
+
+    /// Takes an uncounted request's reply out of the counts again.
+    pub(super) fn uncount_reply(&mut self, length: usize) {
+        self.traffic.replies -= 1;
+        self.traffic.reply_bytes -= length as u64;
+    }
+
+    /// What to write.
+    #[inline]
+    pub(super) fn output(&mut self) -> &mut Rope {
+        if let Some(kept) = &mut self.kept {
+            kept.bytes.push_end_of(&self.outbox, (self.position - kept.end) as usize);
+            kept.end = self.position;
+        }
+        &mut self.outbox
+    }
+
+    #[inline]
+    pub(super) fn forget_answered(&mut self) {
+        let Some(Kept { bytes, end }) = &mut self.kept else { return };
+        let needed = self.queue.front().map_or(0, |oldest| end.saturating_sub(oldest.start));
+        let answered = bytes.len() as u64 - needed;
+        if answered > 0 && (needed == 0 || answered > MOST_ANSWERED_BYTES) {
+            bytes.advance(answered as usize);
+            bytes.shrink_below(2 * MOST_ANSWERED_BYTES as usize);
+        }
+    }
+
+    /// Empties the queue. `answered` have just left it, and are returned first.
+    pub(super) fn recall(&mut self, answered: &[Queued]) -> Vec<Recalled> {
+        let (sent, queue) = (self.sent_bytes(), mem::take(&mut self.queue));
+        self.output();
+        let kept = self.kept.as_ref().expect("only Redis's requests are recalled").bytes.to_bytes();
+        let first = self.position - kept.len() as u64;
+        let all = || answered.iter().chain(&queue);
+        let ends = all().skip(1).map(|next| next.start).chain([self.position]);
+        let recalled = all().zip(ends).map(|(&queued, end)| {
+            let bytes = kept.slice((queued.start - first) as usize..(end - first) as usize);
+            Recalled { queued, bytes, was_sent: end <= sent }
+        });
+        let recalled = recalled.collect();
+        self.forget_output();
+        recalled
+    }
+
+    /// The queue must be empty.
+    pub(super) fn forget_output(&mut self) {
+        (self.outbox, self.expected_bytes) = (Rope::default(), 0);
+        self.kept
+            .iter_mut()
+            .for_each(|it| *it = Kept { bytes: Rope::default(), end: self.position });
+    }
+
+    /// Whether the server has all of a write that it has not answered.
+    pub(super) fn awaits_write(&self) -> bool {
+        let ends = self.queue.iter().skip(1).map(|next| next.start).chain([self.position]);
+        let sent = self.queue.iter().zip(ends).take_while(|(_, end)| *end <= self.sent_bytes());
+        sent.into_iter().any(|(queued, _)| queued.request.is_write)
     }
 
     pub(super) fn buffer(&mut self, spare: &mut Spare) -> &mut BytesMut {
@@ -128,11 +264,11 @@ impl RequestQueue {
     pub(super) fn next_answer(
         &mut self,
         account: &Account,
-    ) -> Result<Option<(Request, Answer)>, Fault> {
+    ) -> Result<Option<(Queued, Answer)>, Fault> {
         let (inbox, reply) = (&mut self.inbox, &mut self.reply);
         reply.at_least = 0;
         while !inbox.is_empty() {
-            let request = &mut self.queue.front_mut().ok_or(Fault::Malformed)?.request;
+            let request = &self.queue.front().ok_or(Fault::Malformed)?.request;
             let (length, kept) = match reply.framer.frame(inbox, request.expect) {
                 Framed::Whole { length, kept } => (length, kept),
                 Framed::Partial { at_least } => {
@@ -141,13 +277,13 @@ impl RequestQueue {
                 }
                 Framed::Malformed => return Err(Fault::Malformed),
             };
-            let answer = match &mut request.expect {
-                &mut Expect::Transaction(others) => {
-                    request.expect = Expect::After { others, has_begun: inbox[0] == b'+' };
+            let answer = match (&mut reply.transaction, request.expect) {
+                (None, Expect::Transaction(others)) => {
+                    reply.transaction = Some(Queueing { others, has_begun: inbox[0] == b'+' });
                     inbox.skip(length);
                     continue;
                 }
-                Expect::After { others: others @ 1.., .. } => {
+                (Some(Queueing { others: others @ 1.., .. }), _) => {
                     *others -= 1;
                     if inbox[0] == b'-' && reply.queueing_error.is_none() {
                         reply.queueing_error = Some(Bytes::copy_from_slice(&inbox[..length]));
@@ -156,8 +292,8 @@ impl RequestQueue {
                     continue;
                 }
                 _ if reply.is_discarded => Answer::Failed(Fault::ReplyTooLarge),
-                Expect::After { has_begun: false, .. } => Answer::Failed(Fault::RefusedMulti),
-                Expect::After { .. } if inbox.starts_with(b"-EXECABORT") => {
+                (Some(Queueing { has_begun: false, .. }), _) => Answer::Failed(Fault::RefusedMulti),
+                (Some(_), _) if inbox.starts_with(b"-EXECABORT") => {
                     let whole = Answer::Reply { kept, unwanted: 0 };
                     reply.queueing_error.take().map_or(whole, Answer::Aborted)
                 }
@@ -166,12 +302,11 @@ impl RequestQueue {
             if !matches!(answer, Answer::Reply { .. }) {
                 inbox.skip(length);
             }
-            (reply.is_discarded, reply.queueing_error) = (false, None);
-            let request = *request;
-            self.queue.pop_front();
-            self.expected_bytes -= request.expected_bytes as usize;
+            (reply.is_discarded, reply.transaction, reply.queueing_error) = (false, None, None);
+            let queued = self.queue.pop_front().expect("it has just been answered");
+            self.expected_bytes -= queued.request.expected_bytes as usize;
             self.traffic.replies += 1;
-            return Ok(Some((request, answer)));
+            return Ok(Some((queued, answer)));
         }
         Ok(None)
     }
@@ -211,7 +346,7 @@ impl RequestQueue {
     /// Empties the queue. Each request comes with whether any of it was sent.
     pub(super) fn take_all(&mut self) -> impl Iterator<Item = (Request, bool)> + use<> {
         let sent = self.sent_bytes();
-        (self.outbox, self.expected_bytes) = (Rope::default(), 0);
+        self.forget_output();
         mem::take(&mut self.queue).into_iter().map(move |it| (it.request, it.start < sent))
     }
 
@@ -230,7 +365,7 @@ impl RequestQueue {
     }
 
     fn sent_bytes(&self) -> u64 {
-        self.traffic.request_bytes - self.outbox.len() as u64
+        self.position - self.outbox.len() as u64
     }
 
     /// Frees what a burst has left.
@@ -259,7 +394,7 @@ impl RequestQueue {
 impl Arriving {
     fn new(dialect: Dialect) -> Self {
         let framer = Framer::new(dialect);
-        Self { framer, at_least: 0, is_discarded: false, queueing_error: None }
+        Self { framer, at_least: 0, is_discarded: false, transaction: None, queueing_error: None }
     }
 
     /// One that does not fit is read and thrown away, so that the replies behind it still arrive.

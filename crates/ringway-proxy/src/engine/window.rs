@@ -1,5 +1,7 @@
 //! How much traffic one client has in flight, as far as that can be known before it arrives.
 
+use std::time::Instant;
+
 use super::request_queue::Request;
 
 /// Wide enough that a pipeline of thousands of small requests costs one round trip.
@@ -22,6 +24,8 @@ pub(super) struct Window {
     pub(super) only_node: Option<u16>,
     /// One bit for each node that the client has ever written to.
     pub(super) written_nodes: u64,
+    /// When its first write since its last `WAIT` was read.
+    pub(super) unwaited_since: Option<Instant>,
 }
 
 impl Window {

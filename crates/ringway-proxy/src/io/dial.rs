@@ -14,7 +14,7 @@ use tokio::net::{TcpStream, UnixStream};
 use super::socket::Io;
 use crate::engine::{Fault, Target};
 use crate::lock;
-use crate::routing::{ConnectionKind, Purpose, View};
+use crate::routing::{ConnectionKind, Purpose};
 use crate::wire::{Dialect, Expect, Framed, Framer};
 
 const KEEPALIVE: TcpKeepalive =
@@ -33,15 +33,17 @@ pub(super) async fn dial(
     kill: &[ConnectionId],
 ) -> Result<(NodeStream, Greeting), Fault> {
     let dialling = async {
-        let mut stream = connect(&target.view, target.node).await?;
+        let mut stream = connect(target).await?;
         shake_hands(&mut stream, target, kill).await.map(|greeting| (stream, greeting))
     };
     let time = target.kind.purpose.stretch(target.view.settings.access.timeout);
     tokio::time::timeout(time, dialling).await.map_err(|_| Fault::TimedOut)?
 }
 
-async fn connect(view: &View, node: usize) -> Result<NodeStream, Fault> {
-    match view.settings.endpoint(&view.backends[node].address).map_err(refused)? {
+async fn connect(Target { view, primary, .. }: &Target) -> Result<NodeStream, Fault> {
+    let address =
+        primary.address.as_ref().map_err(|cause| Fault::Unreachable(cause.as_str().into()))?;
+    match view.settings.endpoint(address).map_err(refused)? {
         Endpoint::Socket(path) => Ok(Box::new(UnixStream::connect(path).await?)),
         Endpoint::Tcp(host, port) => {
             let stream = TcpStream::connect((host, port)).await?;
@@ -70,6 +72,7 @@ async fn shake_hands(
             id: true,
             kill,
             release: *purpose == Purpose::Shared,
+            role: true,
             census: *purpose == Purpose::Own,
         },
     };

@@ -14,6 +14,7 @@ use ringway_reshard::{
 };
 use tracing::{error, info, warn};
 
+use super::sentinels;
 use super::worker::{Command, Commands, Countdown};
 use crate::routing::{self, Adopted, Pool};
 use crate::{PoolSettings, lock};
@@ -131,6 +132,7 @@ impl Membership {
             journal: &self.journal,
             lease: state.lease.clone().map(|lease| lease as _),
         });
+        sentinels::follow(&self.pool, &self.pool.view(), &self.workers);
         let (own, number) = (self.own.clone(), adoption.number);
         self.drain(adoption.drain, move || {
             own.upgrade().inspect(|own| own.step(lock(&own.state), Event::Drained(number)));
@@ -200,8 +202,9 @@ impl Membership {
                 let state = lock(&self.state);
                 (state.member.record().clone(), state.placed.old.clone())
             };
-            let addresses: Vec<_> =
-                old.topology().nodes().iter().filter_map(Node::address).collect();
+            let primaries = self.pool.view().primaries();
+            let plain = old.topology().nodes().iter().filter_map(Node::address);
+            let addresses: Vec<_> = plain.chain(primaries.iter().map(|it| it.1.as_str())).collect();
             // With no feed left, only a copier that is heard from can open another.
             if !end_unread_feeds(&record, &addresses, &self.pool.view().settings.access, is_silent)
             {
@@ -269,6 +272,7 @@ impl Membership {
             journal.scripts.extend(lock(&self.pool.scripts).hand_over(request.received.is_none()));
         }
         let mut report = state.member.answer(request, &mut journal);
+        report.primaries = self.pool.view().primaries();
         let (record, placed) = (state.member.record(), &state.placed);
         if let Some(new) = placed.new.as_ref().filter(|_| record.phase.keeps_journals()) {
             report.objection = self.pool.ties.objection(&placed.old, new, record.term);

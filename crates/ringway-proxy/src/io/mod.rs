@@ -8,6 +8,7 @@ pub(crate) mod joining;
 pub(crate) mod listen;
 pub(crate) mod membership;
 pub(crate) mod probe;
+pub(crate) mod sentinels;
 pub(crate) mod service;
 mod socket;
 mod wake;

@@ -1,22 +1,26 @@
 //! Asks nodes how they are, since one that gets no requests shows no failures.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
+use ringway_backend::{Greeting, Role};
 use tracing::warn;
 
 use super::dial::{dial, exchange};
 use super::service::Service;
 use super::worker::Command;
 use crate::engine::{Fault, Target};
-use crate::routing::{ConnectionKind, Pool, Purpose, View};
+use crate::routing::{ConnectionKind, Pool, Primary, Purpose, View};
 use crate::wire::Dialect;
 use crate::wire::redis::reply::{elements, string};
 use crate::wire::redis::{NodeError, encode, node_error};
 
 const PROBE_TIME: Duration = Duration::from_secs(1);
+/// For the Sentinels of a node that is new.
+const FIRST_ANSWER_TIME: Duration = Duration::from_secs(3);
 const PROBES_AT_ONCE: usize = 256;
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 const CLUSTER_MODE: &str = "is in cluster mode, so clients will get MOVED and CROSSSLOT; set cluster-enabled no, or use a cluster client without the proxy";
@@ -26,6 +30,9 @@ pub(crate) struct Health {
     pub(crate) fault: Option<Fault>,
     /// Its words follow "the node".
     pub(crate) warning: Option<&'static str>,
+    pub(crate) role: Option<Role>,
+    /// What its host name has led to.
+    pub(crate) present_address: Option<SocketAddr>,
 }
 
 /// For each of the view's members.
@@ -36,16 +43,22 @@ pub(crate) async fn probe_members(view: &Arc<View>) -> Vec<Health> {
 
 async fn probe(view: Arc<View>, node: usize) -> Health {
     let kind = ConnectionKind { purpose: Purpose::Shared, dialect: view.dialect(), database: 0 };
-    let target = Target { view, node, kind };
+    let (backend, give_up) = (&view.backends[node], Instant::now() + FIRST_ANSWER_TIME);
+    let is_pending = |primary: Arc<Primary>| primary.address.is_err() && primary.is_suspended();
+    while is_pending(backend.primary()) && Instant::now() < give_up {
+        tokio::time::sleep(LOOK_EVERY / 10).await;
+    }
+    let target = Target::new(&view, node, kind);
     let asked =
         tokio::time::timeout(PROBE_TIME, ask(&target)).await.unwrap_or(Err(Fault::TimedOut));
-    asked.unwrap_or_else(|fault| Health { fault: Some(fault), warning: None })
+    asked.unwrap_or_else(|fault| Health { fault: Some(fault), ..Health::default() })
 }
 
 async fn ask(target: &Target) -> Result<Health, Fault> {
-    let (mut stream, _) = dial(target, &[]).await?;
+    let (mut stream, Greeting { role, .. }) = dial(target, &[]).await?;
+    let present_address = stream.socket().peer_addr().ok().and_then(|it| it.as_socket());
     if target.kind.dialect == Dialect::Memcached {
-        return Ok(Health::default());
+        return Ok(Health { present_address, ..Health::default() });
     }
     // Every user may send HELLO, which is not so of INFO or ROLE.
     let requests = [encode(["PING"]), encode(["HELLO", "2"])].concat();
@@ -59,7 +72,9 @@ async fn ask(target: &Target) -> Result<Health, Fault> {
         words.chunks(2).any(|pair| pair == [Some(name.as_bytes()), Some(value.as_bytes())])
     };
     Ok(Health {
-        fault: says("role", "replica").then_some(Fault::Replica),
+        fault: role.as_ref().is_some_and(|it| it.is_replica).then_some(Fault::Replica),
+        role,
+        present_address,
         warning: says("mode", "cluster").then_some(CLUSTER_MODE),
     })
 }
@@ -71,9 +86,13 @@ pub(crate) async fn warn_of_unfit_nodes(pool: Arc<Pool>) {
         return;
     }
     for (&node, health) in view.members.iter().zip(probe_members(&view).await) {
+        let backend = &view.backends[node];
+        health.role.inspect(|role| {
+            drop(pool.note_role(backend, &backend.primary(), role, Instant::now()))
+        });
         let replica = health.fault.filter(|it| *it == Fault::Replica).map(|it| it.to_string());
         for words in health.warning.into_iter().chain(replica.as_deref()) {
-            warn!(pool = pool.name, node = view.backends[node].name, "the node {words}");
+            warn!(pool = pool.name, node = backend.name, "the node {words}");
         }
     }
 }

@@ -136,6 +136,11 @@ pub(crate) fn spawn(budget: Arc<Budget>) -> io::Result<Commands> {
     Ok(sender)
 }
 
+/// Has every worker take up the pool's present view.
+pub(crate) fn refresh(workers: &[Commands], pool: &Arc<Pool>) {
+    workers.iter().for_each(|worker| drop(worker.send(Command::Refresh(Arc::clone(pool)))));
+}
+
 impl Countdown {
     pub(crate) fn new(workers: usize, then: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self { left: workers.into(), then: Box::new(then) })
@@ -260,6 +265,7 @@ impl Worker {
                 }
                 Action::Drained(barrier) => self.barriers.remove(barrier as usize).count(),
                 Action::AskThreads(client, query) => self.ask_threads(client, query.into()),
+                Action::RefreshThreads(pool) => refresh(&self.workers, &pool),
             }
         }
     }

@@ -18,6 +18,7 @@ pub(crate) struct PoolCounters {
     pub(crate) ejections: Counter,
     pub(crate) failed_requests: Counter,
     pub(crate) fragments: Counter,
+    pub(crate) resent_requests: Counter,
 }
 
 #[derive(Default)]

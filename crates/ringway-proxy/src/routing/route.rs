@@ -21,6 +21,8 @@ pub(crate) struct Route<'a> {
     pub(crate) earlier_node: Option<usize>,
     /// The [`Backend::bit`](super::Backend::bit) of each node that the client has written to.
     pub(crate) written_nodes: u64,
+    /// When the client's first write since its last `WAIT` was read. A `WAIT` that ends takes it.
+    pub(crate) unwaited_since: Option<Instant>,
     /// The client has hung up, or the proxy is stopping. No wait may begin.
     pub(crate) is_leaving: bool,
     pub(crate) purpose: Purpose,
@@ -69,6 +71,7 @@ impl<'a> Route<'a> {
             has_earlier,
             earlier_node: None,
             written_nodes: 0,
+            unwaited_since: None,
             is_leaving: false,
             purpose: Purpose::Shared,
             is_write: false,

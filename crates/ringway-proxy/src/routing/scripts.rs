@@ -1,6 +1,8 @@
-//! The scripts that clients have sent. Redis cannot export them, so a new node gets them from here.
+//! The scripts that clients have sent. Redis cannot export them, so a new node or primary gets them from here.
 
 use std::collections::HashMap;
+
+use sha1::{Digest, Sha1};
 
 /// For each of `SCRIPT LOAD` and `EVAL`, so that scripts made up on the fly crowd out no loaded one.
 const MAX_BYTES: usize = 8 << 20;
@@ -27,9 +29,18 @@ impl Scripts {
         is_kept
     }
 
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &[u8]> {
+        self.known.keys().map(Vec::as_slice)
+    }
+
     pub(crate) fn hand_over(&mut self, all: bool) -> impl Iterator<Item = Vec<u8>> {
         self.known.iter_mut().filter_map(move |(script, is_handed)| {
             (!std::mem::replace(is_handed, true) || all).then(|| script.clone())
         })
     }
+}
+
+/// What `EVALSHA` knows a script by.
+pub(crate) fn sha_of(source: &[u8]) -> String {
+    Sha1::digest(source).iter().map(|byte| format!("{byte:02x}")).collect()
 }

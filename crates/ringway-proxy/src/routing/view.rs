@@ -2,17 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use ringway::{Node, Placement, Scheme, Topology};
-use ringway_backend::tls;
+use ringway_backend::{Follower, tls};
 use tokio_rustls::TlsConnector;
 
-use super::Stage;
-use crate::PoolSettings;
+use super::primary::Succession;
+use super::{Primary, Stage};
 use crate::observe::counters::{Counter, NodeCounters};
 use crate::wire::Dialect;
+use crate::{PoolSettings, lock};
 
 #[derive(Clone)]
 pub(crate) struct View {
@@ -40,7 +41,7 @@ pub(crate) struct View {
     rebuilt: Option<(Placement, Vec<usize>)>,
 }
 
-/// A node at one address. It outlives views, and so do its counts and its connections.
+/// A node at one address, or under one Sentinel name. It outlives views, and so do its counts and its connections.
 #[derive(Default)]
 pub(crate) struct Backend {
     /// Stands for it in a set of 64 bits. It is shared only where there have been more nodes.
@@ -48,7 +49,11 @@ pub(crate) struct Backend {
     /// The server's name and version, once it has been connected to.
     pub(crate) release: Mutex<Option<(String, String)>>,
     pub(crate) name: String,
+    /// As the topology has it, so it stays the same through a failover.
     pub(crate) address: String,
+    pub(crate) succession: Mutex<Succession>,
+    /// Once its Sentinels are being asked.
+    pub(crate) follower: OnceLock<Arc<Follower>>,
     pub(crate) counters: NodeCounters,
     pub(crate) failures_in_a_row: Counter,
     pub(crate) is_failing: AtomicBool,
@@ -59,7 +64,16 @@ impl Backend {
     fn new(name: &str, address: &str) -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let bit = 1_u64.rotate_left(MADE.fetch_add(1, Relaxed));
-        Self { bit, name: name.into(), address: address.into(), ..Self::default() }
+        let succession = Mutex::new(Succession::at(address));
+        Self { bit, name: name.into(), address: address.into(), succession, ..Self::default() }
+    }
+
+    pub(crate) fn sentinel_name(&self) -> Option<&str> {
+        Node::sentinel_name_in(&self.address)
+    }
+
+    pub(crate) fn primary(&self) -> Arc<Primary> {
+        Arc::clone(&lock(&self.succession).primary)
     }
 }
 
@@ -101,7 +115,7 @@ impl View {
         known: &[Arc<Backend>],
     ) -> Self {
         fn identity(node: &Node) -> (&str, &str) {
-            (node.name(), node.address().unwrap_or_default())
+            (node.name(), node.location().unwrap_or_default())
         }
         let known: HashMap<_, _> = known.iter().map(|it| ((&*it.name, &*it.address), it)).collect();
         let backend = |node: &Node| {
@@ -227,6 +241,14 @@ impl View {
     pub(crate) fn random_node(&self) -> usize {
         let drawn = std::iter::repeat_with(|| self.members[fastrand::usize(..self.members.len())]);
         drawn.into_iter().find(|&node| !self.is_ejected(node)).expect("the draws have no end")
+    }
+
+    /// For each node that has a Sentinel name and a known primary, its location and that one's address.
+    pub(crate) fn primaries(&self) -> Vec<(String, String)> {
+        let followed = self.backends.iter().filter(|it| it.sentinel_name().is_some());
+        followed
+            .filter_map(|it| Some((it.address.clone(), it.primary().address.clone().ok()?)))
+            .collect()
     }
 
     pub(crate) fn has_prefix(&self, key: &[u8]) -> bool {

@@ -9,6 +9,7 @@ use ringway_backend::{Key, SEAL_CHANNEL};
 
 use super::admin;
 use super::executor::{self, MS, Process, SECOND, below, now, sleep, spawn, up_to};
+use super::failover::{Fate, address_of};
 use super::faults::Moment;
 use super::network::{Leg, TIMEOUT};
 use super::pool::Pool;
@@ -137,7 +138,19 @@ impl Model {
     ) -> Result<T> {
         let (link, _) = self.links.iter().find(|it| it.0.server == server).expect("it is a host");
         let reply = link.send(&self.pool, leg, request).within(TIMEOUT).await;
+        self.check_not_deposed(link)?;
+        let is_demoted = self.pool.deposed_of(link).is_some_and(|it| it.fate == Fate::Demoted);
+        let reply = reply.filter(|_| leg != Leg::Copy || !is_demoted);
         reply.flatten().ok_or_else(|| Error::Failed(format!("s{server} timed out or hung up")))
+    }
+
+    fn check_not_deposed(&self, link: &Connection) -> Result {
+        match self.pool.deposed_of(link) {
+            Some(it) if now() >= it.known_to_copiers_at => {
+                Err(Error::Failed(format!("s{} has failed over", link.server)))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn keys_on(
@@ -149,31 +162,56 @@ impl Model {
         Ok((0..KEYS).filter(|&key| values[key].is_some() && is_wanted(key)).collect())
     }
 
-    async fn write(&self, place: usize, items: Vec<(usize, Option<usize>)>) -> Result<u64> {
-        let (process, count) = (Rc::clone(&self.run.process), items.len() as u64);
+    async fn write(&self, place: usize, items: Vec<(usize, Option<usize>)>) -> Result {
+        let (process, count) = (Rc::clone(&self.run.process), items.len());
+        let (has_sentinels, lag) = (self.pool.setup.has_sentinels, self.pool.setup.replica_lag);
         let write = move |server: &mut Server| {
             trace!("s{place} serves {}: writes {items:?}", process.name);
             for (key, value) in items {
                 if value.or(server.values[key]).is_some() {
                     server.note_change(key, "the copier's write");
                 }
+                if has_sentinels {
+                    server.replicate(key, lag, true);
+                }
                 server.write(key, value, true);
             }
         };
         if count > 0 {
             self.call(place, Leg::Copy, write).await?;
-            self.replicated_at[place].set(now() + up_to(self.pool.setup.replica_lag));
+            let of_server = self.pool.servers[place].borrow().replicated_at();
+            self.replicated_at[place].set(if has_sentinels {
+                of_server
+            } else {
+                now() + up_to(lag)
+            });
         }
-        Ok(count)
+        Ok(())
     }
 
-    async fn delete(&self, server: usize, keys: Vec<usize>) -> Result<u64> {
+    async fn delete(&self, server: usize, keys: Vec<usize>) -> Result {
         self.write(server, keys.into_iter().map(|key| (key, None)).collect()).await
     }
 
     /// A server whose replica lacks one of this run's writes.
     fn laggard(&self) -> Option<usize> {
         (0..SERVERS).find(|&server| self.replicated_at[server].get() > now())
+    }
+
+    /// One of the servers that `has_keys`, whose replica has left it to be promoted.
+    fn deserted(&self, has_keys: impl Fn(usize) -> bool) -> Option<usize> {
+        let deposed = self.links.iter().filter(|(link, _)| self.pool.deposed_of(link).is_some());
+        deposed.map(|(link, _)| link.server).find(|&server| has_keys(server))
+    }
+
+    /// Waits a moment, as `WAIT` does.
+    async fn lagging(&self, is_awaited: impl Fn(usize) -> bool) -> Result<Option<String>> {
+        self.links.iter().try_for_each(|(link, _)| self.check_not_deposed(link))?;
+        let laggard = self.laggard().or(self.deserted(is_awaited));
+        if laggard.is_some() {
+            sleep(5 * MS).await;
+        }
+        Ok(laggard.map(|server| format!("the replica of s{server} lags")))
     }
 
     async fn check_servers(&self, seals: bool) -> Result {
@@ -243,11 +281,12 @@ impl World for Model {
 
     async fn connect(&mut self, name: &str) -> Result {
         self.reach(Moment::Connect).await;
+        (self.links, self.copied) = (Vec::new(), BTreeSet::new());
         for server in self.hosts() {
             let dial = Connection::dial(
                 &self.pool,
                 &self.run.process,
-                server,
+                (server, self.pool.generation(server)),
                 name.to_owned(),
                 Vec::new(),
             );
@@ -263,6 +302,27 @@ impl World for Model {
             sleep(TIMEOUT).await;
         }
         is_safe()
+    }
+
+    async fn follow_failover(&mut self) -> bool {
+        self.deserted(|_| true).is_some()
+    }
+
+    fn disputed_primary(&self, report: &Report) -> Result<Option<String>> {
+        for (link, _) in &self.links {
+            let (name, own) =
+                (format!("s{}", link.server), address_of(link.server, link.generation));
+            if report
+                .primaries
+                .iter()
+                .any(|(location, address)| location.ends_with(&name) && *address != own)
+            {
+                return self
+                    .check_not_deposed(link)
+                    .map(|()| Some(format!("does not take {own} for a primary")));
+            }
+        }
+        Ok(None)
     }
 
     fn can_kill(&self) -> bool {
@@ -367,43 +427,53 @@ impl World for Model {
     }
 
     async fn lagging_replica(&mut self, _: bool) -> Result<Option<String>> {
-        let laggard = self.laggard();
-        if laggard.is_some() {
-            sleep(5 * MS).await;
-        }
-        Ok(laggard.map(|server| format!("the replica of s{server} lags")))
+        self.lagging(|server| servers_of(&self.new).any(|it| it == server)).await
     }
 
     async fn check(&mut self) -> Result {
         self.check_servers(true).await
     }
 
-    async fn clean(&mut self, has_copied: bool) -> Result<(u64, Vec<String>)> {
+    async fn clean(&mut self, has_copied: bool) -> Result {
         self.reach(Moment::Clean).await;
         self.check_servers(false).await?;
-        let mut deleted = 0;
         for server in self.hosts() {
             let is_misplaced = |key| self.owners(key).1 != server;
             let keys = match has_copied {
                 true => self.copied.iter().copied().filter(|&it| self.leaves(server, it)).collect(),
                 false => self.keys_on(server, is_misplaced).await?,
             };
-            deleted += self.delete(server, keys).await?;
+            self.delete(server, keys).await?;
             // Nobody writes past the proxies after a commit, so the protocol let this one through.
             for key in self.keys_on(server, is_misplaced).await? {
-                self.pool.history.note_breach(format!("cleaning leaves k{key} on s{server}"));
+                if self.deserted(|it| it == server).is_none() {
+                    self.pool.history.note_breach(format!("cleaning leaves k{key} on s{server}"));
+                }
             }
         }
-        Ok((deleted, Vec::new()))
+        Ok(())
     }
 
-    async fn delete_copies(&mut self) -> Result<u64> {
+    async fn delete_copies(&mut self) -> Result {
         self.reach(Moment::Clean).await;
-        let mut deleted = 0;
         for server in self.hosts() {
             let copies = self.keys_on(server, |key| self.arrives(server, key)).await?;
-            deleted += self.delete(server, copies).await?;
+            self.delete(server, copies).await?;
         }
-        Ok(deleted)
+        Ok(())
+    }
+
+    async fn unreplicated_deletions(&mut self) -> Result<Option<String>> {
+        // An earlier run's too.
+        for server in self.hosts() {
+            let of_copiers = self.pool.servers[server].borrow().copiers_replicated_at();
+            self.replicated_at[server].update(|own| own.max(of_copiers));
+        }
+        self.lagging(|_| true).await
+    }
+
+    async fn finish(&mut self, _: Option<String>) -> Result<(u64, Vec<String>)> {
+        self.reach(Moment::Finish).await;
+        Ok((0, Vec::new()))
     }
 }

@@ -27,6 +27,7 @@ pub(super) enum Moment {
     Hold,
     Commit,
     Clean,
+    Finish,
     OtherSwap,
 }
 
@@ -54,6 +55,7 @@ pub(super) enum Fault {
     /// One that blocks, watches or is subscribed.
     BreakOwnConnection,
     BreakAnyConnection,
+    FailOver,
 }
 
 /// Draws a fault and its moment: half the time, the one where it is likeliest to do harm.
@@ -97,6 +99,16 @@ pub(super) fn draw(roles: &[Role]) -> (Moment, Fault) {
     };
     let moments = [Claim, Connect, Kill, Ask, Scan, Copy, Listen, Hold, Commit, Clean, OtherSwap];
     (if one_in(2) { worst } else { pick(&moments) }, fault)
+}
+
+pub(super) fn draw_failover() -> (Moment, Fault) {
+    use Moment::*;
+    (
+        pick(&[
+            Claim, Connect, Kill, Ask, Scan, Copy, Listen, Hold, Commit, Clean, Finish, OtherSwap,
+        ]),
+        Fault::FailOver,
+    )
 }
 
 /// Those that bear most on a kind of client.
@@ -204,6 +216,7 @@ impl Pool {
                 self.break_connection(|it| it.session.borrow().is_borrowed())
             }
             Fault::BreakAnyConnection => self.break_connection(|_| true),
+            Fault::FailOver => self.fail_over(below(SERVERS)),
             _ => {}
         }
         Some(())

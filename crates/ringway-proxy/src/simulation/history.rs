@@ -10,6 +10,8 @@ use super::servers::{KEYS, Value};
 pub(super) enum Access {
     Read(Value),
     Write(Value),
+    /// On this earlier primary of this node. It counts for nothing.
+    OnDeposed(usize, usize),
 }
 
 /// Accesses in the order in which servers carried them out, whichever server it was.
@@ -42,6 +44,10 @@ impl History {
         self.entries.borrow_mut()[place].is_answered = true;
     }
 
+    pub(super) fn access(&self, place: usize) -> Access {
+        self.entries.borrow()[place].access
+    }
+
     pub(super) fn is_answered(&self, place: usize) -> bool {
         self.entries.borrow()[place].is_answered
     }
@@ -67,7 +73,7 @@ impl History {
                 }
                 (Access::Read(value) | Access::Write(value), true) => map[key] = vec![value],
                 (Access::Write(value), false) => map[key].push(value),
-                (Access::Read(_), false) => {}
+                (Access::Read(_), false) | (Access::OnDeposed(..), _) => {}
             }
         }
         self.check_watches()?;

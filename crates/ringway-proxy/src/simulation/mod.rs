@@ -12,6 +12,8 @@
 //! On Redis, some pools also have clients that block, watch and subscribe. `workloads` holds them and
 //! checks what they are promised, and `commands` holds the servers' side.
 //!
+//! Other pools on Redis have Sentinels, and nodes that fail over: see `failover`.
+//!
 //! Sockets and threads are modelled, not run. Values are numbers, some of which stand for a list or a
 //! stream, and a script only publishes. Expiry, databases and RESP3 are left out, as are abandoned nodes
 //! and clocks that drift.
@@ -28,6 +30,7 @@ mod client;
 mod commands;
 mod copier_run;
 mod executor;
+mod failover;
 mod faults;
 mod history;
 mod network;

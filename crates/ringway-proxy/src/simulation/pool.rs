@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use super::copier_run::Run;
 use super::executor::{MS, Process, below, one_in, pick, sleep, spawn, up_to};
+use super::failover::Failovers;
 use super::history::{Access, History};
 use super::network::Network;
 use super::proxy::Proxy;
@@ -20,6 +21,7 @@ pub(super) struct Pool {
     pub(super) setup: Setup,
     pub(super) network: Network,
     pub(super) servers: [RefCell<Server>; SERVERS],
+    pub(super) failovers: Failovers,
     pub(super) registry: RefCell<Registry>,
     pub(super) history: History,
     pub(super) workloads: Workloads,
@@ -44,6 +46,7 @@ impl Pool {
         let pool = Rc::new(Self {
             network: Network::default(),
             servers: Default::default(),
+            failovers: Failovers::default(),
             registry: Registry::new(topology.clone()).into(),
             history: History::default(),
             workloads: Workloads::default(),
@@ -105,6 +108,9 @@ impl Pool {
         let server = owner(self.registry.borrow().record.serving(), key);
         let value = Some(self.next_serial());
         trace!("k{key} is set to {value:?} straight on s{server}");
+        if self.setup.has_sentinels && !self.runs.borrow().is_empty() {
+            self.servers[server].borrow_mut().replicate(key, self.setup.replica_lag, false);
+        }
         self.servers[server].borrow_mut().write(key, value, true);
         let entry = self.history.note(key, Access::Write(value));
         self.history.note_answered(entry);

@@ -12,10 +12,11 @@ use ringway_reshard::{
 
 use super::client::ClientSocket;
 use super::executor::{MS, Process, Signal, now, sleep, spawn};
+use super::history::Access;
 use super::network::{FOR_EVER, TIMEOUT};
 use super::pool::Pool;
 use super::registry::{Change, Lease};
-use super::servers::placement;
+use super::servers::{SERVERS, placement};
 use super::sockets::Sockets;
 use crate::engine::{Action, Budget, Engine, Received, Sent};
 use crate::routing::{self, Adopted, ClientPermit, View};
@@ -39,6 +40,8 @@ pub(super) struct Proxy {
     pub(super) changed: Signal,
     pub(super) served: Arc<routing::Pool>,
     pub(super) sockets: RefCell<Sockets>,
+    /// For each node, how many of its failovers this has heard of.
+    pub(super) generations: [Cell<usize>; SERVERS],
     engine: RefCell<Engine>,
     /// What each open client will be told: its entry in the history, or `None` for an error.
     clients: RefCell<BTreeMap<usize, Rc<Outcome>>>,
@@ -59,7 +62,7 @@ impl Proxy {
         record: Record,
         lease: Option<Arc<Lease>>,
     ) {
-        let mut settings = PoolSettings::plain(placement(record.serving(), pool.setup.kind));
+        let mut settings = PoolSettings::plain(placement(record.serving(), &pool.setup));
         settings.timeout = Some(TIMEOUT);
         let served = Arc::new(routing::Pool::new(0, View::new(settings).expect("it has no TLS")));
         let (member, adoption) = Member::join(now(), record);
@@ -74,6 +77,7 @@ impl Proxy {
             changed: Signal::default(),
             engine: Engine::new(Budget::new(1 << 30), served.started).into(),
             served,
+            generations: std::array::from_fn(|place| pool.generation(place).into()),
             sockets: RefCell::default(),
             clients: RefCell::default(),
             client_sockets: RefCell::default(),
@@ -123,17 +127,18 @@ impl Proxy {
     }
 
     fn adopt(self: &Rc<Self>, &Adoption { number, gate, drain }: &Adoption) {
-        let (record, kind) = (self.record(), self.pool.setup.kind);
+        let (record, setup) = (self.record(), &self.pool.setup);
         trace!("{} adopts {gate:?} at revision {}", self.listing.id, record.revision);
         self.served.adopt(Adopted {
             record: &record,
             gate,
-            old: &placement(&record.layout.topology, kind),
-            new: record.layout.moving.as_ref().map(|it| placement(&it.topology, kind)).as_ref(),
+            old: &placement(&record.layout.topology, setup),
+            new: record.layout.moving.as_ref().map(|it| placement(&it.topology, setup)).as_ref(),
             member: &self.listing.id,
             journal: &self.journal,
             lease: self.lease.borrow().clone().map(|lease| lease as _),
         });
+        self.follow_sentinels();
         self.tell(|engine| engine.adopt(&self.served, drain, number));
     }
 
@@ -154,6 +159,7 @@ impl Proxy {
         self.changed.wait(ANSWER_TIME, || self.member.borrow().can_answer(request)).await;
         self.changed.notify();
         let report = self.member.borrow_mut().answer(request, &mut lock(&self.journal));
+        let report = Report { primaries: self.served.view().primaries(), ..report };
         trace!("{} reports {report:?}", self.listing.id);
         report
     }
@@ -217,6 +223,7 @@ impl Proxy {
                 Action::Abandon { connection, socket } => self.abandon(connection, socket),
                 // To hear of it later all the same does no harm.
                 Action::ForgetAbandoned(_) => {}
+                Action::RefreshThreads(pool) => engine.refresh(&pool),
                 Action::Drained(barrier) => drained.push(barrier),
                 Action::AskThreads(client, query) => {
                     let lines = engine.query_clients(&query);
@@ -251,6 +258,15 @@ impl Proxy {
         }
         let entry = number(reply.strip_prefix(b":").unwrap_or(&reply).trim_ascii_end());
         if let Some(entry) = entry {
+            if let Access::OnDeposed(place, generation) = self.pool.history.access(entry)
+                && self.generations[place].get() > generation
+                && self.served.view().backends.iter().any(|it| it.name == format!("s{place}"))
+            {
+                self.pool.history.note_breach(format!(
+                    "{} passes on an answer of a primary that it knows to be deposed",
+                    self.listing.id
+                ));
+            }
             self.pool.history.note_answered(entry);
             self.pool.history.answers.update(|count| count + 1);
         } else {

@@ -47,6 +47,7 @@ pub fn at_scale(proxies: usize) -> Figures {
         loses_copies: false,
         replica_lag: std::time::Duration::ZERO,
         may_abort: false,
+        has_sentinels: false,
         roles: Vec::new(),
         workers_leave: false,
         push_lag: Duration::ZERO,

@@ -8,9 +8,10 @@ use ringway_reshard::Fate;
 
 use super::commands::Session;
 use super::executor::{Call, Process, Signal};
+use super::failover::{Fate as OldPrimary, Unreplicated};
 use super::network::Leg;
 use super::pool::Pool;
-use super::setup::Kind;
+use super::setup::Setup;
 
 pub(super) const SERVERS: usize = 4;
 pub(super) const KEYS: usize = 12;
@@ -23,12 +24,15 @@ pub(super) struct Server {
     pub(super) values: [Value; KEYS],
     pub(super) evictions: u64,
     pub(super) connections: Vec<Rc<Connection>>,
+    pub(super) unreplicated: Vec<Unreplicated>,
 }
 
 pub(super) struct Connection {
     pub(super) id: usize,
     name: String,
     pub(super) server: usize,
+    /// Which of that node's primaries it leads to.
+    pub(super) generation: usize,
     pub(super) sender: Rc<Process>,
     pub(super) is_open: Cell<bool>,
     pub(super) closed: Signal,
@@ -45,8 +49,9 @@ pub(super) fn servers_of(topology: &str) -> impl Iterator<Item = usize> {
     topology.bytes().map(|digit| usize::from(digit - b'0'))
 }
 
-pub(super) fn placement(topology: &str, kind: Kind) -> Placement {
-    with_placed(topology, |placed| placed.placements[usize::from(kind.is_redis)].clone())
+pub(super) fn placement(topology: &str, setup: &Setup) -> Placement {
+    let form = usize::from(setup.kind.is_redis) + usize::from(setup.has_sentinels);
+    with_placed(topology, |placed| placed.placements[form].clone())
 }
 
 pub(super) fn owner(topology: &str, key: usize) -> usize {
@@ -59,8 +64,8 @@ pub(super) fn fates(old: &str, new: &str) -> Vec<Fate> {
 }
 
 struct Placed {
-    /// For memcached, and for Redis.
-    placements: [Placement; 2],
+    /// For memcached, for Redis, and for Redis with Sentinels.
+    placements: [Placement; 3],
     owners: [usize; KEYS],
 }
 
@@ -69,12 +74,18 @@ fn with_placed<T>(topology: &str, read: impl FnOnce(&Placed) -> T) -> T {
         static PLACED: [OnceCell<Placed>; 1 << SERVERS] = <_>::default();
     }
     let place = || {
-        let placements = ["memcached", "redis"].map(|protocol| {
-            let nodes = servers_of(topology)
-                .map(|it| Node::new(format!("s{it}")).with_address(format!("s{it}")));
-            let topology = Topology::builder().option("protocol", protocol).nodes(nodes).build();
-            Placement::new(&topology.expect("it is valid")).expect("it is valid")
-        });
+        let placements = [("memcached", false), ("redis", false), ("redis", true)].map(
+            |(protocol, has_sentinels)| {
+                let locate =
+                    if has_sentinels { Node::with_sentinel_name } else { Node::with_address };
+                let nodes = servers_of(topology)
+                    .map(|it| locate(Node::new(format!("s{it}")), format!("s{it}")));
+                let builder = Topology::builder().option("protocol", protocol).nodes(nodes);
+                let topology =
+                    if has_sentinels { builder.option("sentinels", "s") } else { builder }.build();
+                Placement::new(&topology.expect("it is valid")).expect("it is valid")
+            },
+        );
         let owner = |key| placements[0].locate(format!("k{key}"))?.name()[1..].parse().ok();
         let owners = std::array::from_fn(|key| owner(key).expect("a topology has a server"));
         Placed { placements, owners }
@@ -129,18 +140,19 @@ impl Connection {
     pub(super) fn dial(
         pool: &Rc<Pool>,
         sender: &Rc<Process>,
-        server: usize,
+        (server, generation): (usize, usize),
         name: String,
         victims: Vec<Rc<Self>>,
     ) -> Call<Rc<Self>> {
         let (pool, sender) = (Rc::clone(pool), Rc::clone(sender));
         Call::start(None, async move {
             pool.network.travel(Leg::Dial).await;
-            victims.iter().for_each(|victim| victim.close());
+            victims.iter().filter(|it| it.generation == generation).for_each(|it| it.close());
             let connection = Rc::new(Self {
                 id: pool.connections_made.replace(pool.connections_made.get() + 1),
                 name,
                 server,
+                generation,
                 sender,
                 is_open: true.into(),
                 closed: Signal::default(),
@@ -149,7 +161,10 @@ impl Connection {
                 pushed: Signal::default(),
                 feed: None.into(),
             });
-            pool.servers[server].borrow_mut().connections.push(Rc::clone(&connection));
+            pool.with_server(&connection, |it| it.connections.push(Rc::clone(&connection)));
+            if pool.deposed_of(&connection).is_some_and(|it| it.fate == OldPrimary::Crashed) {
+                connection.close();
+            }
             pool.network.travel(Leg::Other).await;
             connection
         })
@@ -167,8 +182,7 @@ impl Connection {
         Call::start(None, async move {
             pool.network.travel(leg).await;
             connection.sender.in_flight.update(|count| count - 1);
-            let server = &pool.servers[connection.server];
-            let reply = connection.is_open.get().then(|| request(&mut server.borrow_mut()));
+            let reply = connection.is_open.get().then(|| pool.with_server(&connection, request));
             pool.network.travel(if leg == Leg::Other { leg } else { Leg::Reply }).await;
             reply
         })

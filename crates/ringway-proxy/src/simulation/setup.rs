@@ -38,6 +38,8 @@ pub(super) struct Setup {
     /// The most that replicas lag behind.
     pub(super) replica_lag: Duration,
     pub(super) may_abort: bool,
+    /// Whether nodes have Sentinel names, and so may fail over.
+    pub(super) has_sentinels: bool,
     /// What clients do, besides plain requests.
     pub(super) roles: Vec<Role>,
     /// Whether a worker may hang up while it waits, which can cost a job.
@@ -54,7 +56,11 @@ impl Setup {
             (0..SERVERS).filter(|server| set >> server & 1 == 1).map(|it| it.to_string()).collect()
         };
         let roles = if kind.has_borrowers { workloads::draw_roles() } else { Vec::new() };
-        let faults: Vec<_> = (0..below(7)).map(|_| faults::draw(&roles)).collect();
+        let has_sentinels = kind.is_redis && !kind.has_borrowers && one_in(3);
+        let fault = |_| {
+            if has_sentinels && one_in(2) { faults::draw_failover() } else { faults::draw(&roles) }
+        };
+        let faults: Vec<_> = (0..below(7)).map(fault).collect();
         Self {
             kind,
             proxies: if kind.is_lone { 1 } else { 2 + below(2) },
@@ -72,6 +78,7 @@ impl Setup {
                 (true, false) => pick(&[Duration::ZERO, 5 * MS, 60 * MS]),
             },
             may_abort: one_in(2),
+            has_sentinels,
             roles,
             workers_leave: kind.has_borrowers && one_in(4),
             push_lag: match (kind.has_borrowers, faults.is_empty()) {

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringway_backend::{Census, ConnectionId, Greeting};
+use ringway_backend::{Census, ConnectionId, Greeting, Role};
 
 use super::executor::{Signal, one_in, sleep, spawn, up_to};
+use super::failover::{Fate, generation_in};
 use super::network::{FOR_EVER, Leg, TIMEOUT};
 use super::pool::Pool;
 use super::proxy::{Proxy, take_bytes};
@@ -54,7 +55,8 @@ impl Proxy {
         let server = number(&target.backend().name.as_bytes()[1..]).expect("it is named by number");
         let name = target.view.stage.connection_name.as_deref().unwrap_or_default().to_owned();
         let victims = kill.iter().map(|it| Rc::clone(&sockets.killable[&it.id])).collect();
-        let call = Connection::dial(&self.pool, &self.process, server, name, victims);
+        let generation = generation_in(target.primary.address.as_deref().unwrap_or_default());
+        let call = Connection::dial(&self.pool, &self.process, (server, generation), name, victims);
         let may_be_borrowed =
             self.pool.setup.kind.has_borrowers && target.kind.purpose == Purpose::Own;
         self.spawn(async move |own| {
@@ -70,6 +72,9 @@ impl Proxy {
                 .then(|| ConnectionId { id: connection.id.to_string(), address: String::new() });
             let (client_id, run_id) = (Some(connection.id as u64), Some(format!("s{server}")));
             let census = Census { client_id, run_id, ..Census::default() };
+            let is_replica =
+                own.pool.deposed_of(&connection).is_some_and(|it| it.fate == Fate::Demoted);
+            let role = own.pool.setup.has_sentinels.then(|| Role { is_replica, ..Role::default() });
             let socket = own.sockets.borrow_mut().add(id, attempt, connection, may_be_borrowed);
             if may_be_borrowed {
                 spawn(None, Rc::clone(own).relay_pushes(Rc::clone(&socket)));
@@ -79,6 +84,7 @@ impl Proxy {
                 id: server_id,
                 killed: kill.into(),
                 census,
+                role,
                 ..<_>::default()
             };
             own.tell(|engine| engine.connected(id, greeting));

@@ -48,11 +48,6 @@ pub(crate) enum Expect {
     One,
     /// The reply to `EXEC`, after those to `MULTI` and to this many commands.
     Transaction(u32),
-    /// The same, once `MULTI` has been answered.
-    After {
-        others: u32,
-        has_begun: bool,
-    },
     /// A subscriber's: this many replies that are not messages, or else one error.
     Confirmations(u32),
     /// memcached's `noreply`: the node is asked to reply, but the client hears nothing.

@@ -58,6 +58,21 @@ impl Rope {
         other.chunks.into_iter().chain([other.tail.into()]).for_each(|chunk| self.push(chunk));
     }
 
+    /// Adds the last `count` bytes of `other`, sharing those of its large frames.
+    #[inline]
+    pub(crate) fn push_end_of(&mut self, other: &Self, count: usize) {
+        if let Some(start) = other.tail.len().checked_sub(count) {
+            return self.write(&other.tail[start..]);
+        }
+        let mut unwanted = other.len() - count;
+        for chunk in &other.chunks {
+            let start = unwanted.min(chunk.len());
+            unwanted -= start;
+            self.push_part(chunk, &chunk[start..]);
+        }
+        self.write(&other.tail);
+    }
+
     /// For one that will wait: copies its frames out of the larger buffers that they keep alive.
     pub(crate) fn compact(&mut self) {
         let shared = self.chunks.iter_mut().rev().take(mem::take(&mut self.new_chunks));
@@ -68,7 +83,11 @@ impl Rope {
 
     /// Frees the buffers of a rope that is sent, unless they are small.
     pub(crate) fn shrink(&mut self) {
-        if self.len() == 0 && self.tail.capacity() + self.chunks.capacity() * 32 > SMALL {
+        self.shrink_below(SMALL);
+    }
+
+    pub(crate) fn shrink_below(&mut self, most: usize) {
+        if self.len() == 0 && self.tail.capacity() + self.chunks.capacity() * 32 > most {
             *self = Self::default();
         }
     }

@@ -13,6 +13,7 @@ use super::world::World;
 use crate::{Error, Result};
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const MAX_FAILOVERS: usize = 20;
 
 pub struct Goal {
     /// Names this run.
@@ -85,12 +86,34 @@ pub async fn run(world: &mut impl World, goal: &Goal, seen: Snapshot) -> Result<
         pause_ms: 0.0,
         last_wait: None,
     };
-    copier.claim().await?;
-    let outcome = copier.carry_out().await;
-    if outcome.is_err() {
+    let mut failovers = 0..MAX_FAILOVERS;
+    loop {
+        copier.claim().await?;
+        let term = copier.snapshot.record.term;
+        let outcome = copier.carry_out().await;
+        let Err(error) = &outcome else { return outcome };
         copier.stop().await;
+        // In a new term, it goes on as any successor would: before the commit it copies every key
+        // again, and after it, it copies none and scans for what to delete.
+        let goes_on = !needs_operator(error, copier.snapshot.record.phase)
+            && failovers.next().is_some()
+            && copier.world.follow_failover().await
+            && copier.snapshot.record.term == term
+            && copier.refresh().await.is_ok()
+            && copier.snapshot.record.phase != Phase::Idle;
+        if !goes_on {
+            return outcome;
+        }
     }
-    outcome
+}
+
+/// Whether going on would pass over a refusal. In cleaning, one that names a key is about a write to it.
+fn needs_operator(error: &Error, phase: Phase) -> bool {
+    match error {
+        Error::Parting(_) => true,
+        Error::Servers(error) => phase == Phase::Cleaning && error.key().is_some(),
+        _ => false,
+    }
 }
 
 /// Fails if a run may not take over from the record's copier.
@@ -126,7 +149,7 @@ impl<W: World> Copier<'_, W> {
     async fn claim(&mut self) -> Result {
         let Goal { copier, moving, aborts, max_pause, .. } = self.goal;
         let Record { term, phase, .. } = self.snapshot.record;
-        while !self.is_ours() {
+        while !self.is_ours() || self.snapshot.record.term == term {
             let record = &self.snapshot.record;
             let is_same_stage =
                 record.phase == phase || (record.phase.keeps_journals() && phase.keeps_journals());
@@ -157,7 +180,8 @@ impl<W: World> Copier<'_, W> {
         let summary = match record.phase {
             Phase::Aborting => {
                 self.show(Activity::Aborting, None);
-                self.world.delete_copies().await.map(|_| None)?
+                self.world.delete_copies().await?;
+                self.finish().await.map(|_| None)?
             }
             Phase::Cleaning => Some(self.clean(false).await?),
             _ => {
@@ -177,8 +201,22 @@ impl<W: World> Copier<'_, W> {
         self.show(Activity::Cleaning, None);
         // No server is called removable while a proxy may not have heard of the commit.
         self.gather().await?;
-        let (moved_keys, removable) = self.world.clean(has_copied).await?;
+        self.world.clean(has_copied).await?;
+        let (moved_keys, removable) = self.finish().await?;
         Ok(Summary { moved_keys, pause_ms: self.pause_ms, removable })
+    }
+
+    /// A failover just after the end would bring back, as strays, the keys that its replica still has.
+    /// That loses nothing, so a replica that stays behind is only warned of.
+    async fn finish(&mut self) -> Result<(u64, Vec<String>)> {
+        let (give_up, mut laggard) = (self.world.now() + self.goal.patience / 2, None);
+        while Rule::AwaitReplicasAfterDeleting.holds() {
+            laggard = self.world.unreplicated_deletions().await?;
+            if laggard.is_none() || self.world.now() >= give_up {
+                break;
+            }
+        }
+        self.world.finish(laggard).await
     }
 
     /// Lets go of any held requests, and says so if nothing of this run is in flight.

@@ -99,6 +99,15 @@ impl<W: World> Copier<'_, W> {
                 {
                     return Err(Error::Parting(vec![objection]));
                 }
+                // One of the two works on a server whose writes no longer count.
+                Ok(report)
+                    if Rule::ComparePrimaries.holds()
+                        && let Some(cause) = self.world.disputed_primary(&report)? =>
+                {
+                    self.absorb(&member.id, report);
+                    self.has_missed_writes = true;
+                    cause
+                }
                 Ok(report) => {
                     let is_current =
                         report.revision == revision || !Rule::ConfirmByRevision.holds();

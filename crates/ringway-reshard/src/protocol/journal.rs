@@ -45,6 +45,9 @@ pub struct Report {
     /// Which keys that its clients use together the move would part.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub objection: Option<String>,
+    /// For each node that has a Sentinel name, its location and the address that it writes to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub primaries: Vec<(String, String)>,
 }
 
 impl Journal {

@@ -187,6 +187,7 @@ impl Member {
             journal: handed,
             pause_ms: self.longest_pause.as_secs_f64() * 1e3,
             objection: None,
+            primaries: Vec::new(),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ringway::Topology;
+use ringway_backend::Sentinels;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, Rule};
@@ -149,11 +150,13 @@ impl Record {
     /// Whether the two put every key on the same address and serve it alike, however they are written.
     pub fn are_alike(a: &Topology, b: &Topology) -> bool {
         let [a_nodes, b_nodes] = [a, b].map(|topology| {
-            let nodes = topology.nodes().iter().map(|node| (node.name(), node.address()));
+            let nodes = topology.nodes().iter().map(|node| (node.name(), node.location()));
             nodes.collect::<std::collections::BTreeSet<_>>()
         });
-        let [a_settings, b_settings] = [a, b]
-            .map(|it| (it.option("databases"), it.option("split_transactions") == Some("true")));
+        let [a_settings, b_settings] = [a, b].map(|it| {
+            let sentinels: std::collections::BTreeSet<_> = Sentinels::listed_in(it).collect();
+            (it.option("databases"), it.option("split_transactions") == Some("true"), sentinels)
+        });
         a.fingerprint() == b.fingerprint() && a_nodes == b_nodes && a_settings == b_settings
     }
 

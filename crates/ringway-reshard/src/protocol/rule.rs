@@ -49,6 +49,9 @@ rules! {
     CloseSubscriberThatMayMiss,
     FilterEventsByOwner,
     SwitchFilterAtSeal,
+    DistrustDeposedPrimary,
+    ComparePrimaries,
+    AwaitReplicasAfterDeleting,
 }
 
 #[cfg(feature = "simulation")]

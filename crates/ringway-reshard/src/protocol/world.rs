@@ -24,10 +24,14 @@ pub trait World {
     -> Result<bool>;
     async fn ask(&mut self, members: &[(&Listing, Request)]) -> Vec<Result<Report>>;
 
-    /// Opens every connection to the servers that this run will ever use.
+    /// Opens every connection to the servers that this term will ever use.
     async fn connect(&mut self, name: &str) -> Result;
     /// Returns whether nothing that was sent can land any more, or the next copier can see to that.
     async fn close(&mut self) -> bool;
+    /// For after an error. Waits to see whether a node is failing over, and returns whether one has.
+    async fn follow_failover(&mut self) -> bool;
+    /// Words for a node whose primary is another server for that member than for this run.
+    fn disputed_primary(&self, report: &Report) -> Result<Option<String>>;
     fn can_kill(&self) -> bool;
     async fn kill(&mut self, matches: &(dyn Fn(&str) -> bool + Sync)) -> Result;
 
@@ -55,9 +59,12 @@ pub trait World {
     async fn lagging_replica(&mut self, is_holding: bool) -> Result<Option<String>>;
     /// The last write before the commit. Fails if a server has restarted, evicted or been emptied.
     async fn check(&mut self) -> Result;
-    /// Deletes every key that is not on its new owner, unmarks the servers, and returns how many,
-    /// with the old nodes that can be switched off.
-    async fn clean(&mut self, has_copied: bool) -> Result<(u64, Vec<String>)>;
-    /// Deletes every key that is on its new owner and not its old one, and unmarks the servers.
-    async fn delete_copies(&mut self) -> Result<u64>;
+    /// Deletes every key that is not on its new owner.
+    async fn clean(&mut self, has_copied: bool) -> Result;
+    /// Deletes every key that is on its new owner and not its old one.
+    async fn delete_copies(&mut self) -> Result;
+    /// Waits a moment, and then gives words for a replica that may still have a key that was deleted.
+    async fn unreplicated_deletions(&mut self) -> Result<Option<String>>;
+    /// Unmarks the servers. Returns how many keys have moved, and the old nodes that can be switched off.
+    async fn finish(&mut self, warning: Option<String>) -> Result<(u64, Vec<String>)>;
 }

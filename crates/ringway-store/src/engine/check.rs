@@ -69,7 +69,8 @@ impl Checked {
         // An earlier run's own writes may still be landing. The run looks again once it is fenced.
         let writes = if resumes { None } else { run.count_writes()? };
         let watched_until = Instant::now() + SHORTEST_WATCH;
-        let holdings = run.survey(may_have_arrived, None)?;
+        let holdings =
+            if job.moves_nothing() { run.glance()? } else { run.survey(may_have_arrived, None)? };
         if !job.new.placement.owns_every_key() && holdings.iter().any(|held| held.keys > 0) {
             return Err(Error::invalid(
                 "no live node would be left to hold the keys; add one first, or delete them",

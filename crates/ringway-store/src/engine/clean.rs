@@ -295,20 +295,19 @@ impl Run {
         found.map(drop)
     }
 
-    /// Deletes each key that is on its new owner and not its old one, and returns how many.
-    pub(crate) fn delete_copies(&self) -> Result<u64> {
+    /// Deletes each key that is on its new owner and not its old one.
+    pub(crate) fn delete_copies(&self) -> Result {
         let counter = Counter::new(&self.job.options, Step::Cleaning, None);
         let deleted = self.on_each(|place| {
-            let mut deleted = 0;
             self.start_scan(place)?;
             while let Some((db, page)) = self.next_page(place)? {
                 let copies = page.into_iter().filter(|(_, owners)| owners.arrives(place));
                 let copies: Vec<_> = copies.map(|(key, _)| key).collect();
                 counter.advance(copies.len());
-                deleted += self.links.to(place).delete(db, &slices(&copies))?;
+                self.links.to(place).delete(db, &slices(&copies))?;
             }
-            Ok(deleted)
+            Ok(())
         });
-        Ok(deleted?.iter().sum())
+        deleted.map(drop)
     }
 }

@@ -8,8 +8,6 @@ use crate::error::Setting;
 use crate::pool::{Host, Pool};
 use crate::{Error, Options, Result, parallel};
 
-const CONNECTION: &str = "ringway-check";
-
 #[derive(Default)]
 pub(crate) struct Fleet {
     pub(crate) hosts: Vec<Host>,
@@ -96,7 +94,7 @@ impl Fleet {
 
     /// Adds the servers of one topology that are not known yet, and returns each host's place.
     fn join(&mut self, pool: &Pool, hosts: &[Option<&Host>]) -> Result<Vec<Option<usize>>> {
-        let statuses = parallel::try_map(hosts, |_, host| host.map(status).transpose())?;
+        let statuses = parallel::try_map(hosts, |_, host| host.map(Host::status).transpose())?;
         let mut places = Vec::new();
         for (host, status) in hosts.iter().zip(statuses) {
             let Some((host, status)) = host.zip(status) else {
@@ -152,8 +150,4 @@ fn check_named(pool: &Pool, name: &str) -> Result {
         pool.topology().clone().remove_node(name)?;
     }
     Ok(())
-}
-
-fn status(host: &Host) -> Result<Status> {
-    host.connect(CONNECTION)?.run(|connection| connection.status())
 }

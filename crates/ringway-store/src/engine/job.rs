@@ -55,7 +55,7 @@ impl Job {
             if status.is_clustered {
                 return Err(host.blame(Error::failed("is in cluster mode, where the cluster moves keys itself; use redis-cli --cluster")));
             }
-            if status.is_replica {
+            if status.role.is_replica {
                 return Err(host.blame(Error::failed(
                     "is a read-only replica; give the address of its master",
                 )));
@@ -80,6 +80,28 @@ impl Job {
             job.note_possible_flows();
         }
         Ok(job)
+    }
+
+    /// The same move and the same run of it, on other servers.
+    pub(super) fn with_fleet(&self, fleet: Fleet) -> Result<Self> {
+        let job =
+            Self::new([self.old.clone(), self.new.clone()], fleet, self.writers, &self.options)?;
+        self.flows().into_iter().for_each(|(from, to)| job.note_flow(from, to));
+        let (marker, warnings) = (self.marker.clone(), Mutex::new(self.warnings()));
+        Ok(Self { marker, warnings, is_interrupted: Arc::clone(&self.is_interrupted), ..job })
+    }
+
+    /// Whether every key stays on its server, as when only an address changes. No scan could then
+    /// find anything to copy or to delete, and no stray could be revived.
+    pub(crate) fn moves_nothing(&self) -> bool {
+        let Fleet { hosts, of_old, of_new, .. } = &self.fleet;
+        let is_kept = |place| of_old.contains(&Some(place)) && of_new.contains(&Some(place));
+        self.writers == Writers::Proxied
+            && self.old.topology().fingerprint() == self.new.topology().fingerprint()
+            && self.old.databases() == self.new.databases()
+            && of_old.iter().chain(of_new).all(Option::is_some)
+            && (0..hosts.len()).all(is_kept)
+            && self.flows().is_empty()
     }
 
     pub(crate) fn between(
@@ -188,7 +210,10 @@ impl Job {
 
     /// Notes, once, what went amiss at a host without stopping the move.
     pub(crate) fn warn(&self, place: usize, words: impl std::fmt::Display) {
-        let warning = format!("node {:?} {words}", self.fleet.hosts[place].name);
+        self.add_warning(format!("node {:?} {words}", self.fleet.hosts[place].name));
+    }
+
+    pub(crate) fn add_warning(&self, warning: String) {
         let mut warnings = lock(&self.warnings);
         if !warnings.contains(&warning) {
             warnings.push(warning);

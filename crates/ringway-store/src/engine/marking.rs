@@ -41,10 +41,10 @@ impl Run {
         })
     }
 
-    /// With `is_marked`, fails on a server that has lost the marker.
-    pub(crate) fn mark(&self, is_marked: bool) -> Result {
+    /// Fails on a server that `is_marked`, and has lost the marker.
+    pub(crate) fn mark(&self, is_marked: impl Fn(usize) -> bool + Sync) -> Result {
         let marked = self.links.on_each(|place, link| {
-            if is_marked {
+            if is_marked(place) {
                 self.check_marked(link)?;
             }
             *lock(&self.servers[place].is_sealed) = false;
@@ -56,7 +56,11 @@ impl Run {
 
     /// Goes on past a server that fails, so that the others are free for the next move.
     pub(crate) fn unmark(&self) -> Result {
-        self.links.on_each(|_, link| self.job.unmark(link)).map(drop)
+        self.links.on_each(|_, link| self.job.unmark(link))?;
+        // A replica that kept its marker would bar the next move after a failover.
+        self.note_deletions();
+        self.unreplicated_deletions().ok();
+        Ok(())
     }
 
     /// Fails if a server has restarted, evicted or been emptied. Otherwise it seals every marker,
@@ -84,7 +88,7 @@ impl Run {
     /// For when the copying goes on after all.
     pub(crate) fn unseal(&self) -> Result {
         if self.servers.iter().any(|server| *lock(&server.is_sealed)) {
-            self.mark(true)
+            self.mark(|_| true)
         } else {
             Ok(())
         }

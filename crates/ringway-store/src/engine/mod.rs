@@ -7,6 +7,7 @@
 //! A [`Migration`](crate::Migration) runs them in order, with writers stopped. Under traffic, the
 //! resharding protocol says when each runs, and on which keys.
 
+pub(crate) mod already_there;
 mod check;
 mod clean;
 mod clients;
@@ -15,7 +16,7 @@ mod copy;
 mod databases;
 mod events;
 mod expiry;
-pub(crate) mod failover;
+mod failover;
 mod feed;
 mod fingerprint;
 mod fleet;
@@ -31,11 +32,12 @@ mod room;
 mod survey;
 mod verify;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub(crate) use check::{Checked, Start};
+pub(crate) use failover::check_sentinel_names;
 pub(crate) use fingerprint::Fingerprint;
 pub(crate) use fleet::{Fleet, check_distinct};
 pub(crate) use job::{Job, Owners, Writers};
@@ -67,6 +69,8 @@ pub(crate) struct Run {
     links: Links,
     /// One for each host.
     servers: Vec<ServerState>,
+    /// How many keys it has deleted by the batch.
+    pub(crate) deleted: AtomicU64,
 }
 
 struct ServerState {
@@ -102,7 +106,9 @@ impl Run {
         let servers = links.on_each(|place, link| {
             let status = Arc::new(link.run(|connection| connection.status())?);
             if status.id != job.fleet.statuses[place].id {
-                return Err(link.host.blame(Error::failed("has restarted since it was checked")));
+                return Err(link
+                    .host
+                    .blame(Error::failed("has restarted or failed over since it was checked")));
             }
             Ok(ServerState {
                 item_limit: link.run(|connection| connection.item_limit())?,
@@ -124,7 +130,7 @@ impl Run {
                 KEYS_A_BATCH.min(LEAST_KEYS_A_BATCH + round_trip.as_micros() as usize / 2)
             }
         };
-        Ok(Self { job: Arc::clone(job), batch_size, round_trip, links, servers })
+        Ok(Self { job: Arc::clone(job), batch_size, round_trip, links, servers, deleted: 0.into() })
     }
 
     /// Ends, on every server that can, the connections whose names match.
@@ -145,6 +151,9 @@ impl Run {
         let mut latest = lock(&self.servers[place].latest);
         if latest.at.elapsed() >= life {
             *latest = Reading::of(&Arc::new(link.run(|connection| connection.status())?));
+        }
+        if latest.status.role.is_replica {
+            return Err(link.host.blame(Error::failed("has become a replica")));
         }
         Ok(Arc::clone(&latest.status))
     }
@@ -201,7 +210,9 @@ impl Run {
 
     /// Deletes a batch's keys on one host, and returns how many were there.
     fn delete(&self, place: usize, batch: &[Entry]) -> Result<u64> {
-        self.links.to(place).delete(db_of(batch), &keys_of(batch))
+        let deleted = self.links.to(place).delete(db_of(batch), &keys_of(batch))?;
+        self.deleted.fetch_add(deleted, Relaxed);
+        Ok(deleted)
     }
 
     pub(crate) fn copied(&self, place: usize) -> &Spool {

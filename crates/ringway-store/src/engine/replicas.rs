@@ -42,9 +42,42 @@ impl Run {
     /// Waits a moment, and then names a replica that lacks some copy. Where `WAIT` is denied, replicas
     /// report only once a second; `is_hurried` leaves those for a later call.
     pub(crate) fn lagging_replica(&self, is_hurried: bool) -> Result<Option<Error>> {
-        let destinations: Vec<_> =
-            (0..self.servers.len()).filter(|&it| self.job.is_destination(it)).collect();
-        let laggards = crate::parallel::try_map(&destinations, |_, &place| {
+        self.laggard_among(|place| self.job.is_destination(place), is_hurried)
+    }
+
+    /// The same, for a replica that still has a key that was deleted. A failover would bring that back.
+    pub(crate) fn unreplicated_deletions(&self) -> Result<Option<Error>> {
+        let laggard = self.laggard_among(|place| self.job.may_fail_over(place), false)?;
+        let words = "has a replica that may still hold keys that were deleted; if it is promoted before it catches up, run `ringway audit`";
+        let place = |name: &str| self.job.fleet.hosts.iter().position(|it| *it.name == *name);
+        Ok(laggard.and_then(|it| Some(self.blame(place(it.node()?)?, Error::failed(words)))))
+    }
+
+    /// For a run that has deleted all that it will.
+    pub(crate) fn note_deletions(&self) {
+        (0..self.servers.len()).for_each(|place| self.note_write(place));
+    }
+
+    /// Waits for that for half the time-out, and then warns.
+    pub(crate) fn await_deletions(&self) -> Result {
+        let start = Instant::now();
+        self.note_deletions();
+        while let Some(laggard) = self.unreplicated_deletions()? {
+            if start.elapsed() >= self.job.options.timeout / 2 {
+                self.job.add_warning(laggard.to_string());
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn laggard_among(
+        &self,
+        is_awaited: impl Fn(usize) -> bool,
+        is_hurried: bool,
+    ) -> Result<Option<Error>> {
+        let awaited: Vec<_> = (0..self.servers.len()).filter(|&it| is_awaited(it)).collect();
+        let laggards = crate::parallel::try_map(&awaited, |_, &place| {
             let laggard = self.lagging_replica_of(place, &mut self.links.to(place), is_hurried)?;
             Ok(laggard.map(|words| self.blame(place, Error::failed(words))))
         })?;
@@ -63,19 +96,19 @@ impl Run {
     ) -> Result<Option<String>> {
         let known = [&self.job.fleet.statuses[place], &self.servers[place].at_start];
         let (known, start) =
-            (known.map(|it| it.replicas.len()).into_iter().max().unwrap_or(0), Instant::now());
-        if known == 0 && self.status(place, link, STATUS_LIFE)?.replicas.is_empty() {
+            (known.map(|it| it.role.replicas.len()).into_iter().max().unwrap_or(0), Instant::now());
+        if known == 0 && self.status(place, link, STATUS_LIFE)?.role.replicas.is_empty() {
             return Ok(None);
         }
         let status = self.status(place, link, Duration::ZERO)?;
         let mut awaited = lock(&self.servers[place].replication);
-        let offset = *awaited.offset.get_or_insert(status.replication_offset);
+        let offset = *awaited.offset.get_or_insert(status.role.offset);
         let Some(laggard) = self.laggard(place, &status, known, offset, &mut awaited)? else {
             return Ok(None);
         };
 
         let (count, time) =
-            (known.max(status.replicas.len()), WAIT_TIME.min(self.job.options.timeout / 2));
+            (known.max(status.role.replicas.len()), WAIT_TIME.min(self.job.options.timeout / 2));
         match link
             .run_if_allowed(|it| it.replication().map_or(Ok(true), |it| it.wait(count, time)))?
         {
@@ -98,9 +131,9 @@ impl Run {
         offset: u64,
         awaited: &mut Awaited,
     ) -> Result<Option<String>> {
-        if status.replicas.len() >= known {
+        if status.role.replicas.len() >= known {
             awaited.missing_since = None;
-            let behind = status.replicas.iter().find(|replica| replica.offset < offset);
+            let behind = status.role.replicas.iter().find(|replica| replica.offset < offset);
             return Ok(behind.map(|it| {
                 format!("has a replica at {} that lacks some of the copies", it.address)
             }));

@@ -14,6 +14,8 @@ use crate::{Result, Step, StoredKey};
 
 pub(super) const NAMED_KEYS: usize = 20;
 const SAMPLES: usize = 3;
+const KEYS_A_GLANCE: u64 = 100;
+const PAGES_A_GLANCE: usize = 16;
 
 /// What one server holds.
 #[derive(Default)]
@@ -52,6 +54,44 @@ impl Run {
     ) -> Result<Vec<Holdings>> {
         let counter = Counter::new(&self.job.options, Step::Scanning, expected_keys);
         self.on_each(|place| self.survey_host(place, may_have_arrived, &counter))
+    }
+
+    /// In place of a survey, where no key moves. It reads a few keys of each server that is said to have
+    /// a node's already, and reports strays only if most are: the server is then some other node's.
+    pub(super) fn glance(&self) -> Result<Vec<Holdings>> {
+        self.on_each(|here| {
+            let (job, host) = (&self.job, &self.job.fleet.hosts[here]);
+            let mut olds = job.old.hosts.iter().zip(&job.fleet.of_old);
+            if !olds.any(|(old, &place)| {
+                place == Some(here) && old.server.address() != host.server.address()
+            }) {
+                return Ok(Holdings { keys: self.counted_keys(here), ..Holdings::default() });
+            }
+            let (mut seen, mut pages) = (Holdings::default(), 0);
+            self.start_scan(here)?;
+            while seen.keys < KEYS_A_GLANCE
+                && (seen.keys == 0 || pages < PAGES_A_GLANCE)
+                && let Some((db, page)) = self.next_page(here)?
+            {
+                (seen.keys, pages) = (seen.keys + page.len() as u64, pages + 1);
+                for (key, _) in page.into_iter().filter(|(_, owners)| owners.old != Some(here)) {
+                    seen.strays += 1;
+                    seen.first_stray.get_or_insert((db, key));
+                }
+            }
+            let keys = if seen.keys == 0 { 0 } else { self.counted_keys(here).max(seen.keys) };
+            let is_foreign = seen.strays * 2 > seen.keys && seen.strays > SAMPLES as u64;
+            Ok(Holdings { keys, ..if is_foreign { seen } else { Holdings::default() } })
+        })
+    }
+
+    /// By the server's own count, which knows nothing of a prefix.
+    fn counted_keys(&self, place: usize) -> u64 {
+        let databases = self.servers[place].at_start.keys_by_database.iter();
+        databases
+            .filter(|(db, _)| self.job.fleet.hosts[place].owns(**db))
+            .map(|(_, keys)| keys)
+            .sum()
     }
 
     fn survey_host(

@@ -18,13 +18,19 @@ pub struct Outcome {
     pub removable: Vec<String>,
     /// All that went amiss without stopping the move, in the check too.
     pub warnings: Vec<String>,
+    /// No key changed its server, so none was looked for.
+    pub skipped_scans: bool,
 }
 
 impl Run {
     /// Returns, for each host, how many keys stay on it for want of a new owner.
     pub(crate) fn verify(&self, expected_keys: Option<u64>) -> Result<Vec<u64>> {
+        if self.job.moves_nothing() {
+            return Ok(vec![0; self.servers.len()]);
+        }
         let counter = Counter::new(&self.job.options, Step::Verifying, expected_keys);
         let left = self.on_each(|place| self.verify_host(place, &counter))?;
+        self.check_primaries()?;
         self.check_no_evictions().map(|()| left)
     }
 
@@ -92,6 +98,7 @@ impl Run {
             left_keys: left.map(|(host, keys)| (host.name.to_string(), *keys)).collect(),
             removable: removable.map(|(host, _)| host.name.to_string()).collect(),
             warnings: self.job.warnings(),
+            skipped_scans: self.job.moves_nothing(),
         })
     }
 }

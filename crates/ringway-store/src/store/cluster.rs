@@ -118,7 +118,7 @@ impl Cluster {
                     (*map.owners[slot()].insert(owner), false)
                 }
                 // Any node will redirect a slot whose owner is not known.
-                Outcome::TryAgain => (map.owners[slot()].unwrap_or(0), false),
+                Outcome::TryAgain | Outcome::ReadOnly => (map.owners[slot()].unwrap_or(0), false),
             };
             groups.entry(group).or_default().push(place);
         }

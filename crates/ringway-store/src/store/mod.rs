@@ -62,7 +62,7 @@ impl Store {
     /// As for [`open`](Self::open).
     pub fn open_with(topology: &Topology, options: &Options) -> Result<Self> {
         let names_no_server = topology.option("protocol").is_none()
-            && topology.nodes().iter().all(|node| node.address().is_none());
+            && topology.nodes().iter().all(|node| node.location().is_none());
         let access = if options.in_memory || names_no_server {
             Access::memory()
         } else {
@@ -293,7 +293,7 @@ impl Store {
         edit(&mut topology)?;
         if self.access.protocol == Protocol::Memory
             && !self.options.in_memory
-            && topology.nodes().iter().any(|node| node.address().is_some())
+            && topology.nodes().iter().any(|node| node.location().is_some())
         {
             return Err(Error::invalid(
                 "this store is in memory, and would ignore a node's address; give the topology a `protocol`",

@@ -223,7 +223,7 @@ impl Topology {
 
     /// The oldest that has all its keys, so that earlier releases read whatever they can.
     fn format_version(&self) -> i64 {
-        let has_newer_option = options::SINCE_FORMAT_2.iter().any(|key| self.option(key).is_some());
+        let has_newer_option = self.options().any(|(key, _)| options::is_for_redis_only(key));
         if has_newer_option || !self.grouping().is_empty() { 2 } else { 1 }
     }
 
@@ -291,6 +291,11 @@ impl Parts {
     fn push(&mut self, node: Node) -> Result<(), Error> {
         let index = self.nodes.len();
         node.check(self.scheme, self.traits, index)?;
+        if node.sentinel_name().is_some() && self.options.get("sentinels").is_none() {
+            let message = "a node has a `sentinel_name`, but there are no Sentinels to ask; \
+                           add sentinels = [\"HOST:26379\"] above the nodes";
+            return Err(Error::in_node(index, "sentinel_name", message));
+        }
         let identity = if node.is_named() { "name" } else { "address" };
         if index == MAX_NODES {
             let message = format!("a topology holds at most {MAX_NODES} nodes; split the pool");

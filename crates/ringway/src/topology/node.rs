@@ -5,6 +5,8 @@ use crate::schemes::{Drained, Scheme, Traits, Weights};
 
 pub(super) const MAX_TEXT_BYTES: usize = 1024;
 const MAX_WEIGHT: f64 = 1e12;
+/// No address that can be connected to starts so.
+const SENTINEL_PREFIX: &str = "sentinel://";
 
 /// One server.
 ///
@@ -19,7 +21,9 @@ const MAX_WEIGHT: f64 = 1e12;
 pub struct Node {
     pub(crate) name: Arc<str>,
     named: bool,
-    address: Option<String>,
+    /// Its address, or else its Sentinel name after [`SENTINEL_PREFIX`].
+    location: Option<String>,
+    has_sentinel_name: bool,
     weight: f64,
     zone: Option<String>,
     pub(super) slots: Option<String>,
@@ -31,7 +35,8 @@ impl Node {
         Self {
             name: name.into().into(),
             named: true,
-            address: None,
+            location: None,
+            has_sentinel_name: false,
             weight: 1.0,
             zone: None,
             slots: None,
@@ -50,8 +55,25 @@ impl Node {
         if !self.named {
             self.name = address.as_str().into();
         }
-        self.address = Some(address);
-        self
+        Self { location: Some(address), has_sentinel_name: false, ..self }
+    }
+
+    /// Sets the name by which the topology's `sentinels` know the node, in place of an address.
+    /// The node is then whichever server they call its primary.
+    #[must_use]
+    pub fn with_sentinel_name(self, name: impl Into<String>) -> Self {
+        let location = Some(format!("{SENTINEL_PREFIX}{}", name.into()));
+        Self { location, has_sentinel_name: true, named: true, ..self }
+    }
+
+    /// Takes what [`location`](Self::location) gives.
+    #[doc(hidden)] // For Ringway's own crates. Any release may change it.
+    #[must_use]
+    pub fn with_location(self, location: &str) -> Self {
+        match Self::sentinel_name_in(location) {
+            Some(name) => self.with_sentinel_name(name),
+            None => self.with_address(location),
+        }
     }
 
     /// Sets the weight, in steps of 0.001. Weight 0 drains the node: it owns nothing but the
@@ -83,7 +105,23 @@ impl Node {
 
     /// Returns where the server listens, if that was given.
     pub fn address(&self) -> Option<&str> {
-        self.address.as_deref()
+        self.location().filter(|_| !self.has_sentinel_name)
+    }
+
+    /// Returns the name by which the Sentinels know the node, if it has that in place of an address.
+    pub fn sentinel_name(&self) -> Option<&str> {
+        self.location().filter(|_| self.has_sentinel_name).and_then(Self::sentinel_name_in)
+    }
+
+    /// Returns the address, or else the Sentinel name as `sentinel://NAME`.
+    #[doc(hidden)] // For Ringway's own crates. Any release may change it.
+    pub fn location(&self) -> Option<&str> {
+        self.location.as_deref()
+    }
+
+    #[doc(hidden)] // For Ringway's own crates. Any release may change it.
+    pub fn sentinel_name_in(location: &str) -> Option<&str> {
+        location.strip_prefix(SENTINEL_PREFIX)
     }
 
     /// Returns the weight.
@@ -117,8 +155,12 @@ impl Node {
 
     /// `index` is the node's place in its topology.
     pub(super) fn check(&self, scheme: Scheme, traits: Traits, index: usize) -> Result<(), Error> {
-        let texts =
-            [("address", self.address()), ("name", Some(self.name())), ("zone", self.zone())];
+        let texts = [
+            ("address", self.address()),
+            ("sentinel_name", self.sentinel_name()),
+            ("name", Some(self.name())),
+            ("zone", self.zone()),
+        ];
         for (key, text) in texts {
             if let Some(fault) = text.and_then(|text| text_fault(key, text)) {
                 return Err(Error::in_node(index, key, fault));
@@ -142,10 +184,7 @@ impl Node {
 }
 
 fn text_fault(key: &str, text: &str) -> Option<String> {
-    let holds_credentials = text.rsplit_once('@').is_some_and(|(before, _)| {
-        before.contains(':') && !before.to_ascii_lowercase().starts_with("unix:/")
-    });
-    if key == "address" && holds_credentials {
+    if key == "address" && holds_credentials(text) {
         // Never echoed: addresses appear in every report.
         Some("an address holds a user or a password; write only host:port".to_owned())
     } else if text.trim().is_empty() {
@@ -153,6 +192,12 @@ fn text_fault(key: &str, text: &str) -> Option<String> {
     } else {
         unprintable(key, text)
     }
+}
+
+pub(super) fn holds_credentials(address: &str) -> bool {
+    address.rsplit_once('@').is_some_and(|(before, _)| {
+        before.contains(':') && !before.to_ascii_lowercase().starts_with("unix:/")
+    })
 }
 
 /// Why a name or the like could not be shown in a report.

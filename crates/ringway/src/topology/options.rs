@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use super::node::{holds_credentials, unprintable};
 use crate::error::{Error, quoted, suggest};
 use crate::schemes::Scheme;
 
@@ -26,7 +27,11 @@ pub(crate) enum Values {
     Tag,
     Text,
     Flag,
+    /// A list in a file, and parted by commas elsewhere.
+    Addresses,
 }
+
+const MAX_ADDRESSES: usize = 64;
 
 const HASH_TAG: OptionRule = optional("hash_tag", Values::Tag);
 
@@ -48,9 +53,20 @@ const ACCESS: &[OptionRule] = &[
     optional("tls_ca_file", Values::Text),
     optional("tls_cert_file", Values::Text),
     optional("tls_key_file", Values::Text),
+    optional("sentinels", Values::Addresses),
+    optional("sentinel_username", Values::Text),
+    optional("sentinel_password_env", Values::Text),
+    optional("sentinel_password_file", Values::Text),
+    optional("sentinel_tls", Values::Flag),
+    optional("sentinel_tls_ca_file", Values::Text),
+    optional("sentinel_tls_cert_file", Values::Text),
+    optional("sentinel_tls_key_file", Values::Text),
 ];
 
-pub(super) const SINCE_FORMAT_2: [&str; 2] = ["databases", "split_transactions"];
+/// These came with format 2 of the file, too.
+pub(super) fn is_for_redis_only(key: &str) -> bool {
+    ["databases", "split_transactions"].contains(&key) || key.starts_with("sentinel")
+}
 
 const fn optional(key: &'static str, values: Values) -> OptionRule {
     OptionRule { key, values, default: Fallback::Absent }
@@ -111,8 +127,7 @@ impl Options {
     }
 
     fn check_redis_keys(&self) -> Result<(), Error> {
-        let given =
-            ["databases", "split_transactions"].into_iter().find(|it| self.get(it).is_some());
+        let given = self.iter().map(|(rule, _)| rule.key).find(|key| is_for_redis_only(key));
         if let Some(key) = given.filter(|_| self.get("protocol") == Some("memcached")) {
             return Err(Error::in_option(key, format!("`{key}` works only with Redis; remove it")));
         }
@@ -160,6 +175,7 @@ impl OptionRule {
             Values::Text => "write some text, or remove the line".into(),
             Values::Flag if ["true", "false"].contains(&value) => return Ok(value.to_owned()),
             Values::Flag => "write true or false".into(),
+            Values::Addresses => return self.accept_addresses(value),
             Values::Tag if value.len() == 2 && value.is_ascii() => return Ok(value.to_owned()),
             Values::Tag => "write an opening and a closing ASCII character, such as \"{}\"".into(),
         };
@@ -167,6 +183,31 @@ impl OptionRule {
             self.key,
             format!("`{}` cannot be {}; {cure}", self.key, quoted(value)),
         ))
+    }
+
+    fn accept_addresses(&self, value: &str) -> Result<String, Error> {
+        let (key, mut addresses) = (self.key, Vec::new());
+        for address in value.split(',').map(str::trim).filter(|it| !it.is_empty()) {
+            let fault = match address {
+                // Never echoed.
+                _ if holds_credentials(address) => Some(format!(
+                    "`{key}` holds a user or a password; write only host:port, and add `sentinel_password_env`"
+                )),
+                _ if addresses.len() == MAX_ADDRESSES => {
+                    Some(format!("`{key}` lists over {MAX_ADDRESSES} addresses; list a few"))
+                }
+                _ => unprintable("address", address),
+            };
+            fault.map_or(Ok(()), |fault| Err(Error::in_option(key, fault)))?;
+            addresses.extend((!addresses.contains(&address)).then_some(address));
+        }
+        let empty =
+            format!("`{key}` is empty; write {key} = [\"10.0.0.1:26379\"], or remove the line");
+        if addresses.is_empty() {
+            Err(Error::in_option(key, empty))
+        } else {
+            Ok(addresses.join(","))
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::error::{Error, Site, quoted, suggest};
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
 const FILE_KEYS: [&str; 5] = ["version", "scheme", "nodes", "groups", "spread"];
-const NODE_KEYS: [&str; 5] = ["name", "address", "weight", "zone", "slots"];
+const NODE_KEYS: [&str; 6] = ["name", "address", "sentinel_name", "weight", "zone", "slots"];
 const GROUP_KEYS: [&str; 3] = ["name", "prefixes", "node"];
 
 type Span = Option<Range<usize>>;
@@ -59,6 +59,10 @@ impl Reader<'_> {
         }
         for (key, item) in root.iter().filter(|(key, _)| !FILE_KEYS.contains(key)) {
             builder = match item.as_value() {
+                Some(Value::Array(_)) if key == "sentinels" => {
+                    let example = r#"["10.0.0.1:26379", "10.0.0.2:26379"]"#;
+                    builder.option(key, self.list_of(root, key, example)?.join(","))
+                }
                 Some(Value::String(text)) => builder.option(key, text.value()),
                 Some(Value::Integer(number)) => builder.option(key, number.value()),
                 Some(Value::Boolean(flag)) => builder.option(key, flag.value()),
@@ -160,11 +164,23 @@ impl Reader<'_> {
             (Some(name), Some(address)) => Node::new(name).with_address(address),
             (Some(name), None) => Node::new(name),
             (None, Some(address)) => Node::unnamed(address),
+            (None, None) if table.contains_key("sentinel_name") => {
+                let message =
+                    "a node has no name, which decides the keys that it owns; add name = \"...\"";
+                return Err(self.fault(span.clone(), message));
+            }
             (None, None) => {
                 let message = "a node has neither a name nor an address; add name = \"...\"";
                 return Err(self.fault(span.clone(), message));
             }
         };
+        if let Some(name) = self.text_of(table, "sentinel_name")? {
+            if node.address().is_some() {
+                let message = "a node has both an `address` and a `sentinel_name`, and the Sentinels give its address; remove one";
+                return Err(self.fault(key_span(table, "sentinel_name"), message));
+            }
+            node = node.with_sentinel_name(name);
+        }
         if let Some(item) = table.get("weight") {
             let weight = item.as_float().or(item.as_integer().map(|whole| whole as f64));
             let message = "`weight` must be a number without quotes, such as 1 or 2.5";
@@ -193,11 +209,20 @@ impl Reader<'_> {
     }
 
     fn prefixes_of<'t>(&self, table: &'t dyn TableLike, key: &str) -> Result<Vec<&'t str>, Error> {
+        self.list_of(table, key, r#"["a:", "b:"]"#)
+    }
+
+    fn list_of<'t>(
+        &self,
+        table: &'t dyn TableLike,
+        key: &str,
+        example: &str,
+    ) -> Result<Vec<&'t str>, Error> {
         let Some(item) = table.get(key) else { return Ok(Vec::new()) };
         let texts = item.as_array().and_then(|list| list.iter().map(Value::as_str).collect());
         texts.ok_or_else(|| {
             let message =
-                format!("`{key}` must be a list of text in quotes, as in {key} = [\"a:\", \"b:\"]");
+                format!("`{key}` must be a list of text in quotes, as in {key} = {example}");
             self.fault(key_span(table, key), message)
         })
     }

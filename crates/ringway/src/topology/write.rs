@@ -13,6 +13,9 @@ impl fmt::Display for Topology {
         for (rule, value) in self.resolved().iter() {
             match rule.values {
                 Values::Number(_) | Values::Flag => writeln!(f, "{} = {value}", rule.key)?,
+                Values::Addresses => {
+                    write_list(f, rule.key, &Vec::from_iter(value.split(',').map(str::to_owned)))?
+                }
                 _ => write_text(f, rule.key, Some(value))?,
             }
         }
@@ -21,6 +24,7 @@ impl fmt::Display for Topology {
             writeln!(f, "\n[[nodes]]")?;
             write_text(f, "name", node.is_named().then(|| node.name()))?;
             write_text(f, "address", node.address())?;
+            write_text(f, "sentinel_name", node.sentinel_name())?;
             writeln!(f, "weight = {}", node.weight())?;
             write_text(f, "zone", node.zone())?;
             write_text(f, "slots", node.slots())?;

@@ -107,14 +107,14 @@ fn parse_node(text: &str) -> Result<Node, &'static str> {
     let parts = text.split_once('=').filter(|(_, address)| is_address(*address));
     let (name, address) =
         parts.ok_or("write a name, \"=\" and an address, as in redis-2=10.0.0.2:6379")?;
-    Ok(Node::new(name).with_address(address))
+    Ok(Node::new(name).with_location(address))
 }
 
 fn grown(old: &TopologyFile, added: &[Node]) -> Result<Topology> {
     let refused = |message: String| Failure::in_file(&old.path, None, format!("--add: {message}"));
     let mut grown = old.topology.clone();
     for node in added {
-        let twin = grown.nodes().iter().find(|it| it.address() == node.address());
+        let twin = grown.nodes().iter().find(|it| it.location() == node.location());
         if let Some(twin) = twin.filter(|twin| twin.name() != node.name()) {
             return Err(refused(format!(
                 "{:?} has the address of {:?}; give each node a server of its own",

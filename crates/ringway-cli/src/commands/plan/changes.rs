@@ -45,7 +45,7 @@ impl Changes {
 fn new_node(text: &str, base: &Topology) -> Node {
     let among_unnamed = base.nodes().iter().any(|node| !node.is_named());
     match text.split_once('=') {
-        Some((name, address)) => Node::new(name).with_address(address),
+        Some((name, address)) => Node::new(name).with_location(address),
         None if among_unnamed && text.contains([':', '/']) => Node::unnamed(text),
         None => Node::new(text),
     }

@@ -204,7 +204,7 @@ fn is_weighted(topology: &Topology) -> bool {
 fn readdressed(old: &Topology, new: &Topology) -> Option<String> {
     fn addressed(topology: &Topology) -> impl Iterator<Item = (&str, &str)> {
         let holders = topology.nodes().iter().filter(|node| topology.holds_keys(node));
-        holders.filter_map(|node| Some((node.name(), node.address()?)))
+        holders.filter_map(|node| Some((node.name(), node.location()?)))
     }
     let address_of: HashMap<_, _> = addressed(old).collect();
     let name_at: HashMap<_, _> = addressed(old).map(|(name, address)| (address, name)).collect();

@@ -36,7 +36,7 @@ impl Borrowed {
     }
 
     pub(super) fn is_switching_nodes(&self) -> bool {
-        self.subscriber.as_ref().is_some_and(|it| it.is_draining())
+        self.subscriber.as_ref().is_some_and(|it| it.is_draining() || it.is_handing_over())
     }
 }
 
@@ -63,8 +63,9 @@ impl Client {
             Question::Watching(parts, database) => {
                 self.replies.await_answers(parts.len());
                 let (kind, node) = (ConnectionKind { database, ..own }, parts[0].node);
+                let is_first = self.session.redis().is_some_and(|state| state.is_first_watch());
                 let watching = &mut self.borrowed.get_or_insert_default().watching;
-                if !Rule::FailWatchOfBrokenConnection.holds() {
+                if is_first || !Rule::FailWatchOfBrokenConnection.holds() {
                     let broken = watching.take_if(|id| table.get(*id).own().fault.is_some());
                     broken.inspect(|&id| table.give_back(id, false, cx.now));
                 }

@@ -153,6 +153,9 @@ impl Client {
     #[inline]
     fn note_sent(&mut self, request: Request, connection: &mut Connection, sending: &mut Sending) {
         let written_bit = if request.is_write { connection.target.backend().bit } else { 0 };
+        if request.is_write {
+            self.window.unwaited_since.get_or_insert(self.input.read_at);
+        }
         self.window.note_node(connection.target.node as u16, written_bit);
         self.window.open(request);
         // One that has asked a question sends no more anyway.

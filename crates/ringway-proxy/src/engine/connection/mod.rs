@@ -1,7 +1,11 @@
 //! One connection to a node: when it is opened, written to and given up.
 //!
-//! No request is ever sent twice. When the connection fails, so does every request on it.
+//! When it fails, so does every request on it. Only in a failover is one sent again, and only if it
+//! is known to have done nothing.
 
+mod closing;
+mod failover;
+mod opening;
 mod own;
 
 use std::collections::VecDeque;
@@ -10,14 +14,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use ringway_backend::{ConnectionId, Greeting};
+use ringway_backend::ConnectionId;
 use ringway_reshard::{Drain, Rule};
 
+use self::failover::Recall;
+use self::opening::Search;
 pub(super) use self::own::{Own, Unblock};
 use super::batching::Batching;
 use super::budget::Charge;
 use super::clients::Clients;
-use super::failure::{Applied, Failure};
+use super::failure::Failure;
 use super::hold::Pending;
 use super::reply_queue::Ticket;
 use super::request_queue::{Answer, Request, RequestQueue};
@@ -31,15 +37,8 @@ const MAX_QUEUED_BYTES: usize = 1 << 30;
 const MAX_QUEUED_REQUESTS: usize = 1 << 20;
 /// Beyond this much traffic in flight, heavy clients take turns. A light one waits behind no more.
 const NEAR_CAPACITY: usize = 1 << 20;
-/// A distant node needs more in flight to be kept busy, so the time that connecting took can raise it.
-const CAPACITY_A_MILLISECOND: usize = 128 << 10;
-const MAX_CAPACITY: usize = 16 << 20;
 /// A node that is silent for this long keeps no client from the other nodes.
 const STALLED: Duration = Duration::from_millis(50);
-/// How long requests wait for a node that timed out and has not answered since.
-const SUSPECT_WAIT: Duration = Duration::from_millis(100);
-/// How long a new socket waits for the node to finish with an abandoned one.
-const FENCE_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Connection {
     id: usize,
@@ -48,6 +47,12 @@ pub(super) struct Connection {
     /// `None` unless it is for one client at a time.
     pub(super) own: Option<Box<Own>>,
     state: State,
+    search: Search,
+    /// What the server said that it was, when the socket was opened.
+    was_replica: Option<bool>,
+    role_check_at: Option<Instant>,
+    /// From when its server is known to be no primary, until that has answered every write.
+    recall: Option<Box<Recall>>,
     requests: RequestQueue,
     unconfirmed: UnconfirmedWrites,
     /// It has seen to the thread's abandoned sockets up to this one.
@@ -63,6 +68,8 @@ pub(super) struct Connection {
 
 enum State {
     Closed,
+    /// It has no socket until a failover has given the node a primary.
+    AwaitingPrimary,
     /// With the lease that it is being named under.
     Connecting {
         lease: Option<Arc<dyn Lease>>,
@@ -97,6 +104,10 @@ impl Connection {
             target,
             batching: Batching::default(),
             state: State::Closed,
+            search: Search::default(),
+            was_replica: None,
+            role_check_at: None,
+            recall: None,
             unconfirmed: UnconfirmedWrites::default(),
             fenced_socket: 0,
             waiters: VecDeque::new(),
@@ -112,7 +123,8 @@ impl Connection {
 
     pub(super) fn is_waiting(&self) -> bool {
         let is_blocked = || self.own.as_ref().is_some_and(|own| own.may_block());
-        (!self.requests.is_empty() && !is_blocked()) || matches!(self.state, State::Fencing { .. })
+        (!self.requests.is_empty() && (!is_blocked() || self.is_held_back()))
+            || matches!(self.state, State::Fencing { .. } | State::AwaitingPrimary)
     }
 
     pub(super) fn is_congested(&self) -> bool {
@@ -153,6 +165,9 @@ impl Connection {
         }
         if self.requests.is_empty() {
             self.timer.progress_at = cx.now;
+        }
+        if self.role_check_at.is_some_and(|at| at <= cx.now) {
+            self.check_role(cx.now);
         }
         self.requests.push(request, write);
         if let Some(pending) = pending {
@@ -231,41 +246,6 @@ impl Connection {
         }
     }
 
-    #[inline]
-    pub(super) fn connect(&mut self, cx: &mut Context) {
-        if matches!(self.state, State::Closed) {
-            let (target, kill) = (self.target.clone(), self.unconfirmed.killable());
-            let lease =
-                target.view.stage.lease.clone().filter(|_| target.kind.purpose != Purpose::Control);
-            self.state = State::Connecting { lease, since: cx.now };
-            cx.actions.push_back(Action::Connect { connection: self.id, target, kill });
-        }
-    }
-
-    pub(super) fn connected(
-        &mut self,
-        greeting: Greeting,
-        clients: &mut Clients,
-        cx: &mut Context,
-    ) {
-        self.unconfirmed.note_killed(&greeting.killed, cx);
-        let State::Connecting { lease, since } = &self.state else { return };
-        // A copier that fenced this proxy may have killed its connections before this had a name.
-        if lease.as_ref().is_some_and(|lease| !lease.is_live())
-            && Rule::CheckLeaseAfterConnecting.holds()
-        {
-            return self.fail(&Fault::Unleased, clients, cx);
-        }
-        if let Some(Err(fault)) = self.own.as_mut().map(|own| own.admit(greeting.census)) {
-            return self.fail(&fault, clients, cx);
-        }
-        let distance = (cx.now - *since).as_millis() as usize;
-        self.capacity = (distance * CAPACITY_A_MILLISECOND).clamp(NEAR_CAPACITY, MAX_CAPACITY);
-        self.target.backend().counters.connections.add(1);
-        self.state = State::Fencing { id: greeting.id, until: cx.now + FENCE_WAIT };
-        self.timer = Timer::new(cx.now);
-    }
-
     pub(super) fn abandoned_closed(&mut self, socket: u64, cx: &mut Context) {
         self.unconfirmed.note_closed(socket, cx);
     }
@@ -297,7 +277,15 @@ impl Connection {
     }
 
     fn hand_out(&mut self, clients: &mut Clients, cx: &mut Context) -> Result<(), Fault> {
-        while let Some((request, answer)) = self.requests.next_answer(&cx.account)? {
+        if self.target.primary.is_deposed() {
+            self.begin_recall(cx);
+        }
+        while let Some((queued, answer)) = self.requests.next_answer(&cx.account)? {
+            let request = queued.request;
+            if self.may_bear_on_failover(request, &answer) && self.heed_answer(queued, &answer, cx)
+            {
+                continue;
+            }
             match answer {
                 Answer::Reply { kept, .. } if self.was_interrupted(request, kept) => {
                     self.requests.inbox.skip(kept);
@@ -343,9 +331,13 @@ impl Connection {
         {
             self.state = State::Open { id: id.take(), is_blocked: false };
         }
-        self.unconfirmed.note_ended(self.requests.ended(), cx);
+        if self.recall.is_none() {
+            self.unconfirmed.note_ended(self.requests.ended(), cx);
+            self.requests.forget_answered();
+        }
         let unsent = self.requests.outbox.len();
-        let is_due = unsent > 0 && !self.batching.may_wait(unsent, cx.now);
+        let is_due =
+            unsent > 0 && !self.is_withholding() && !self.batching.may_wait(unsent, cx.now);
         match self.state {
             State::Open { is_blocked, .. } if is_blocked || is_due => {
                 self.batching.note_written(self.requests.has_sent_none(), cx.now);
@@ -357,7 +349,10 @@ impl Connection {
     }
 
     pub(super) fn output(&mut self) -> Option<&mut Rope> {
-        matches!(self.state, State::Open { .. }).then_some(&mut self.requests.outbox)
+        matches!(self.state, State::Open { .. }).then(|| match &mut self.recall {
+            Some(recall) => recall.no_output(),
+            None => self.requests.output(),
+        })
     }
 
     #[inline]
@@ -370,116 +365,6 @@ impl Connection {
             self.timer.progress_at = cx.now;
         }
         self.publish(cx);
-    }
-
-    /// `forgives` starts the node's time afresh.
-    pub(super) fn check_deadline(
-        &mut self,
-        forgives: bool,
-        clients: &mut Clients,
-        cx: &mut Context,
-    ) {
-        if forgives {
-            self.timer.progress_at = cx.now;
-        }
-        let silence = cx.now.saturating_duration_since(self.timer.progress_at);
-        if silence >= STALLED {
-            self.waiters.retain(|&client| !clients.admit_if_answered(client));
-        }
-        let timeout = self.target.view.settings.timeout.unwrap_or(Duration::MAX);
-        let limit = match self.target.kind.purpose {
-            Purpose::Shared if self.timer.gave_up_at.is_some() => timeout.min(SUSPECT_WAIT),
-            Purpose::Own => timeout.saturating_add(self.time_to_block()),
-            purpose => purpose.stretch(timeout),
-        };
-        if !self.requests.is_empty() && silence >= limit {
-            // A connection that is still being made is left to finish.
-            if matches!(self.state, State::Open { .. }) {
-                self.close(&Fault::TimedOut, cx);
-            }
-            self.fail_requests(&Fault::TimedOut, clients, cx);
-            self.reconnect_to_fence(cx);
-        }
-    }
-
-    pub(super) fn fail(&mut self, fault: &Fault, clients: &mut Clients, cx: &mut Context) {
-        let was_idle = self.requests.is_empty() && matches!(self.state, State::Open { .. });
-        self.requests.inbox.settle(&mut cx.spare);
-        self.close(fault, cx);
-
-        // Servers close idle connections, which says nothing of their health.
-        if was_idle {
-            self.target.backend().counters.eofs.add(1);
-            // A node can refuse a request and close before it has read all of it.
-            self.requests.outbox = Rope::default();
-        } else {
-            self.fail_requests(fault, clients, cx);
-        }
-    }
-
-    /// For one that is idle, and will not be used again.
-    pub(super) fn discard(&mut self, cx: &mut Context) {
-        self.close(&Fault::Closed, cx);
-        self.flush(cx);
-        cx.account.charge_node(&mut self.charge, 0);
-    }
-
-    fn close(&mut self, fault: &Fault, cx: &mut Context) {
-        self.own.iter_mut().for_each(|own| own.note_closed(fault));
-        let connection = self.id;
-        let id = match mem::replace(&mut self.state, State::Closed) {
-            State::Closed => return,
-            State::Connecting { .. } => {
-                return cx.actions.push_back(Action::Disconnect(connection));
-            }
-            State::Fencing { id, .. } | State::Open { id, .. } => id,
-        };
-        self.target.backend().counters.connections.subtract(1);
-        self.batching = Batching::default();
-        self.requests.forget_input(self.target.kind.dialect);
-        let action = match self.requests.has_sent_a_write() {
-            true => {
-                let socket = self.unconfirmed.abandon(id.clone(), cx);
-                // A client that has left sends no later write.
-                if let Some(id) = id.filter(|_| *fault != Fault::Interrupted) {
-                    cx.unfenced.add(socket, self.target.backend(), id);
-                }
-                Action::Abandon { connection, socket }
-            }
-            false => Action::Disconnect(connection),
-        };
-        cx.actions.push_back(action);
-    }
-
-    fn fail_requests(&mut self, fault: &Fault, clients: &mut Clients, cx: &mut Context) {
-        let backend = self.target.backend();
-        match fault {
-            Fault::TimedOut => backend.counters.timeouts.add(1),
-            Fault::Closed => backend.counters.eofs.add(1),
-            Fault::Crowded | Fault::NoDescriptors => 0,
-            _ => backend.counters.errors.add(1),
-        };
-        // The kills among them may not have been sent.
-        self.fenced_socket = 0;
-        self.timer.gave_up_at = (*fault == Fault::TimedOut).then_some(cx.now);
-        if *fault != Fault::Unleased && self.own.is_none() {
-            self.pool.note_failure(backend, fault, cx.now);
-        }
-        for (request, was_sent) in self.requests.take_all() {
-            clients.answer(request, Err(self.failure(request, fault, was_sent)), cx);
-        }
-    }
-
-    #[cold]
-    pub(super) fn failure(&self, request: Request, cause: &Fault, was_sent: bool) -> Failure {
-        self.pool.counters.failed_requests.add(1);
-        let applied = match (was_sent, request.is_write) {
-            (false, _) => Applied::NotSent,
-            (true, false) => Applied::No,
-            (true, true) => Applied::Maybe,
-        };
-        let node = Arc::clone(self.target.backend());
-        Failure { node, cause: cause.clone(), applied, is_transient: self.may_be_fenced() }
     }
 
     pub(super) fn may_be_fenced(&self) -> bool {

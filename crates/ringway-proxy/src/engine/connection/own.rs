@@ -11,7 +11,7 @@ use crate::engine::clients::Clients;
 use crate::engine::failure::{Applied, Failure};
 use crate::engine::reply_queue::Ticket;
 use crate::engine::request_queue::Request;
-use crate::engine::{Context, Fault};
+use crate::engine::{Context, Fault, Target};
 use crate::wire::redis::message::Message;
 use crate::wire::redis::reply::is_error;
 use crate::wire::{Expect, redis};
@@ -35,6 +35,8 @@ pub(in crate::engine) struct Own {
     pub(in crate::engine) refusal: Option<Bytes>,
     /// Something has happened that its borrower must look at.
     pub(in crate::engine) has_news: bool,
+    /// It leads to a replica, so it is not lent again.
+    pub(in crate::engine) is_unfit: bool,
 }
 
 /// How far the proxy has got in ending a blocking command.
@@ -59,6 +61,7 @@ impl Own {
             is_subscribed: false,
             refusal: None,
             has_news: false,
+            is_unfit: false,
         }
     }
 
@@ -89,7 +92,7 @@ impl Connection {
     }
 
     pub(in crate::engine) fn is_connecting(&self) -> bool {
-        matches!(self.state, State::Connecting { .. })
+        matches!(self.state, State::Connecting { .. } | State::AwaitingPrimary)
     }
 
     pub(in crate::engine) fn is_connected(&self) -> bool {
@@ -119,8 +122,13 @@ impl Connection {
 
     /// The same, for a node that is no longer used, and may never answer.
     pub(in crate::engine) fn interrupt_in_time(&mut self, now: Instant) {
-        if self.is_blocking() {
-            self.interrupt(now);
+        self.interrupt(now);
+        self.stop_blocking(now);
+    }
+
+    /// Gives a blocking command the usual time-out, from now on.
+    pub(super) fn stop_blocking(&mut self, now: Instant) {
+        if self.is_blocking() && self.own().block_time != Some(Duration::ZERO) {
             (self.own().block_time, self.timer.progress_at) = (Some(Duration::ZERO), now);
         }
     }
@@ -129,6 +137,7 @@ impl Connection {
     pub(in crate::engine) fn recall(&mut self, clients: &mut Clients, cx: &mut Context) {
         self.unconfirmed.forget_writes(cx);
         self.fenced_socket = 0;
+        self.abandon_recall(clients, cx);
         for (request, _) in self.requests.take_all() {
             clients.answer(request, Err(self.interruption()), cx);
         }
@@ -138,6 +147,13 @@ impl Connection {
     pub(in crate::engine) fn hang_up(&mut self, clients: &mut Clients, cx: &mut Context) {
         self.close(&Fault::Interrupted, cx);
         self.recall(clients, cx);
+    }
+
+    /// For one that is open, and whose server is known to be that of `target` too.
+    pub(in crate::engine) fn rename(&mut self, target: Target) {
+        self.target.backend().counters.connections.subtract(1);
+        target.backend().counters.connections.add(1);
+        self.target = target;
     }
 
     /// Whether it has given up a socket with a write on its way, which it could kill.

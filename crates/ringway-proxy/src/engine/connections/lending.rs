@@ -76,7 +76,9 @@ impl PoolConnections {
         let stock = lender.stock(&self.view.backends[node]);
         let is_fit = |&id: &usize| {
             let entry = &entries[id];
-            !entry.is_retired && entry.connection.own.as_ref().is_some_and(|it| it.fault.is_none())
+            !entry.is_retired
+                && !entry.connection.has_left_primary()
+                && entry.connection.own.as_ref().is_some_and(|it| it.fault.is_none())
         };
         let idle = stock.idle_of(kind).find(is_fit);
         idle.inspect(|&id| _ = stock.idle.remove(&(kind, id)));
@@ -108,7 +110,7 @@ impl PoolConnections {
         cx: &mut Context,
     ) -> usize {
         let has_descriptor = self.pool.sockets() < self.pool.most_sockets.get();
-        let id = table.insert(&self.pool, Target { view: Arc::clone(&self.view), node, kind });
+        let id = table.insert(&self.pool, Target::new(&self.view, node, kind));
         self.pool.counters.own_connections.add(1);
         let stock = table.lender.stock(&self.view.backends[node]);
         let fault = match stock.crowded_until {
@@ -128,7 +130,7 @@ impl Table {
         let (backend, kind) = (Arc::clone(connection.target.backend()), connection.target.kind);
         let own = connection.own();
         (own.borrower, own.idle_since) = (None, now);
-        if is_clean && own.fault.is_none() {
+        if is_clean && own.fault.is_none() && !own.is_unfit {
             (own.block_time, own.unblock, own.is_subscribed) = (None, Unblock::Unwanted, false);
             self.lender.stock(&backend).idle.insert((kind, id));
             self.lender.next_sweep.get_or_insert(now + SWEEP_EVERY);
@@ -177,7 +179,10 @@ impl Table {
         if !connection.is_connecting() && mem::take(&mut connection.own().is_dialling) {
             stock.dialling -= 1;
             shared_fault = connection.own().fault.clone().filter(|fault| {
-                matches!(fault, Fault::TimedOut | Fault::Unreachable(_) | Fault::Crowded)
+                matches!(
+                    fault,
+                    Fault::TimedOut | Fault::Unreachable(_) | Fault::Crowded | Fault::NoPrimary
+                )
             });
         }
         if shared_fault == Some(Fault::Crowded) {

@@ -53,8 +53,8 @@ pub(super) struct Table {
     /// To be looked at in the next tick.
     waiting: Vec<usize>,
     lender: Lender,
-    /// For each node, the connection that is carrying `CLIENT UNBLOCK`s.
-    unblockers: FxHashMap<NodeId, usize>,
+    /// For each primary, by its address in memory, the connection that is carrying `CLIENT UNBLOCK`s.
+    unblockers: FxHashMap<usize, usize>,
 }
 
 /// A backend's address in memory. Whoever keeps one keeps the backend alive.
@@ -154,6 +154,7 @@ impl Connections {
             return true;
         }
         table.marked.pop_front();
+        table.entries[id].connection.follow_primary(clients, cx);
         let is_own = table.entries[id].connection.own.is_some();
         let is_needed = is_own && table.review_own(id, clients, cx);
         let Entry { connection, is_marked, is_waiting, is_retired } = &mut table.entries[id];
@@ -239,8 +240,7 @@ impl PoolConnections {
 
     #[cold]
     fn add(&mut self, key: Key, table: &mut Table) -> usize {
-        let (view, node) = (Arc::clone(&self.view), key.node.into());
-        let id = table.insert(&self.pool, Target { view, node, kind: key.kind });
+        let id = table.insert(&self.pool, Target::new(&self.view, key.node.into(), key.kind));
         self.ids.insert(key, id);
         id
     }
@@ -262,8 +262,10 @@ impl PoolConnections {
         };
         let count = view.settings.connections_per_node.get() as u32;
         for (key, id) in mem::take(&mut self.ids) {
+            // New requests must not wait for what the old primary has yet to answer.
+            let is_fit = key.number < count && !table.get(id).has_left_primary();
             match follow(&mut table.get(id).target) {
-                Some(node) if key.number < count => drop(self.ids.insert(Key { node, ..key }, id)),
+                Some(node) if is_fit => drop(self.ids.insert(Key { node, ..key }, id)),
                 _ => table.retire(id),
             }
         }
@@ -272,6 +274,9 @@ impl PoolConnections {
                 table.retire(id);
                 table.get(id).interrupt_in_time(cx.now);
             }
+        }
+        for id in table.select(|it| it.target.primary.has_ended()) {
+            table.marked(id);
         }
         self.preconnect(table, cx);
     }

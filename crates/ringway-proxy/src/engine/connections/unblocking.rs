@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::{Connections, Table, node_id};
+use super::{Connections, Table};
 use crate::engine::clients::Clients;
 use crate::engine::connection::Unblock;
 use crate::engine::reply_queue::Ticket;
@@ -45,10 +45,12 @@ impl Table {
             ConnectionKind { purpose: Purpose::Control, dialect: Dialect::Resp2, database: 0 };
         let (pool, target) =
             (Arc::clone(&connection.pool), Target { kind, ..connection.target.clone() });
-        let node = node_id(target.backend());
-        let unblocker = self.unblockers.get(&node).copied();
+        // On another server, the id would be a stranger's.
+        let primary = Arc::as_ptr(&target.primary).addr();
+        let unblocker = self.unblockers.get(&primary).copied();
         let unblocker = unblocker.unwrap_or_else(|| self.insert(&pool, target));
-        self.unblockers.insert(node, unblocker);
+        self.unblockers.insert(primary, unblocker);
+        self.get(unblocker).pin();
         self.retire(unblocker);
         // A time-out's nil would not show whose doing it was.
         let request = encode(["CLIENT", "UNBLOCK", &client_id.to_string(), "ERROR"]);

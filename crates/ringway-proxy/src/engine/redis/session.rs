@@ -134,7 +134,7 @@ fn plan(state: &mut State, command: Command<'_>, route: &mut Route<'_>) -> Resul
     state.last_command = "unknown";
     let Some(spec) = lookup::find(command)? else { return plan_unknown(state, command, route) };
     state.last_command = spec.name;
-    if route.view.has_record() && state.is_authenticated {
+    if state.is_authenticated {
         ties::note_script(spec.name, command, route);
     }
     match spec.kind {

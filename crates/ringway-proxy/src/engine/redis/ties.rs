@@ -112,7 +112,7 @@ pub(super) fn note_keys<'a>(
     }
 }
 
-/// Keeps the source for new nodes, and reads it for the calls that give only its SHA-1.
+/// Keeps the source for new nodes and primaries, and reads it for the calls that give only its SHA-1.
 #[inline]
 pub(super) fn note_script(name: &str, command: Command<'_>, route: &Route<'_>) {
     let (source, is_loaded) = match name {
@@ -122,7 +122,7 @@ pub(super) fn note_script(name: &str, command: Command<'_>, route: &Route<'_>) {
         _ => return,
     };
     let is_new = lock(&route.pool.scripts).remember(source, is_loaded);
-    if is_new || is_loaded {
+    if (is_new || is_loaded) && route.view.has_record() {
         route.pool.ties.read_script(source, uses_only_declared_keys);
     }
 }

@@ -10,13 +10,14 @@ use super::blocking::{Timeout, is_interrupted};
 use super::state::State;
 use super::{ask, pass_on, transaction};
 use crate::engine::session::{Decision, Part, Question};
+use crate::lock;
 use crate::routing::{Route, View};
 use crate::wire::redis::encode;
 use crate::wire::redis::reply::{elements, integer, is_error};
 use crate::wire::redis::request::Command;
 
 impl State {
-    pub(super) fn wait(&mut self, command: Command<'_>, route: &Route<'_>) -> Decision {
+    pub(super) fn wait(&mut self, command: Command<'_>, route: &mut Route<'_>) -> Decision {
         if route.has_earlier {
             return Decision::AfterEarlier;
         }
@@ -30,7 +31,16 @@ impl State {
             let step = 1 + usize::from(has_written);
             let counts = || answers.iter().skip(step - 1).step_by(step);
             match counts().find(is_failure).or(answers.iter().find(is_failure)) {
-                None => return Decision::Reply(least(counts().flatten())),
+                None => {
+                    let none = Bytes::from_static(if command.word_is(0, "wait") {
+                        b":0\r\n"
+                    } else {
+                        b"*2\r\n:0\r\n:0\r\n"
+                    });
+                    let none = may_have_lost_writes(route).then_some(&none);
+                    route.unwaited_since = None;
+                    return Decision::Reply(least(counts().flatten().chain(none)));
+                }
                 Some(Ok(error)) if error.starts_with(b"-NOPERM") && !blocked.must_write => {
                     blocked.must_write = true
                 }
@@ -47,6 +57,13 @@ impl State {
         });
         ask(Question::Blocking(parts.collect(), time))
     }
+}
+
+/// A new primary's replicas say nothing of what the old one had acknowledged.
+fn may_have_lost_writes(route: &Route<'_>) -> bool {
+    let written = route.view.backends.iter().filter(|it| it.bit & route.written_nodes != 0);
+    let last_loss = written.filter_map(|it| lock(&it.succession).last_loss).max();
+    route.unwaited_since.zip(last_loss).is_some_and(|(written_at, lost_at)| written_at < lost_at)
 }
 
 /// All servers, if it has written to one that the pool no longer has.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ringway_reshard::{Gate, Rule};
 
+use super::blocking::is_interrupted;
 use super::keys::SharedNode;
 use super::state::{State, Step};
 use super::{OK, Planned, ask, databases, pass_on, ties};
@@ -51,6 +52,9 @@ impl State {
     pub(super) fn watch(&mut self, command: Command<'_>, route: &mut Route<'_>) -> Planned {
         if route.has_earlier {
             return Ok(Decision::AfterEarlier);
+        } else if self.is_first_watch() && self.answers.iter().any(is_interrupted) {
+            // A failover has taken it back, and nothing was being watched yet.
+            (self.watch, self.step, self.answers) = (None, None, Vec::new());
         } else if self.step.is_some() {
             return Ok(self.note_watched(command));
         }
@@ -103,6 +107,10 @@ impl State {
             requests.into_iter().map(|it| Part::new(node, it)).collect(),
             database,
         )))
+    }
+
+    pub(in crate::engine) fn is_first_watch(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| watch.keys.is_empty())
     }
 
     pub(super) fn unwatch(&mut self) {

@@ -1,17 +1,20 @@
 //! `/metrics`, for Prometheus.
 
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+use ringway_backend::Role;
 use ringway_reshard::{Follower, MemberStatus, Phase, Summary};
 
 use super::status::{Checkup, check_up};
-use crate::VERSION;
+use crate::io::probe::Health;
 use crate::io::service::Service;
 use crate::observe::counters::{NodeCounters, PoolCounters};
+use crate::routing::{Backend, Pool};
+use crate::{VERSION, lock};
 
 /// A name, what it means, and how to read it. A name that ends in `_total` is a counter's.
 type Metric<T, V = u64> = (&'static str, &'static str, fn(&T) -> V);
 
-const OF_POOLS: [Metric<PoolCounters>; 7] = [
+const OF_POOLS: [Metric<PoolCounters>; 8] = [
     ("clients", "Clients connected now", |it| it.clients.get()),
     ("clients_accepted_total", "Clients accepted", |it| it.accepted.get()),
     ("clients_refused_total", "Clients refused at the limit", |it| it.refused.get()),
@@ -19,6 +22,9 @@ const OF_POOLS: [Metric<PoolCounters>; 7] = [
     ("clients_evicted_total", "Clients closed for holding the most memory", |it| it.evicted.get()),
     ("failed_requests_total", "Requests that failed with their node", |it| {
         it.failed_requests.get()
+    }),
+    ("resent_requests_total", "Requests sent again, to a node's new primary", |it| {
+        it.resent_requests.get()
     }),
     ("ejections_total", "Times that a node was ejected", |it| it.ejections.get()),
 ];
@@ -115,8 +121,44 @@ pub(super) async fn report(service: &Service) -> String {
     let (used, limit) = (service.budget.used() as f64, service.budget.limit() as f64);
     page.add("buffer_bytes", "Bytes in the buffers of all clients and nodes", [], [([], used)]);
     page.add("buffer_limit_bytes", "The most that those may hold", [], [([], limit)]);
+    add_primaries(&page, &checkups);
     add_records(&page, &checkups);
     TextEncoder::new().encode_to_string(&page.0.gather()).expect("a string takes any write")
+}
+
+fn add_primaries(page: &Page, checkups: &[Checkup]) {
+    let nodes = || {
+        checkups.iter().flat_map(|Checkup { pool, view, health, .. }| {
+            let backends = view.members.iter().map(|&node| &*view.backends[node]);
+            backends.zip(health).map(move |(backend, health)| (&**pool, backend, health))
+        })
+    };
+    let add = |name, help, read: &dyn Fn(&Pool, &Backend, &Health) -> Option<f64>| {
+        let values = nodes().filter_map(|(pool, backend, health)| {
+            Some(([&*pool.name, &*backend.name], read(pool, backend, health)?))
+        });
+        page.add(name, help, ["pool", "node"], values);
+    };
+    add("node_replicas", "Replicas connected to the node", &|_, _, health| {
+        Some(health.role.as_ref().map_or(0, |it| it.replicas.len()) as f64)
+    });
+    add("node_failovers_total", "Times that the node has had a new primary", &|_, backend, _| {
+        Some(lock(&backend.succession).failovers as f64)
+    });
+    add("node_last_failover_timestamp_seconds", "When that last was, or 0", &|pool, backend, _| {
+        let at = lock(&backend.succession).last_failover.as_ref().map(|it| it.at);
+        Some(at.map_or(0.0, |at| pool.unix_time_at(at).as_secs_f64()))
+    });
+    add("node_sentinels", "Sentinels that confirm the node's primary", &|_, backend, _| {
+        Some(backend.follower.get()?.standing().map_or(0, |it| it.agreeing) as f64)
+    });
+    let addresses: Vec<_> = nodes()
+        .map(|(_, backend, _)| backend.primary().address.clone().unwrap_or_default())
+        .collect();
+    let infos = nodes().zip(&addresses).map(|((pool, backend, health), address)| {
+        ([&*pool.name, &*backend.name, address, health.role.as_ref().map_or("", Role::name)], 1.0)
+    });
+    page.add("node_info", "Always 1", ["pool", "node", "address", "role"], infos);
 }
 
 fn add_records(page: &Page, checkups: &[Checkup]) {

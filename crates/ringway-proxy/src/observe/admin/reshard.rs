@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use crate::engine::uses_only_declared_keys;
 use crate::io::membership::Membership;
 use crate::io::probe::probe_members;
+use crate::io::sentinels;
 use crate::io::service::Service;
 use crate::routing::{Pool, Stage, View};
 
@@ -53,7 +54,7 @@ pub(super) async fn answer(request: Request<Incoming>, service: &Service) -> Res
         ));
     }
     if head.uri.path() == routes::REACH {
-        return reach(&pool, parse(call.body)?).await;
+        return reach(&pool, service, parse(call.body)?).await;
     }
     let answering = tokio::task::spawn_blocking(move || {
         blocking(&pool, &membership, head.uri.path(), call.body)
@@ -75,10 +76,11 @@ fn blocking(pool: &Pool, membership: &Membership, route: &str, body: Value) -> R
 }
 
 /// The proxy has its own credentials and its own way to the nodes, so the copier's check is not enough.
-async fn reach(pool: &Pool, topology: String) -> Result<String> {
+async fn reach(pool: &Arc<Pool>, service: &Service, topology: String) -> Result<String> {
     let view = pool.view();
     let placement = place(&view, &topology)?;
     let view = Arc::new(view.at_stage(&placement, Stage::default()));
+    sentinels::follow(pool, &view, &service.workers);
     let mut faults = view.members.iter().zip(probe_members(&view).await);
     match faults.find_map(|(&node, health)| Some((&view.backends[node].name, health.fault?))) {
         Some((name, fault)) => {
@@ -100,7 +102,7 @@ fn judge(pool: &Pool, topology: String) -> Result<Verdict> {
 
 fn libraries(view: &View) -> Option<Vec<Vec<u8>>> {
     let access = Access { timeout: routes::REACH_TIME / 3, ..view.settings.access.clone() };
-    let server = Server::new(&view.backends[view.home()].address, &access);
+    let server = Server::new(view.backends[view.home()].primary().address.as_ref().ok()?, &access);
     let libraries = server.connect("ringway-functions").ok()?.scripting()?.libraries().ok()?;
     Some(libraries.into_iter().map(|library| library.source).collect())
 }

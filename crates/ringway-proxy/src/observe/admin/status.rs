@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::join_all;
+use ringway_backend::Role;
 use ringway_reshard::Follower;
 use serde_json::{Value, json};
 
-use crate::VERSION;
 use crate::io::membership::Membership;
 use crate::io::probe::{Health, probe_members};
 use crate::io::service::Service;
-use crate::routing::{Pool, View};
+use crate::routing::{Failover, Pool, View};
+use crate::{VERSION, lock};
 
 /// A pool as it is now.
 pub(super) struct Checkup {
@@ -44,16 +45,7 @@ pub(super) async fn report(service: &Service) -> Value {
 }
 
 fn pool(Checkup { pool, view, health, membership }: &Checkup) -> Value {
-    let node = |(&node, Health { fault, warning }): (&usize, &Health)| {
-        json!({
-            "name": view.backends[node].name,
-            "address": view.backends[node].address,
-            "healthy": fault.is_none(),
-            "error": fault.as_ref().map(ToString::to_string),
-        "warning": warning,
-            "ejected": view.is_ejected(node),
-        })
-    };
+    let node = |(&place, health)| node(pool, view, place, health);
     let (topology, membership) = (view.settings.placement.topology(), membership.as_ref());
     let record = membership.map(|it| it.record());
     json!({
@@ -67,5 +59,34 @@ fn pool(Checkup { pool, view, health, membership }: &Checkup) -> Value {
         "alarm": membership.and_then(|it| it.alarm()),
         "clients": pool.counters.clients.get(),
         "nodes": view.members.iter().zip(health).map(node).collect::<Vec<_>>(),
+    })
+}
+
+fn node(pool: &Pool, view: &View, place: usize, health: &Health) -> Value {
+    let (backend, Health { fault, warning, role, present_address }) =
+        (&view.backends[place], health);
+    let (failovers, last_failover) = {
+        let succession = lock(&backend.succession);
+        (succession.failovers, succession.last_failover.clone())
+    };
+    let failover = |Failover { at, from, is_planned, .. }| json!({ "unix_time": pool.unix_time_at(at).as_secs_f64(), "from": from, "planned": is_planned });
+    let replicas = role.iter().flat_map(|role| {
+        role.replicas.iter().map(|it| json!({ "address": it.address, "lag_bytes": role.offset.saturating_sub(it.offset) }))
+    });
+    let standing = backend.follower.get().and_then(|it| it.standing());
+    json!({
+        "name": backend.name,
+        "address": backend.primary().address.as_ref().ok(),
+        "present_address": present_address,
+        "healthy": fault.is_none(),
+        "error": fault.as_ref().map(ToString::to_string),
+        "warning": warning,
+        "ejected": view.is_ejected(place),
+        "role": role.as_ref().map(Role::name),
+        "replicas": replicas.collect::<Vec<_>>(),
+        "failovers": failovers,
+        "last_failover": last_failover.map(failover),
+        "sentinel_name": backend.sentinel_name(),
+        "sentinels": standing.map(|it| json!({ "agreeing": it.agreeing, "stale": it.stale, "config_epoch": it.epoch, "errors": it.troubles })),
     })
 }

@@ -12,7 +12,6 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use ringway::Placement;
-use sha1::{Digest, Sha1};
 use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) use self::cure::GroupCure;
@@ -102,7 +101,7 @@ impl Ties {
 
     /// `is_safe` says whether a source uses only its declared keys. It is asked once for each.
     pub(crate) fn read_script(&self, source: &[u8], is_safe: fn(&[u8]) -> bool) -> Script {
-        let sha: String = Sha1::digest(source).iter().map(|byte| format!("{byte:02x}")).collect();
+        let sha = super::sha_of(source);
         let known = lock(&self.sources).by_sha.get(&sha).copied();
         let (verdict, mut sources) =
             (known.unwrap_or_else(|| is_safe(source)), lock(&self.sources));

@@ -12,6 +12,7 @@ use std::rc::Rc;
 use self::blocking::Wait;
 use self::pubsub::Subscription;
 use super::executor::{below, one_in};
+use super::failover::Fate;
 use super::history::Access;
 use super::pool::Pool;
 use super::servers::{Connection, Server, Value};
@@ -55,7 +56,15 @@ impl Session {
 impl Pool {
     /// The replies go to the connection's output.
     pub(super) fn carry_out(self: &Rc<Self>, requests: &str, connection: &Rc<Connection>) {
-        let server = &mut *self.servers[connection.server].borrow_mut();
+        self.with_server(connection, |server| self.carry_out_on(server, requests, connection));
+    }
+
+    fn carry_out_on(
+        self: &Rc<Self>,
+        server: &mut Server,
+        requests: &str,
+        connection: &Rc<Connection>,
+    ) {
         let mut serving = Serving { pool: self, server, connection, is_nested: false };
         let mut lines = requests.lines();
         while let Some(line) = lines.next() {
@@ -102,7 +111,25 @@ impl Serving<'_> {
             connection.id,
             words.join(" ")
         );
+        let old_primary = self.pool.deposed_of(connection).map(|it| it.fate);
         match *words {
+            ["HELLO", _] => {
+                let role = if old_primary == Some(Fate::Demoted) { "replica" } else { "master" };
+                array(&[bulk("role"), bulk(role)])
+            }
+            ["incr", ..] if old_primary == Some(Fate::Demoted) => {
+                "-READONLY It is a replica.\r\n".into()
+            }
+            [command @ ("get" | "incr"), key, ..] if old_primary.is_some() => {
+                if command == "incr" {
+                    self.server.write(key_number(key), Some(self.pool.next_serial()), true);
+                }
+                self.number(
+                    self.pool
+                        .history
+                        .note(key_number(key), Access::OnDeposed(place, connection.generation)),
+                )
+            }
             ["get", key] => {
                 let (key, history) = (key_number(key), &self.pool.history);
                 self.number(history.note(key, Access::Read(self.server.values[key])))
@@ -174,6 +201,9 @@ impl Serving<'_> {
     /// Returns the write's place in the history.
     fn store(&mut self, key: usize, value: Value) -> usize {
         trace!("k{key} is now {value:?}");
+        if self.pool.setup.has_sentinels {
+            self.server.replicate(key, self.pool.setup.replica_lag, false);
+        }
         self.server.write(key, value, below(2) < self.pool.setup.reported_writes);
         let entry = self.pool.history.note(key, Access::Write(value));
         self.pool.announce_write(self.server, self.connection.server, key, entry);

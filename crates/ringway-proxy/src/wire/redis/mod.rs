@@ -68,6 +68,25 @@ pub(crate) fn node_error(reply: &[u8]) -> Option<NodeError> {
     }
 }
 
+/// Whether a reply says that a replica has refused a write: of a command, a transaction or a script.
+pub(crate) fn is_read_only(reply: &[u8]) -> bool {
+    let has = |words: &str| memchr::memmem::find(reply, words.as_bytes()).is_some();
+    // Redis 6 words the last two in ways of its own.
+    reply.starts_with(b"-READONLY ")
+        || (reply.starts_with(b"-EXECABORT") && (has(": READONLY ") || has("read-only replica")))
+        || (reply.starts_with(b"-ERR Error running script") && has("-READONLY "))
+}
+
+/// Whether such a refusal came from within a script.
+pub(crate) fn is_from_script(error: &[u8]) -> bool {
+    memchr::memmem::find(error, b"script").is_some()
+}
+
+/// What a primary tells its blocked clients when it becomes a replica.
+pub(crate) fn is_unblocked_by_demotion(reply: &[u8]) -> bool {
+    reply.starts_with(b"-UNBLOCKED force unblock")
+}
+
 /// The reply to `EXEC`, worded as Redis words it, given the error that a queued command got.
 pub(crate) fn aborted_for(error: &[u8]) -> Bytes {
     [b"-EXECABORT Transaction discarded because of: ", &error[1..]].concat().into()

@@ -7,13 +7,14 @@ use ringway_backend::SEAL_CHANNEL;
 use ringway_reshard::Rule;
 use tracing::warn;
 
+use super::handover::Handover;
 use super::{Stage, Subscriber};
-use crate::engine::Context;
 use crate::engine::connections::{PoolConnections, Table};
 use crate::engine::redis::Subscriptions;
 use crate::engine::reply_queue::Ticket;
 use crate::engine::request_queue::Request;
 use crate::engine::session::Answer;
+use crate::engine::{Context, Target};
 use crate::routing::{Backend, ConnectionKind, Purpose, View};
 use crate::wire::redis::encode;
 use crate::wire::{Dialect, Expect};
@@ -29,6 +30,7 @@ pub(super) struct Link {
     /// The node has confirmed that.
     pub(super) is_listening: bool,
     pub(super) hears_seal: bool,
+    pub(super) handover: Option<Box<Handover>>,
 }
 
 impl Subscriber {
@@ -68,7 +70,7 @@ impl Subscriber {
                             node, "a subscriber cannot follow the move, since the node {cause}"
                         );
                     }
-                    table.give_back(self.links.remove(place).connection, false, cx.now);
+                    self.links.remove(place).give_back(false, table, cx.now);
                 }
             }
         }
@@ -95,7 +97,7 @@ impl Subscriber {
                     (mem::take(&mut self.links[place].backends), self.links[place].is_member);
                 self.links[other].backends.extend(backends);
                 self.links[other].is_member |= is_member;
-                return table.give_back(self.links.remove(place).connection, true, cx.now);
+                return self.links.remove(place).give_back(true, table, cx.now);
             }
             for request in subscriptions.requests(true, self.view.settings.access.db) {
                 table.marked(id).subscribe(&request, false, cx);
@@ -140,15 +142,23 @@ impl Subscriber {
                     is_subscribed: false,
                     is_listening: false,
                     hears_seal: false,
+                    handover: None,
                 });
                 before.push(vec![Arc::clone(backend)]);
                 before.len() - 1
             });
             self.links[place].backends.push(Arc::clone(backend));
+            // A move has given its server another address or a Sentinel name, which it must now follow.
+            let connection = table.get(self.links[place].connection);
+            let is_in_view =
+                |backend| nodes.view.backends.iter().any(|it| Arc::ptr_eq(it, backend));
+            if !is_in_view(connection.target.backend()) && connection.is_connected() {
+                connection.rename(Target::new(&view, node, connection.target.kind));
+            }
             self.links[place].is_member |= is_member;
         }
         for link in self.links.extract_if(.., |link| link.backends.is_empty()) {
-            table.give_back(link.connection, false, cx.now);
+            link.give_back(false, table, cx.now);
         }
     }
 

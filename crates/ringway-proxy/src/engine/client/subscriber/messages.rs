@@ -25,6 +25,13 @@ pub(super) struct Deferred {
     pub(super) bytes: usize,
 }
 
+impl Deferred {
+    /// For a link that has changed its connection.
+    pub(super) fn rename(&mut self, old: usize, new: usize) {
+        self.frames.iter_mut().filter(|it| it.0 == old).for_each(|it| it.0 = new);
+    }
+}
+
 impl Subscriber {
     pub(in crate::engine::client) fn hear(
         &mut self,
@@ -32,7 +39,9 @@ impl Subscriber {
         frame: &[u8],
         delivery: &mut Delivery<'_>,
     ) {
-        if matches!(self.stage, Stage::Deferring | Stage::Draining(_)) {
+        if self.links.iter_mut().any(|link| link.intercepts(connection, frame)) {
+            self.has_news = true;
+        } else if matches!(self.stage, Stage::Deferring | Stage::Draining(_)) {
             self.deferred.bytes += frame.len() + size_of::<(usize, Bytes)>();
             self.deferred.frames.push((connection, Bytes::copy_from_slice(frame)));
         } else if let Some(link) = self.links.iter().find(|link| link.connection == connection) {

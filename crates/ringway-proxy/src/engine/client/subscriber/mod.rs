@@ -4,6 +4,7 @@
 //! lets the move go on, and on the old ones until they have sent all that was published before the
 //! commit. If it may have missed a message, the client is closed, as Redis would have closed it.
 
+mod handover;
 mod links;
 mod messages;
 
@@ -69,7 +70,8 @@ impl Subscriber {
     }
 
     pub(super) fn held_bytes(&self) -> usize {
-        self.deferred.bytes + self.early.as_ref().map_or(0, Rope::len)
+        let handed_over: usize = self.links.iter().map(Link::held_bytes).sum();
+        self.deferred.bytes + self.early.as_ref().map_or(0, Rope::len) + handed_over
     }
 
     pub(super) fn is_changing(&self) -> bool {
@@ -128,6 +130,7 @@ impl Subscriber {
             self.view = Arc::clone(&nodes.view);
             self.arrange_links(nodes, table, cx);
         }
+        self.hand_over(subscriptions, delivery, nodes, table, cx)?;
         loop {
             if let Some(answer) = self.check_links(subscriptions, table, cx)? {
                 return Ok(Some(answer));
@@ -169,7 +172,7 @@ impl Subscriber {
         if matches!(self.stage, Stage::New) {
             // It is owed nothing yet, so after a commit it starts afresh.
             for link in self.links.extract_if(.., |_| is_committed) {
-                table.give_back(link.connection, false, cx.now);
+                link.give_back(false, table, cx.now);
             }
             self.early.iter_mut().filter(|_| is_committed).for_each(|it| *it = Rope::default());
         } else {
@@ -252,7 +255,7 @@ impl Subscriber {
             true => {
                 // A new node may have accepted it. The hold opens those links again.
                 for link in self.links.extract_if(.., |link| !link.is_member) {
-                    table.give_back(link.connection, false, cx.now);
+                    link.give_back(false, table, cx.now);
                 }
                 self.change = None;
                 Ok(Some(Ok(refusal.clone())))
@@ -269,11 +272,8 @@ impl Subscriber {
             let is_quiet = connection.is_answered()
                 && connection.own().fault.is_none()
                 && connection.own().refusal.is_none();
-            table.give_back(
-                link.connection,
-                self.is_unsubscribed && is_quiet && !link.hears_seal,
-                cx.now,
-            );
+            let is_clean = self.is_unsubscribed && is_quiet && !link.hears_seal;
+            link.give_back(is_clean, table, cx.now);
         }
         self.barrier.into_iter().for_each(|barrier| cx.end(barrier));
     }

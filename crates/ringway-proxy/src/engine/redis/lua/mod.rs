@@ -1,4 +1,4 @@
-//! Tells by a script's source whether it uses only the keys that it declares. In doubt, it does not.
+//! Tells by a script's source which keys it uses, and whether it can be repeated. In doubt, the answer is no.
 
 #[cfg(test)]
 mod tests;
@@ -31,14 +31,39 @@ const VALUE: &str = "\0value";
 
 /// `source` is a script, or a library of functions.
 pub(crate) fn uses_only_declared_keys(source: &[u8]) -> bool {
+    has_only_calls(source, &[], keeps_to_keys)
+}
+
+/// Whether a script that has failed with `READONLY` can have done nothing before. It might have
+/// published, which a replica allows, or have caught an earlier error and gone on.
+pub(crate) fn stops_at_first_write(source: &[u8]) -> bool {
+    let is_silent = |arguments: &[Range<usize>], tokens: &Tokens<'_>, _: &Variables<'_, '_>| {
+        let name = match arguments.first().map(|name| tokens.within(name.clone())) {
+            Some([literal]) => text(literal),
+            _ => None,
+        };
+        name.is_some_and(|name| !name.to_ascii_lowercase().ends_with("publish"))
+    };
+    has_only_calls(source, &["pcall", "xpcall", "coroutine"], is_silent)
+}
+
+/// Whether every call to Redis can be seen and `is_allowed`, and no token is among the `forbidden`.
+fn has_only_calls(
+    source: &[u8],
+    forbidden: &[&str],
+    is_allowed: impl Fn(&[Range<usize>], &Tokens<'_>, &Variables<'_, '_>) -> bool,
+) -> bool {
     if source.len() > LONGEST_SOURCE {
         return false;
     }
     let source = String::from_utf8_lossy(source);
     let Some(tokens) = Tokens::read(&source) else { return false };
+    if (0..tokens.len()).any(|at| forbidden.contains(&tokens.at(at))) {
+        return false;
+    }
     let variables = Variables::of(&tokens);
     let is_safe_call = |start: usize, end: usize| match tokens.at(end) {
-        "(" => keeps_to_keys(&tokens.expressions(end + 1), &tokens, &variables),
+        "(" => is_allowed(&tokens.expressions(end + 1), &tokens, &variables),
         _ => variables.is_named_call(start),
     };
     (0..tokens.len()).filter(|&at| tokens.is_variable(at)).all(|at| match tokens.at(at) {
