@@ -8,6 +8,7 @@ mod compatible;
 mod crowd;
 mod delivery;
 mod distant;
+mod failover;
 mod groups;
 mod load;
 mod measure;
@@ -48,6 +49,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("proxy-memory", proxy_memory::resident),
     ("proxy-delivery", delivery::times),
     ("proxy-slow-subscriber", slow_subscriber::closed),
+    ("failover-follow", failover::follow),
+    ("failover-switchover", failover::switchover),
     ("reshard-crowd", crowd::moved),
     ("reshard-speed", reshard::speed),
     ("reshard-scale", reshard::scale),

@@ -14,12 +14,15 @@ PATH = os.pathsep.join([str(ROOT / "target/tools/usr/bin"), os.environ["PATH"]])
 
 
 class Server:
-    def __init__(self, protocol, host, folder):
+    def __init__(self, protocol, host, folder, settings):
         with socket.socket() as probe:
             probe.bind((host, 0))
             port = probe.getsockname()[1]
+        file = folder / f"{port}.conf"
+        file.write_text(f"bind {host}\nport {port}\n{settings}")
         program, *arguments = {
-            "redis": ["redis-server", "--bind", host, "--port", str(port), "--save", ""],
+            "redis": ["redis-server", file, "--save", ""],
+            "sentinel": ["redis-server", file, "--sentinel"],
             "memcached": ["memcached", "-l", host, "-p", str(port), "-U", "0", "-u", "nobody"],
         }[protocol]
         path = shutil.which(program, path=PATH)
@@ -44,8 +47,8 @@ def start(tmp_path):
     """Starts real servers on loopback, and ends them after the test."""
     servers = []
 
-    def start(protocol, host="127.0.0.1"):
-        servers.append(Server(protocol, host, tmp_path))
+    def start(protocol, host="127.0.0.1", settings=""):
+        servers.append(Server(protocol, host, tmp_path, settings))
         return servers[-1]
 
     yield start

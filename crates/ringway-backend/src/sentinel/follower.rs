@@ -1,5 +1,6 @@
 //! One node's primary, as the Sentinels name it.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -158,7 +159,7 @@ impl Follower {
         belief: Option<&Belief>,
         answers: &[(String, Option<Result<Claim, String>>)],
     ) -> Standing {
-        let (mut agreeing, mut stale, mut troubles) = (Vec::new(), 0, Vec::new());
+        let (mut agreeing, mut stale, mut alike) = (Vec::new(), 0, BTreeMap::<_, Vec<_>>::new());
         for (sentinel, answer) in answers {
             let trouble = match (answer, belief) {
                 (None, _) => continue,
@@ -175,8 +176,13 @@ impl Follower {
                 }
                 (Some(Err(words)), _) => words.clone(),
             };
-            troubles.push(format!("the Sentinel at {sentinel} {trouble}"));
+            alike.entry(trouble).or_default().push(sentinel.as_str());
         }
+        let sentence = |(trouble, sentinels): (String, Vec<&str>)| {
+            let article = if sentinels.len() == 1 { "the" } else { "each" };
+            format!("{article} Sentinel at {} {trouble}", sentinels.join(", "))
+        };
+        let troubles: Vec<_> = alike.into_iter().map(sentence).collect();
         let unknown =
             || format!("no primary of {:?} is known: {}", self.name, troubles.join(", and "));
         Standing {

@@ -121,6 +121,7 @@ fn every_command_has_examples_that_run() {
             proxy.args(format!("--listen 0 --admin {admin} --state state").split(' '));
             Process::start(admin, |_| proxy)
         });
+        let _sentinels = (command == "switchover").then(|| sandbox.with_sentinels());
         let help = sandbox.run(&format!("{command} --help")).text();
         let help = help.replace("127.0.0.1:9900", &admin.to_string());
         let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  ringway ")).collect();

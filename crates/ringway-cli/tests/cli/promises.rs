@@ -104,6 +104,14 @@ fn the_json_fields_and_the_metrics_are_as_listed() {
     });
     let admin = |path| http_get(site.proxies[0].admin, path, "").1;
     add("/status", &serde_json::from_str(&admin("/status")).unwrap());
+    let (_sentinels, port) = (sandbox.with_sentinels(), free_port());
+    let mut proxy = sandbox.command(&format!("proxy --listen 0 --admin {port}"));
+    proxy.arg(sandbox.path("examples/sentinel.toml"));
+    let _proxy = Process::start(port, |_| proxy);
+    let followed = |path| http_get(port, path, "").1;
+    followed("/status");
+    add("switchover", &report(sandbox.command("switchover examples/sentinel.toml redis-1 --yes")));
+    add("/status", &serde_json::from_str(&followed("/status")).unwrap());
     assert_listed("json-fields.txt", fields);
 
     let series = |line: &str| {
@@ -115,7 +123,10 @@ fn the_json_fields_and_the_metrics_are_as_listed() {
     };
     assert_listed(
         "metrics.txt",
-        admin("/metrics").lines().filter_map(series).collect::<BTreeSet<_>>(),
+        (admin("/metrics") + &followed("/metrics"))
+            .lines()
+            .filter_map(series)
+            .collect::<BTreeSet<_>>(),
     );
 }
 
@@ -138,6 +149,17 @@ fn a_topology_file_of_format_2_opens() {
     let main = ringway::Group::new("main").with_prefixes([""]).with_node("cache-a");
     assert_eq!(topology.groups(), [main]);
     assert_eq!(topology.spread(), ["cache:"]);
+}
+
+#[test]
+fn a_topology_file_of_format_2_with_sentinels_opens() {
+    let topology: ringway::Topology = promised("topology-2-sentinels.toml").parse().unwrap();
+    assert_eq!(topology.option("sentinels"), Some("10.0.0.1:26379,[::1]:26380"));
+    assert_eq!(topology.options().filter(|(key, _)| key.starts_with("sentinel_")).count(), 7);
+    let locations = topology.nodes().iter().map(|it| (it.address(), it.sentinel_name()));
+    assert_eq!(Vec::from_iter(locations), [(None, Some("orders")), (Some("127.0.0.1:7002"), None)]);
+    assert_eq!(topology.to_string().parse::<ringway::Topology>().unwrap(), topology);
+    assert!(topology.to_string().starts_with("version = 2"));
 }
 
 #[test]

@@ -2,7 +2,9 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::time::Duration;
 
+use ringway_testkit::Sentinels;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -34,6 +36,19 @@ impl Sandbox {
             fs::copy(entry.path(), sandbox.path("examples").join(entry.file_name())).unwrap();
         }
         sandbox
+    }
+
+    /// Points `examples/sentinel.toml` at real servers.
+    pub fn with_sentinels(&self) -> Sentinels {
+        let (watch, file) =
+            (Sentinels::start(2, Duration::from_secs(60)), "examples/sentinel.toml");
+        let mut text =
+            self.read(file).replace("\"orders-1\"", "\"a\"").replace("\"orders-2\"", "\"b\"");
+        for (port, sentinel) in (26_379..).zip(&watch.sentinels) {
+            text = text.replace(&format!("127.0.0.1:{port}"), &sentinel.address());
+        }
+        self.write(file, text);
+        watch
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -164,7 +164,8 @@ impl Model {
 
     async fn write(&self, place: usize, items: Vec<(usize, Option<usize>)>) -> Result {
         let (process, count) = (Rc::clone(&self.run.process), items.len());
-        let (has_sentinels, lag) = (self.pool.setup.has_sentinels, self.pool.setup.replica_lag);
+        let (has_sentinels, lag) =
+            (self.pool.setup.kind.has_sentinels, self.pool.setup.replica_lag);
         let write = move |server: &mut Server| {
             trace!("s{place} serves {}: writes {items:?}", process.name);
             for (key, value) in items {
@@ -464,6 +465,9 @@ impl World for Model {
     }
 
     async fn unreplicated_deletions(&mut self) -> Result<Option<String>> {
+        if !self.pool.setup.kind.has_sentinels {
+            return Ok(None);
+        }
         // An earlier run's too.
         for server in self.hosts() {
             let of_copiers = self.pool.servers[server].borrow().copiers_replicated_at();
@@ -473,7 +477,9 @@ impl World for Model {
     }
 
     async fn finish(&mut self, _: Option<String>) -> Result<(u64, Vec<String>)> {
-        self.reach(Moment::Finish).await;
+        if self.pool.setup.kind.has_sentinels {
+            self.reach(Moment::Finish).await;
+        }
         Ok((0, Vec::new()))
     }
 }

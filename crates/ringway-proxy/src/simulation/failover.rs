@@ -117,7 +117,7 @@ impl Pool {
 
 impl Proxy {
     pub(super) fn follow_sentinels(self: &Rc<Self>) {
-        if !self.pool.setup.has_sentinels {
+        if !self.pool.setup.kind.has_sentinels {
             return;
         }
         for backend in &self.served.view().backends {

@@ -10,6 +10,8 @@ use super::servers::{KEYS, Value};
 pub(super) enum Access {
     Read(Value),
     Write(Value),
+    /// A look that no client has had. A move may yet save what a failover seemed to have lost.
+    Glimpse(Value),
     /// On this earlier primary of this node. It counts for nothing.
     OnDeposed(usize, usize),
 }
@@ -67,13 +69,15 @@ impl History {
         let mut map = vec![vec![None]; KEYS];
         for &Entry { at, key, access, is_answered } in self.entries.borrow().iter() {
             match (access, is_answered) {
-                (Access::Read(value), true) if !map[key].contains(&value) => {
+                (Access::Read(value) | Access::Glimpse(value), true)
+                    if !map[key].contains(&value) =>
+                {
                     let right = &map[key];
                     return Err(format!("at {at:.6?}, k{key} was {value:?}, not one of {right:?}"));
                 }
                 (Access::Read(value) | Access::Write(value), true) => map[key] = vec![value],
                 (Access::Write(value), false) => map[key].push(value),
-                (Access::Read(_), false) | (Access::OnDeposed(..), _) => {}
+                (Access::Read(_), false) | (Access::Glimpse(_) | Access::OnDeposed(..), _) => {}
             }
         }
         self.check_watches()?;

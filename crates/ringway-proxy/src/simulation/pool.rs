@@ -108,7 +108,7 @@ impl Pool {
         let server = owner(self.registry.borrow().record.serving(), key);
         let value = Some(self.next_serial());
         trace!("k{key} is set to {value:?} straight on s{server}");
-        if self.setup.has_sentinels && !self.runs.borrow().is_empty() {
+        if self.setup.kind.has_sentinels && !self.runs.borrow().is_empty() {
             self.servers[server].borrow_mut().replicate(key, self.setup.replica_lag, false);
         }
         self.servers[server].borrow_mut().write(key, value, true);
@@ -121,7 +121,8 @@ impl Pool {
     pub(super) fn inspect_owners(&self, topology: &str) {
         for key in 0..KEYS {
             let value = self.servers[owner(topology, key)].borrow().values[key];
-            self.history.note_answered(self.history.note(key, Access::Read(value)));
+            let access = if self.setup.kind.has_sentinels { Access::Glimpse } else { Access::Read };
+            self.history.note_answered(self.history.note(key, access(value)));
         }
     }
 

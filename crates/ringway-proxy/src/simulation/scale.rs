@@ -35,7 +35,7 @@ pub struct Figures {
 /// If the checker finds the move wrong.
 pub fn at_scale(proxies: usize) -> Figures {
     let setup = move || Setup {
-        kind: Kind { is_lone: false, is_redis: true, has_borrowers: false },
+        kind: Kind { is_lone: false, is_redis: true, has_borrowers: false, has_sentinels: false },
         proxies,
         topologies: vec!["012".into(), "0123".into()],
         lease: 10 * SECOND,
@@ -47,7 +47,6 @@ pub fn at_scale(proxies: usize) -> Figures {
         loses_copies: false,
         replica_lag: std::time::Duration::ZERO,
         may_abort: false,
-        has_sentinels: false,
         roles: Vec::new(),
         workers_leave: false,
         push_lag: Duration::ZERO,

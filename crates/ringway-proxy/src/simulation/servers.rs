@@ -50,7 +50,7 @@ pub(super) fn servers_of(topology: &str) -> impl Iterator<Item = usize> {
 }
 
 pub(super) fn placement(topology: &str, setup: &Setup) -> Placement {
-    let form = usize::from(setup.kind.is_redis) + usize::from(setup.has_sentinels);
+    let form = usize::from(setup.kind.is_redis) + usize::from(setup.kind.has_sentinels);
     with_placed(topology, |placed| placed.placements[form].clone())
 }
 

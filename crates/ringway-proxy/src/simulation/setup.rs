@@ -16,6 +16,8 @@ pub(super) struct Kind {
     pub(super) is_redis: bool,
     /// Whether clients also block, watch and subscribe, and so borrow connections.
     pub(super) has_borrowers: bool,
+    /// Whether nodes have Sentinel names, and so may fail over.
+    pub(super) has_sentinels: bool,
 }
 
 #[derive(Debug)]
@@ -38,8 +40,6 @@ pub(super) struct Setup {
     /// The most that replicas lag behind.
     pub(super) replica_lag: Duration,
     pub(super) may_abort: bool,
-    /// Whether nodes have Sentinel names, and so may fail over.
-    pub(super) has_sentinels: bool,
     /// What clients do, besides plain requests.
     pub(super) roles: Vec<Role>,
     /// Whether a worker may hang up while it waits, which can cost a job.
@@ -56,9 +56,12 @@ impl Setup {
             (0..SERVERS).filter(|server| set >> server & 1 == 1).map(|it| it.to_string()).collect()
         };
         let roles = if kind.has_borrowers { workloads::draw_roles() } else { Vec::new() };
-        let has_sentinels = kind.is_redis && !kind.has_borrowers && one_in(3);
         let fault = |_| {
-            if has_sentinels && one_in(2) { faults::draw_failover() } else { faults::draw(&roles) }
+            if kind.has_sentinels && one_in(2) {
+                faults::draw_failover()
+            } else {
+                faults::draw(&roles)
+            }
         };
         let faults: Vec<_> = (0..below(7)).map(fault).collect();
         Self {
@@ -75,10 +78,11 @@ impl Setup {
             replica_lag: match (kind.is_redis, faults.is_empty()) {
                 (false, _) => Duration::ZERO,
                 (true, true) => 5 * MS,
+                // Its writes queue up behind each other, and must still fit in the shorter pause.
+                _ if kind.has_sentinels => pick(&[Duration::ZERO, 5 * MS, 15 * MS]),
                 (true, false) => pick(&[Duration::ZERO, 5 * MS, 60 * MS]),
             },
             may_abort: one_in(2),
-            has_sentinels,
             roles,
             workers_leave: kind.has_borrowers && one_in(4),
             push_lag: match (kind.has_borrowers, faults.is_empty()) {

@@ -74,7 +74,8 @@ impl Proxy {
             let census = Census { client_id, run_id, ..Census::default() };
             let is_replica =
                 own.pool.deposed_of(&connection).is_some_and(|it| it.fate == Fate::Demoted);
-            let role = own.pool.setup.has_sentinels.then(|| Role { is_replica, ..Role::default() });
+            let role =
+                own.pool.setup.kind.has_sentinels.then(|| Role { is_replica, ..Role::default() });
             let socket = own.sockets.borrow_mut().add(id, attempt, connection, may_be_borrowed);
             if may_be_borrowed {
                 spawn(None, Rc::clone(own).relay_pushes(Rc::clone(&socket)));

@@ -8,19 +8,30 @@ use super::setup::{Kind, Setup};
 use super::workloads::Role;
 use ringway_reshard::{BROKEN, Rule};
 
-const LONE_REDIS: Kind = Kind { is_lone: true, is_redis: true, has_borrowers: false };
-const LONE_MEMCACHED: Kind = Kind { is_lone: true, is_redis: false, has_borrowers: false };
-const MANY_REDIS: Kind = Kind { is_lone: false, is_redis: true, has_borrowers: false };
-const MANY_MEMCACHED: Kind = Kind { is_lone: false, is_redis: false, has_borrowers: false };
+const LONE_REDIS: Kind =
+    Kind { is_lone: true, is_redis: true, has_borrowers: false, has_sentinels: false };
+const LONE_MEMCACHED: Kind = Kind { is_redis: false, ..LONE_REDIS };
+const MANY_REDIS: Kind = Kind { is_lone: false, ..LONE_REDIS };
+const MANY_MEMCACHED: Kind = Kind { is_redis: false, ..MANY_REDIS };
 const LONE_BORROWERS: Kind = Kind { has_borrowers: true, ..LONE_REDIS };
 const MANY_BORROWERS: Kind = Kind { has_borrowers: true, ..MANY_REDIS };
-const KINDS: [Kind; 6] =
-    [LONE_REDIS, LONE_MEMCACHED, MANY_REDIS, MANY_MEMCACHED, LONE_BORROWERS, MANY_BORROWERS];
+const LONE_SENTINELS: Kind = Kind { has_sentinels: true, ..LONE_REDIS };
+const MANY_SENTINELS: Kind = Kind { has_sentinels: true, ..MANY_REDIS };
+const KINDS: [Kind; 8] = [
+    LONE_REDIS,
+    LONE_MEMCACHED,
+    MANY_REDIS,
+    MANY_MEMCACHED,
+    LONE_BORROWERS,
+    MANY_BORROWERS,
+    LONE_SENTINELS,
+    MANY_SENTINELS,
+];
 
 /// For each kind of pool, unless `RINGWAY_SEEDS` asks for more.
 const SEEDS: u64 = 2500;
-/// Each takes several times as long.
-const SEEDS_WITH_BORROWERS: u64 = 500;
+/// With borrowers or failovers, each takes several times as long.
+const SLOW_SEEDS: u64 = 500;
 
 fn run(kind: Kind, seed: u64, keeps_trace: bool) -> (Result<(), Failure>, Vec<String>) {
     simulate(seed, keeps_trace, move || Setup::draw(kind), Pool::operate)
@@ -36,7 +47,7 @@ fn check_seeds(kind: Kind) {
         println!("{}", trace.join("\n"));
         return assert_eq!(verdict, Ok(()));
     }
-    let usual = if kind.has_borrowers { SEEDS_WITH_BORROWERS } else { SEEDS };
+    let usual = if kind.has_borrowers || kind.has_sentinels { SLOW_SEEDS } else { SEEDS };
     for seed in 0..setting("RINGWAY_SEEDS").unwrap_or(usual) {
         let verdict = catch_unwind(|| run(kind, seed, false).0).ok();
         assert_eq!(verdict, Some(Ok(())), "replay this test with RINGWAY_SEED={seed}");
@@ -71,6 +82,16 @@ fn a_lone_proxy_keeps_waits_watches_and_subscriptions() {
 #[test]
 fn many_proxies_keep_waits_watches_and_subscriptions() {
     check_seeds(MANY_BORROWERS);
+}
+
+#[test]
+fn a_lone_proxy_loses_no_more_than_a_failover_does() {
+    check_seeds(LONE_SENTINELS);
+}
+
+#[test]
+fn many_proxies_lose_no_more_than_a_failover_does() {
+    check_seeds(MANY_SENTINELS);
 }
 
 #[test]
@@ -121,7 +142,11 @@ fn catch(rule: Rule, kind: Kind, seed: u64) -> Option<String> {
 fn break_rules(has_borrowers: bool) {
     let kinds: Vec<_> = KINDS.into_iter().filter(|it| it.has_borrowers == has_borrowers).collect();
     let is_caught = |&rule: &Rule| {
-        let mut runs = (0..SEEDS).flat_map(|seed| kinds.iter().map(move |&kind| (kind, seed)));
+        use Rule::*;
+        let needs_failovers =
+            matches!(rule, DistrustDeposedPrimary | ComparePrimaries | AwaitReplicasAfterDeleting);
+        let kinds = kinds.iter().filter(|it| it.has_sentinels == needs_failovers);
+        let mut runs = (0..SEEDS).flat_map(|seed| kinds.clone().map(move |&kind| (kind, seed)));
         let caught = runs.find_map(|(kind, seed)| catch(rule, kind, seed));
         caught.inspect(|words| println!("{rule:?}: {words}")).is_some()
     };

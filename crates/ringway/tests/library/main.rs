@@ -9,6 +9,7 @@ mod recorded;
 mod redis_cluster;
 mod ring;
 mod schemes;
+mod sentinels;
 mod support;
 mod topology;
 mod twin;

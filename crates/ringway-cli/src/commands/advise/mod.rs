@@ -103,7 +103,10 @@ pub fn run(args: &Args) -> Result {
 }
 
 fn parse_node(text: &str) -> Result<Node, &'static str> {
-    let is_address = |text| !matches!(text, "") && Endpoint::parse(text, 0).is_ok();
+    let is_address = |text| {
+        Node::sentinel_name_in(text).is_some()
+            || (!text.is_empty() && Endpoint::parse(text, 0).is_ok())
+    };
     let parts = text.split_once('=').filter(|(_, address)| is_address(*address));
     let (name, address) =
         parts.ok_or("write a name, \"=\" and an address, as in redis-2=10.0.0.2:6379")?;

@@ -118,7 +118,7 @@ fn the_primaries_serve_on_with_every_sentinel_down() {
         let traffic = pool.traffic(PATIENT);
         pool.watch.sentinels[0].process.signal("STOP");
         pool.watch.sentinels[1..].iter_mut().for_each(|it| it.process.kill());
-        eventually(|| pool.status(0)["sentinels"]["errors"].as_array().unwrap().len() == 3);
+        eventually(|| pool.status(0)["sentinels"]["agreeing"] == 0);
         traffic.let_run();
         let tally = traffic.finish();
         assert_eq!((tally.errors, tally.wrong), (vec![], vec![]));
@@ -229,10 +229,16 @@ fn the_store_and_the_commands_follow_the_sentinels() {
         store.set_many(keys.iter().map(|key| (key, "new")), None).ok();
         pool.watch.primary(0).ask::<String>("GET k199") == "new"
     });
+    let reader = Repeater::start(Wire::to(pool.watch.primary(0).port), |client, _| {
+        drop(client.ask("GET k1"))
+    });
+    let advise = "advise a.toml --seconds 0.5 --add b=sentinel://b --write advised";
+    succeeded(pool.ringway(advise).output());
     assert_has(
-        succeeded(pool.ringway("advise a.toml --seconds 0.2 --add b=sentinel://b").output()),
+        fs::read_to_string(pool.path("advised")).unwrap(),
         &["sentinel_name = \"b\"", "sentinels = ["],
     );
+    reader.finish();
     succeeded(pool.ringway("migrate a.toml ab.toml --yes").output());
     assert_has(succeeded(pool.ringway("audit ab.toml --json").output()), &["\"keys\": 200"]);
     let values = Store::open(&pool.topology("ab")).unwrap().get_many(&keys).unwrap();

@@ -122,7 +122,10 @@ impl Serving<'_> {
             }
             [command @ ("get" | "incr"), key, ..] if old_primary.is_some() => {
                 if command == "incr" {
-                    self.server.write(key_number(key), Some(self.pool.next_serial()), true);
+                    // It is lost, unless a move that is as ignorant copies it.
+                    let value = Some(self.pool.next_serial());
+                    self.server.write(key_number(key), value, true);
+                    self.pool.history.note(key_number(key), Access::Write(value));
                 }
                 self.number(
                     self.pool
@@ -201,7 +204,7 @@ impl Serving<'_> {
     /// Returns the write's place in the history.
     fn store(&mut self, key: usize, value: Value) -> usize {
         trace!("k{key} is now {value:?}");
-        if self.pool.setup.has_sentinels {
+        if self.pool.setup.kind.has_sentinels {
             self.server.replicate(key, self.pool.setup.replica_lag, false);
         }
         self.server.write(key, value, below(2) < self.pool.setup.reported_writes);
