@@ -1,6 +1,6 @@
 //! What a planned failover asks of the primary that steps down.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::reply::{Reply, unexpected};
 use super::wire::Wire;
@@ -23,6 +23,23 @@ impl Primary {
     pub fn role_at(address: &str, access: &Access) -> Result<Option<Role>> {
         let wants = Wants { role: true, ..Wants::default() };
         Ok(Wire::connect_for(&Peer::new(address, access, None), wants)?.role)
+    }
+
+    /// Waits up to `time` for a server to have the replicas that it wants. `absent_key` does not exist.
+    pub fn await_writable(
+        address: &str,
+        access: &Access,
+        absent_key: &[u8],
+        time: Duration,
+    ) -> Result {
+        let (start, access) = (Instant::now(), Access { timeout: time, ..access.clone() });
+        let mut wire = Wire::connect_for(&Peer::new(address, &access, None), Wants::default())?;
+        while wire.reply_to(&[b"UNLINK", absent_key])?.error_code() == Some("NOREPLICAS")
+            && start.elapsed() < time
+        {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        Ok(())
     }
 
     pub(crate) fn role(&mut self) -> Result<Role> {

@@ -24,7 +24,7 @@ use std::time::Duration;
 pub use failover::Primary;
 pub use monitor::Monitor;
 use reply::Reply;
-pub(crate) use sentinel::Sentinel;
+pub(crate) use sentinel::{Replicas, Sentinel};
 pub use subscription::Subscription;
 use wire::{Pipeline, Wire};
 

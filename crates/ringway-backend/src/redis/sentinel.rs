@@ -22,6 +22,17 @@ pub(crate) struct Sentinel {
     peer: Arc<Peer>,
 }
 
+/// A node's replicas as one Sentinel knows them, less those that it would never promote.
+#[derive(Default)]
+pub(crate) struct Replicas {
+    pub(crate) candidates: Vec<String>,
+    pub(crate) down: Vec<String>,
+    /// Whether it has heard enough from any candidate to promote that now.
+    pub(crate) can_promote: bool,
+    /// It hides those with `replica-announced no`, and may promote them all the same.
+    pub(crate) has_unlisted: bool,
+}
+
 impl Sentinel {
     pub(crate) fn connect(address: &str, sentinels: &Sentinels) -> Result<Self> {
         Self::connect_with(address, &sentinels.access())
@@ -100,17 +111,31 @@ impl Sentinel {
         Ok(master.field("flags").text()?.contains("failover_in_progress"))
     }
 
-    /// The addresses of those that it might promote.
-    pub(crate) fn candidates(&mut self, name: &str) -> Result<Vec<String>> {
-        let mut listed = self.wire.call(&[b"SENTINEL", b"REPLICAS", name.as_bytes()])?.array()?;
-        listed.retain(|replica| {
-            let is_down = replica.field("flags").text().is_ok_and(|flags| flags.contains("_down"));
-            !is_down && !matches!(replica.field("slave-priority").integer(), Ok(0))
-        });
-        listed
-            .iter()
-            .map(|it| Ok(join_address(&it.field("ip").text()?, &it.field("port").text()?)))
-            .collect()
+    pub(crate) fn replicas(&mut self, name: &str) -> Result<Replicas> {
+        let known = self
+            .wire
+            .call(&[b"SENTINEL", b"MASTER", name.as_bytes()])?
+            .field("num-slaves")
+            .integer()?;
+        let listed = self.wire.call(&[b"SENTINEL", b"REPLICAS", name.as_bytes()])?.array()?;
+        let mut replicas =
+            Replicas { has_unlisted: known > listed.len() as i64, ..Replicas::default() };
+        for replica in
+            listed.iter().filter(|it| !matches!(it.field("slave-priority").integer(), Ok(0)))
+        {
+            let (address, flags) = (
+                join_address(&replica.field("ip").text()?, &replica.field("port").text()?),
+                replica.field("flags").text()?,
+            );
+            if flags.contains("_down") {
+                replicas.down.push(address);
+                continue;
+            }
+            replicas.candidates.push(address);
+            replicas.can_promote |=
+                !flags.contains("disconnected") && !replica.field("runid").text()?.is_empty();
+        }
+        Ok(replicas)
     }
 
     /// Has it promote a replica, without asking the other Sentinels.

@@ -128,7 +128,12 @@ impl Wire {
                 replies.push(Reply::read(reader, line)?);
             }
             // What a deposed primary has accepted, its successor may lack.
-            if peer.is_deposed() { Err(Error::Deposed) } else { Ok(replies) }
+            let is_refused = |reply: &Reply| reply.error_code() == Some("READONLY");
+            if peer.is_deposed() && !replies.iter().all(is_refused) {
+                Err(Error::Deposed)
+            } else {
+                Ok(replies)
+            }
         })
     }
 

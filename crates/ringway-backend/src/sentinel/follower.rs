@@ -108,6 +108,14 @@ impl Follower {
         }
     }
 
+    /// How many replicas are up that the Sentinels could promote, linked to the primary or not.
+    pub fn promotable_replicas(&self) -> usize {
+        let access = lock(&self.state).access.clone();
+        let is_replica =
+            |address: &&String| role_of(address, &access).is_some_and(|it| it.is_replica);
+        super::candidates(&self.name, &access).iter().filter(is_replica).count()
+    }
+
     pub fn standing(&self) -> Option<Standing> {
         lock(&self.state).standing.clone()
     }

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use ringway::Topology;
 
+#[cfg(feature = "redis")]
 pub(crate) use self::belief::Claim;
 pub use self::follower::{Follower, Standing};
 #[cfg(feature = "redis")]
@@ -78,4 +79,18 @@ fn role_of(address: &str, access: &Access) -> Option<Role> {
 #[cfg(not(feature = "redis"))]
 fn role_of(_: &str, _: &Access) -> Option<Role> {
     None
+}
+
+/// By the first Sentinel that answers.
+#[cfg(feature = "redis")]
+fn candidates(name: &str, access: &Access) -> Vec<String> {
+    let ask = |address: &String| {
+        crate::redis::Sentinel::connect(address, &access.sentinels)?.replicas(name)
+    };
+    access.sentinels.addresses.iter().find_map(|it| ask(it).ok()).unwrap_or_default().candidates
+}
+
+#[cfg(not(feature = "redis"))]
+fn candidates(_: &str, _: &Access) -> Vec<String> {
+    Vec::new()
 }

@@ -9,7 +9,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use super::{Follower, SENTINEL_TIME, Standing};
-use crate::redis::Sentinel;
+use crate::redis::{Replicas, Sentinel};
 use crate::{Access, Error, Primary, Result};
 
 const CLIENT_NAME: &str = "ringway-switchover";
@@ -113,6 +113,12 @@ impl Switchover {
             _ => note("writes are paused, and the replicas have them all".to_owned()),
         }
         let successor = self.await_promotion(&mut ready, &mut paused_until)?;
+        if ready.replicas.iter().all(|replica| replica.0 != successor) {
+            return Err(Error::Refused(format!(
+                "the Sentinel has promoted {successor}, which was not waited for and may lack writes. {} has them all until the Sentinels demote it, in about ten seconds; to keep them, run SHUTDOWN SAVE there now",
+                self.primary
+            )));
+        }
         self.step_down(ready.primary.1, &successor).map_err(|error| {
             Error::Refused(format!(
                 "{successor} is promoted, but {}. The proxies write to the new primary. Stop any other client of the old one, whose writes would be lost until the Sentinels demote it",
@@ -243,7 +249,7 @@ impl Ready {
         }
     }
 
-    fn check(standing: Standing, primary: String, name: &str, access: &Access) -> Result<Self> {
+    fn check(mut standing: Standing, primary: String, name: &str, access: &Access) -> Result<Self> {
         let mut leader = None;
         for address in &access.sentinels.addresses {
             let Ok(mut sentinel) = Sentinel::connect(address, &access.sentinels) else { continue };
@@ -263,13 +269,23 @@ impl Ready {
         }
         let mut leader = leader
             .ok_or_else(|| Error::Refused(format!("no Sentinel answers that names {primary}")))?;
-        let candidates =
-            leader.1.candidates(name).map_err(|error| at("the Sentinel", &leader.0, error))?;
-        if candidates.is_empty() {
+        let Replicas { candidates, down, can_promote, has_unlisted } =
+            leader.1.replicas(name).map_err(|error| at("the Sentinel", &leader.0, error))?;
+        if has_unlisted {
+            return Err(Error::Refused(
+                "the Sentinels know a replica that they do not list, so it cannot be waited for; set its replica-announced to yes".to_owned(),
+            ));
+        } else if !can_promote {
             return Err(Error::Refused(
                 "the Sentinels know no replica to promote; add one that is up, with a replica-priority above 0".to_owned(),
             ));
         }
+        let is_down = |address| {
+            format!(
+                "the replica at {address} is down; keep it so until this is over, or it might be promoted without the last writes"
+            )
+        };
+        standing.troubles.extend(down.into_iter().map(is_down));
         // Writes will be paused while these are waited for.
         let hurried = Access { timeout: access.timeout.min(SENTINEL_TIME), ..access.clone() };
         let connect =

@@ -219,6 +219,15 @@ impl RequestQueue {
         }
     }
 
+    /// For the request that has just left the queue.
+    pub(super) fn bytes_of_answered(&mut self, answered: Queued) -> Bytes {
+        self.output();
+        let kept = self.kept.iter().flat_map(|it| it.bytes.slices()).flatten();
+        let first = self.position - self.kept.as_ref().map_or(0, |it| it.bytes.len()) as u64;
+        let length = self.queue.front().map_or(self.position, |next| next.start) - answered.start;
+        kept.skip((answered.start - first) as usize).take(length as usize).copied().collect()
+    }
+
     /// Empties the queue. `answered` have just left it, and are returned first.
     pub(super) fn recall(&mut self, answered: &[Queued]) -> Vec<Recalled> {
         let (sent, queue) = (self.sent_bytes(), mem::take(&mut self.queue));

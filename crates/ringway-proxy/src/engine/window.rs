@@ -1,8 +1,7 @@
 //! How much traffic one client has in flight, as far as that can be known before it arrives.
 
-use std::time::Instant;
-
 use super::request_queue::Request;
+use crate::routing::Unreplicated;
 
 /// Wide enough that a pipeline of thousands of small requests costs one round trip.
 const MAX_BYTES: usize = 8 << 20;
@@ -24,8 +23,7 @@ pub(super) struct Window {
     pub(super) only_node: Option<u16>,
     /// One bit for each node that the client has ever written to.
     pub(super) written_nodes: u64,
-    /// When its first write since its last `WAIT` was read.
-    pub(super) unwaited_since: Option<Instant>,
+    pub(super) unreplicated: Unreplicated,
 }
 
 impl Window {

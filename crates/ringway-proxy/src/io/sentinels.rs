@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use ringway::Topology;
 use ringway_backend::{
-    self as backend, Access, Follower, SWITCHOVER_CHANNEL, Sentinels, Standing, Subscription,
+    self as backend, Access, Follower, RESERVED, SWITCHOVER_CHANNEL, Sentinels, Standing,
+    Subscription,
 };
 use tracing::{info, warn};
 
@@ -18,6 +19,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(25);
 const RESUBSCRIBE_AFTER: Duration = Duration::from_secs(1);
 /// By then a switchover has had a Sentinel begin, or has given up.
 const ANNOUNCEMENT_LIFE: Duration = Duration::from_secs(1);
+const ATTACH_TIME: Duration = Duration::from_millis(700);
 /// How long a deposed primary may take to become a replica, and its subscribers to move on.
 const DEMOTION_TIME: Duration = Duration::from_secs(3);
 const HANDOVER_TIME: Duration = Duration::from_secs(10);
@@ -73,6 +75,18 @@ impl Following {
     /// `None` once the node is gone.
     fn hear(self: &Arc<Self>, standing: &Standing) -> Option<()> {
         let (pool, backend) = self.pool.upgrade().zip(self.backend.upgrade())?;
+        let is_new = |address: &&String| backend.primary().address.as_ref() != Ok(address);
+        if let Some(successor) = standing.primary.as_ref().ok().filter(is_new)
+            && lock(&backend.succession).is_switching_over(Instant::now())
+        {
+            // Under `min-replicas-to-write`, it takes none until the old primary has become its replica.
+            let view = pool.view();
+            let key =
+                [view.key_prefix.as_deref().unwrap_or_default(), RESERVED.as_bytes(), b"probe"]
+                    .concat();
+            backend::Primary::await_writable(successor, &view.settings.access, &key, ATTACH_TIME)
+                .ok();
+        }
         let deposed =
             pool.note_primary(&backend, &standing.primary, standing.is_promoting, Instant::now());
         refresh(&self.workers, &pool);

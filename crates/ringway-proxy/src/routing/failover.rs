@@ -5,7 +5,7 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ringway_backend::Role;
 use tracing::{info, warn};
@@ -16,8 +16,6 @@ use super::primary::{
 use super::{Admission, Backend, Failover, Pool, Primary};
 use crate::{CONNECT_TIME, lock};
 
-/// A failover that comes this soon after a switchover's announcement is that one's doing.
-const SWITCHOVER_TIME: Duration = Duration::from_secs(5);
 const KEPT_HISTORIES: usize = 8;
 
 /// From the Sentinels.
@@ -37,8 +35,8 @@ impl Pool {
         }
         let next = Primary::new(address.clone(), if is_promoting { PROMOTING } else { 0 });
         let old = mem::replace(&mut succession.primary, next);
-        let is_planned =
-            succession.switchover_at.take().is_some_and(|at| now < at + SWITCHOVER_TIME);
+        let is_planned = succession.is_switching_over(now);
+        succession.switchover_at = None;
         let (pool, node) = (&self.name, &backend.name);
         match (&old.address, address) {
             (_, Err(cause)) => warn!(pool, node, "{cause}"),

@@ -3,9 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ringway::Node;
+
+/// How long after its announcement a switchover may still bring a new primary.
+const SWITCHOVER_TIME: Duration = Duration::from_secs(5);
 
 /// A replica is being promoted, or the Sentinels have yet to be heard from.
 pub(super) const PROMOTING: u8 = 1;
@@ -136,6 +139,11 @@ impl Succession {
     /// Whether a plain address has been demoted so lately that its successor is worth waiting for.
     pub(crate) fn awaits_successor(&self, now: Instant) -> bool {
         matches!(self.role, SeenRole::Demoted { until } if now < until)
+    }
+
+    /// Whether a failover at this moment would be a switchover's doing.
+    pub(crate) fn is_switching_over(&self, now: Instant) -> bool {
+        self.switchover_at.is_some_and(|at| now < at + SWITCHOVER_TIME)
     }
 
     pub(crate) fn has_been_primary(&self) -> bool {

@@ -21,8 +21,8 @@ pub(crate) struct Route<'a> {
     pub(crate) earlier_node: Option<usize>,
     /// The [`Backend::bit`](super::Backend::bit) of each node that the client has written to.
     pub(crate) written_nodes: u64,
-    /// When the client's first write since its last `WAIT` was read. A `WAIT` that ends takes it.
-    pub(crate) unwaited_since: Option<Instant>,
+    /// A `WAIT` that ends changes it.
+    pub(crate) unreplicated: Unreplicated,
     /// The client has hung up, or the proxy is stopping. No wait may begin.
     pub(crate) is_leaving: bool,
     pub(crate) purpose: Purpose,
@@ -32,6 +32,16 @@ pub(crate) struct Route<'a> {
     drawn: Option<usize>,
     /// Once the request is known to bear on a move.
     pub(crate) tracked: Option<Box<Tracked>>,
+}
+
+/// Which of a client's writes no `WAIT` has yet found on a replica.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Unreplicated {
+    #[default]
+    Nothing,
+    Since(Instant),
+    /// A `WAIT` has said that a failover may have lost them, and says so until the client writes again.
+    MaybeLost,
 }
 
 /// Which kind of connection to a node a request takes.
@@ -71,7 +81,7 @@ impl<'a> Route<'a> {
             has_earlier,
             earlier_node: None,
             written_nodes: 0,
-            unwaited_since: None,
+            unreplicated: Unreplicated::Nothing,
             is_leaving: false,
             purpose: Purpose::Shared,
             is_write: false,

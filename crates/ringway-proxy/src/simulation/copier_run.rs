@@ -206,9 +206,9 @@ impl Model {
     }
 
     /// Waits a moment, as `WAIT` does.
-    async fn lagging(&self, is_awaited: impl Fn(usize) -> bool) -> Result<Option<String>> {
+    async fn lagging(&self) -> Result<Option<String>> {
         self.links.iter().try_for_each(|(link, _)| self.check_not_deposed(link))?;
-        let laggard = self.laggard().or(self.deserted(is_awaited));
+        let laggard = self.laggard().or(self.deserted(|_| true));
         if laggard.is_some() {
             sleep(5 * MS).await;
         }
@@ -428,7 +428,7 @@ impl World for Model {
     }
 
     async fn lagging_replica(&mut self, _: bool) -> Result<Option<String>> {
-        self.lagging(|server| servers_of(&self.new).any(|it| it == server)).await
+        self.lagging().await
     }
 
     async fn check(&mut self) -> Result {
@@ -473,7 +473,7 @@ impl World for Model {
             let of_copiers = self.pool.servers[server].borrow().copiers_replicated_at();
             self.replicated_at[server].update(|own| own.max(of_copiers));
         }
-        self.lagging(|_| true).await
+        self.lagging().await
     }
 
     async fn finish(&mut self, _: Option<String>) -> Result<(u64, Vec<String>)> {

@@ -75,6 +75,8 @@ pub(crate) struct Run {
 
 struct ServerState {
     at_start: Arc<Status>,
+    /// How many replicas it should have: those that it has had, and any more that could be promoted.
+    replicas: usize,
     item_limit: Option<u64>,
     latest: Mutex<Reading>,
     /// Every key that was read here to be copied. Of several entries for one key, the last counts.
@@ -110,7 +112,10 @@ impl Run {
                     .host
                     .blame(Error::failed("has restarted or failed over since it was checked")));
             }
+            let promotable = link.host.server.follower().map_or(0, |it| it.promotable_replicas());
+            let connected = [&*status, &job.fleet.statuses[place]].map(|it| it.role.replicas.len());
             Ok(ServerState {
+                replicas: connected.into_iter().fold(promotable, usize::max),
                 item_limit: link.run(|connection| connection.item_limit())?,
                 latest: Mutex::new(Reading::of(&status)),
                 at_start: status,

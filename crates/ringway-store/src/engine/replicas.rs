@@ -13,6 +13,9 @@ const WAIT_TIME: Duration = Duration::from_millis(100);
 /// Replicas that are merely far away are not worth a word.
 const QUIET_TIME: Duration = Duration::from_millis(500);
 
+/// From a promotion until every Sentinel names the new primary.
+const ANNOUNCEMENT_TIME: Duration = Duration::from_secs(4);
+
 /// What a destination's replicas have yet to acknowledge.
 #[derive(Default)]
 pub(super) struct Awaited {
@@ -20,6 +23,8 @@ pub(super) struct Awaited {
     offset: Option<u64>,
     /// Since when a replica has been gone.
     missing_since: Option<Instant>,
+    /// The same, for a server that is only a source.
+    deserted_at: Option<Instant>,
 }
 
 impl Run {
@@ -42,7 +47,33 @@ impl Run {
     /// Waits a moment, and then names a replica that lacks some copy. Where `WAIT` is denied, replicas
     /// report only once a second; `is_hurried` leaves those for a later call.
     pub(crate) fn lagging_replica(&self, is_hurried: bool) -> Result<Option<Error>> {
-        self.laggard_among(|place| self.job.is_destination(place), is_hurried)
+        let laggard = self.laggard_among(|place| self.job.is_destination(place), is_hurried)?;
+        laggard.map_or_else(|| self.deserted_source(), |laggard| Ok(Some(laggard)))
+    }
+
+    /// A replica that has just left a source may have been promoted, and be taking writes already.
+    fn deserted_source(&self) -> Result<Option<Error>> {
+        let is_watched = |&place: &usize| {
+            self.job.fleet.hosts[place].server.follower().is_some()
+                && !self.job.is_destination(place)
+        };
+        for place in (0..self.servers.len()).filter(is_watched).filter(|&it| self.job.is_source(it))
+        {
+            let status = self.status(place, &mut self.links.to(place), Duration::ZERO)?;
+            let mut awaited = lock(&self.servers[place].replication);
+            if status.role.replicas.len() >= self.servers[place].at_start.role.replicas.len() {
+                awaited.deserted_at = None;
+            } else if awaited.deserted_at.get_or_insert_with(Instant::now).elapsed()
+                < ANNOUNCEMENT_TIME
+            {
+                std::thread::sleep(WAIT_TIME);
+                return Ok(Some(self.blame(
+                    place,
+                    Error::failed("has just lost a replica, and may be failing over"),
+                )));
+            }
+        }
+        Ok(None)
     }
 
     /// The same, for a replica that still has a key that was deleted. A failover would bring that back.
@@ -94,9 +125,7 @@ impl Run {
         link: &mut Link,
         is_hurried: bool,
     ) -> Result<Option<String>> {
-        let known = [&self.job.fleet.statuses[place], &self.servers[place].at_start];
-        let (known, start) =
-            (known.map(|it| it.role.replicas.len()).into_iter().max().unwrap_or(0), Instant::now());
+        let (known, start) = (self.servers[place].replicas, Instant::now());
         if known == 0 && self.status(place, link, STATUS_LIFE)?.role.replicas.is_empty() {
             return Ok(None);
         }
@@ -141,7 +170,7 @@ impl Run {
         if awaited.missing_since.get_or_insert_with(Instant::now).elapsed()
             > self.job.options.timeout
         {
-            let words = "has lost a replica, which may lack the copies; bring it back, or run again to do without it";
+            let words = "has lost a replica, which may lack the copies; bring it back or, once it is stopped, run again to do without it";
             return Err(self.blame(place, Error::failed(words)));
         }
         Ok(Some("has a replica that is disconnected".to_owned()))

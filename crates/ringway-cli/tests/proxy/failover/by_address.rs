@@ -112,7 +112,7 @@ fn reads_alone_leave_a_demoted_primary() {
 fn a_write_that_a_crash_leaves_unanswered_is_not_resent_and_says_so() {
     let (mut node, forwarder, proxy) = start("--timeout 60");
     let (mut writer, mut worker, mut waiter) = (proxy.connect(), proxy.connect(), proxy.connect());
-    assert_eq!(waiter.ask("SET lost? 1"), "+OK");
+    assert!(waiter.ask("SET lost? 1\nWAIT 2 1").starts_with("+OK :"));
     worker.send(encoded("BLPOP jobs 0"));
     await_blocked(&node.0[0], 1);
     node.0[0].ask::<()>("CLIENT PAUSE 60000 WRITE");
@@ -130,7 +130,7 @@ fn a_write_that_a_crash_leaves_unanswered_is_not_resent_and_says_so() {
     let _replica = Redis::with(&["--replicaof", "127.0.0.1", &port]);
     eventually(|| proxy.connect().ask("SET k v\nWAIT 1 100") == "+OK :1");
     // The new primary's replica says nothing of a write that the old one took.
-    assert_eq!(waiter.ask("WAIT 1 0"), ":0");
+    assert_eq!(waiter.ask("WAIT 1 0\nWAIT 1 0"), ":0 :0");
     assert_eq!(waiter.ask("SET k w\nWAIT 1 0"), "+OK :1");
 }
 
@@ -166,6 +166,22 @@ fn a_script_is_resent_only_if_it_cannot_have_done_anything() {
     node.0[1].ask::<()>("SCRIPT FLUSH");
     fail_over_during(&node, &forwarder, 1, || client.send(&call));
     assert_eq!(client.reply(), ":1");
+}
+
+#[test]
+fn a_scripts_own_readonly_error_is_no_failover() {
+    let (_node, _forwarder, proxy) = start("--timeout 60");
+    let (mut client, mut subscriber) = (proxy.connect(), proxy.connect());
+    subscriber.ask("SUBSCRIBE news");
+    let source = "redis.call('incr', KEYS[1]) return redis.error_reply(ARGV[1])";
+    for (count, error) in (1..).zip(["READONLY account is frozen", "UNBLOCKED force unblock"]) {
+        client.send(script(source, &["1", "n", error]));
+        assert_eq!(
+            (client.reply(), client.ask("GET n")),
+            (format!("-{error}"), format!("$1 {count}"))
+        );
+    }
+    assert_eq!((&*client.ask("PUBLISH news x"), proxy.metric(FAILOVERS)), (":1", 0));
 }
 
 #[test]

@@ -85,9 +85,11 @@ fn a_frozen_primary_that_returns_is_neither_heard_nor_written_to() {
         pool.await_primary(new);
         // It does not wait for those that the frozen one has.
         assert_eq!(late.ask(&format!("INCRBY {key} 10")), ":11");
-        old.process.signal("CONT");
+        // The one proxy hears the old primary's answers, and the three give up on them.
+        (proxies == 1).then(|| old.process.signal("CONT"));
         assert_has(early.reply(), &["has failed over", "may have been applied"]);
         assert_eq!(reader.reply(), ":1");
+        old.process.signal("CONT");
         assert_eq!(early.ask(&format!("INCR {key}")), ":12");
         traffic.let_run();
         assert_only_a_suffered(&pool, traffic.finish());

@@ -142,6 +142,21 @@ fn a_destination_behind_one_address_fails_over_to_a_replica_that_lacks_the_copie
 }
 
 #[test]
+fn no_commit_comes_while_a_replica_that_could_be_promoted_is_cut_off() {
+    let mut site = Watched::over(Sentinels::start(2, NEVER_DOWN));
+    fill(&site.topology("a"));
+    site.serve(1, "a.toml --timeout 30");
+    let [primary, replica] = &site.watch.nodes[1].0[..] else { unreachable!() };
+    replica.ask::<()>("CONFIG SET masterauth wrong");
+    replica.ask::<()>("CONFIG SET masteruser nobody");
+    primary.ask::<()>("CLIENT KILL TYPE replica");
+    assert_has(
+        failed(site.reshard("ab.toml --yes --timeout 2"), 1),
+        &["node \"b\"", "lost a replica", "old owners still serve"],
+    );
+}
+
+#[test]
 fn a_pool_takes_up_its_sentinels_under_traffic() {
     let mut site = Watched::over(Sentinels::start(2, NEVER_DOWN));
     let plain = pool("redis", [0, 1].map(|node| site.watch.primary(node).address()))

@@ -60,7 +60,19 @@ fn applications(pool: &Watched) -> Vec<Repeater> {
 /// The time-out is long, so that a busy machine fails nothing. The benchmark runs at the default.
 fn switch_over_under_traffic(proxies: usize, times: usize) {
     let pool = Watched::start(proxies, NEVER_DOWN, "--timeout 30");
-    let (traffic, applications) = (pool.traffic(PATIENT), applications(&pool));
+    // Right after a promotion, the new primary has no replica yet.
+    for server in pool.watch.nodes[0].0.iter().filter(|_| proxies == 1) {
+        server.ask::<()>("CONFIG SET min-replicas-to-write 1");
+    }
+    let (traffic, mut applications) = (pool.traffic(PATIENT), applications(&pool));
+    if proxies > 1 {
+        let (store, key) =
+            (ringway_store::Store::open(&pool.topology("ab")).unwrap(), pool.key_of("a", "stored"));
+        applications.push(Repeater::start(pool.connect(0), move |client, round| {
+            store.set(&key, round.to_string(), None).unwrap();
+            assert!(client.ask(&format!("GET {key}")).ends_with(&format!(" {round}")));
+        }));
+    }
     for time in 0..times {
         let report = pool.switch_over("a");
         let [old, new] = [time, time + 1].map(|it| json!(pool.watch.nodes[0].0[it % 2].address()));
@@ -153,6 +165,18 @@ fn it_shows_its_plan_and_changes_nothing_unasked_or_unfit() {
     // Being full is a reason for maintenance.
     primary.ask::<()>("CONFIG SET maxmemory 1");
     assert_eq!(pool.switch_over("a")["new_primary"], replica.address());
+}
+
+#[test]
+fn a_replica_that_the_sentinels_hide_is_not_overlooked() {
+    let node = Replicated::start(2);
+    node.0[2].ask::<()>("CONFIG SET replica-announced no");
+    let pool = Watched::over(Sentinels::over(vec![node, Replicated::start(1)], NEVER_DOWN));
+    eventually(|| {
+        pool.watch.sentinels[0].ask::<Vec<redis::Value>>("SENTINEL REPLICAS a").len() == 1
+    });
+    let message = failed(pool.ringway("switchover ab.toml a --yes --timeout 1"), 1);
+    assert_has(message, &["replica-announced", "Nothing was changed"]);
 }
 
 /// Increments a key of node `a`, and keeps every count that was acknowledged.

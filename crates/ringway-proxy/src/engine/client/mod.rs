@@ -212,12 +212,12 @@ impl Client {
             route.earlier_node = self.window.only_node.map(usize::from);
             route.read_at = self.input.read_at;
             route.written_nodes = self.window.written_nodes;
-            route.unwaited_since = self.window.unwaited_since;
+            route.unreplicated = self.window.unreplicated;
             route.is_leaving =
                 cx.stop.is_some() || self.is_dismissed || self.input.hung_up_at.is_some();
             let decision = self.session.next(&mut self.input.inbox, &mut route);
-            let Route { is_write, purpose, tracked, unwaited_since, .. } = route;
-            self.window.unwaited_since = unwaited_since;
+            let Route { is_write, purpose, tracked, unreplicated, .. } = route;
+            self.window.unreplicated = unreplicated;
             let is_sent = matches!(
                 decision,
                 Decision::Forward { .. } | Decision::Scatter(..) | Decision::Ask(_)

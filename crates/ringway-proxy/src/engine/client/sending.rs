@@ -10,7 +10,7 @@ use crate::engine::hold::Pending;
 use crate::engine::reply_queue::Ticket;
 use crate::engine::request_queue::Request;
 use crate::engine::session::{Decision, Part};
-use crate::routing::{ConnectionKind, Purpose};
+use crate::routing::{ConnectionKind, Purpose, Unreplicated};
 use crate::wire::{Dialect, Expect, Rope};
 
 /// What all parts of one request have in common.
@@ -153,8 +153,8 @@ impl Client {
     #[inline]
     fn note_sent(&mut self, request: Request, connection: &mut Connection, sending: &mut Sending) {
         let written_bit = if request.is_write { connection.target.backend().bit } else { 0 };
-        if request.is_write {
-            self.window.unwaited_since.get_or_insert(self.input.read_at);
+        if request.is_write && !matches!(self.window.unreplicated, Unreplicated::Since(_)) {
+            self.window.unreplicated = Unreplicated::Since(self.input.read_at);
         }
         self.window.note_node(connection.target.node as u16, written_bit);
         self.window.open(request);

@@ -38,7 +38,9 @@ impl Connection {
             Purpose::Own => timeout.saturating_add(self.time_to_block()),
             purpose => purpose.stretch(timeout),
         };
-        if self.has_searched_too_long(cx.now) {
+        if self.give_up_on_deposed(silence >= limit, clients, cx) {
+            return;
+        } else if self.has_searched_too_long(cx.now) {
             self.close(&Fault::NoPrimary, cx);
             self.fail_requests(&Fault::NoPrimary, clients, cx);
             self.reconnect_to_fence(cx);

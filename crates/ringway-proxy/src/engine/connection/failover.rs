@@ -19,10 +19,12 @@ use crate::engine::request_queue::{Answer, Queued, Recalled, Request};
 use crate::engine::{Context, Fault};
 use crate::lock;
 use crate::routing::Purpose;
-use crate::wire::{Dialect, Rope, redis};
+use crate::wire::{Dialect, redis};
 
 /// A demoted primary goes on answering reads, so a connection that is in use asks this often.
 const CHECK_ROLE_EVERY: Duration = Duration::from_secs(1);
+/// A deposed primary may be frozen, and the requests behind its unanswered writes should not wait for it.
+const DEPOSED_WAIT: Duration = Duration::from_millis(500);
 /// Ends the matter with a server that calls itself a primary, and refuses writes all the same.
 const MAX_RESENDS: u8 = 3;
 
@@ -31,14 +33,8 @@ pub(super) struct Recall {
     answered: Vec<Queued>,
     /// One for each of those. A read's is not kept, and nor is one that was too large.
     replies: Vec<Option<Bytes>>,
-    nothing: Rope,
-}
-
-impl Recall {
-    /// Lets TLS send what it has taken already.
-    pub(super) fn no_output(&mut self) -> &mut Rope {
-        &mut self.nothing
-    }
+    /// When a deposed primary has had long enough to answer.
+    give_up_at: Option<Instant>,
 }
 
 enum Outcome {
@@ -111,9 +107,8 @@ impl Connection {
         };
         let is_wanted = self.recall.is_none() || request.is_write;
         let reply = is_wanted.then(reply).flatten();
-        if self.recall.is_none() && reply.as_ref().is_some_and(|it| self.shows_replica(request, it))
-        {
-            self.note_replica(queued, reply.as_deref().unwrap_or_default(), cx);
+        if let Some(reply) = reply.as_ref().filter(|_| self.recall.is_none()) {
+            self.look_for_demotion(queued, reply, cx);
         }
         if request.ticket.is_uncounted() {
             self.requests.uncount_reply(length);
@@ -128,19 +123,25 @@ impl Connection {
         true
     }
 
-    fn shows_replica(&self, request: Request, reply: &[u8]) -> bool {
-        match request.ticket.is_uncounted() {
-            true => Role::in_hello(&String::from_utf8_lossy(reply)).is_some_and(|it| it.is_replica),
-            false => {
-                self.follows_primary()
-                    && (redis::is_read_only(reply) || redis::is_unblocked_by_demotion(reply))
+    fn look_for_demotion(&mut self, queued: Queued, reply: &[u8], cx: &mut Context) {
+        let is_script = |bytes: Bytes| {
+            matches!(Repeatable::new(&self.pool).classify(&bytes), Write::Script { .. })
+        };
+        // Whether it is certain. Only then does it end the node's other connections.
+        let is_demoted = match queued.request.ticket.is_uncounted() {
+            true => Role::in_hello(&String::from_utf8_lossy(reply))
+                .filter(|it| it.is_replica)
+                .map(|_| true),
+            false if !self.follows_primary() => None,
+            false if redis::is_unblocked_by_demotion(reply) => self.own.as_ref().map(|_| true),
+            false if !redis::is_read_only(reply) => None,
+            false if is_script(self.requests.bytes_of_answered(queued)) => {
+                redis::is_worded_by_redis(reply).then_some(false)
             }
-        }
-    }
-
-    fn note_replica(&mut self, queued: Queued, reply: &[u8], cx: &mut Context) {
-        // A script can give any error, so its word alone ends no other connection.
-        if self.was_replica != Some(true) && !redis::is_from_script(reply) {
+            false => Some(true),
+        };
+        let Some(is_certain) = is_demoted else { return };
+        if is_certain && self.was_replica != Some(true) {
             let (backend, primary, now) = (self.target.backend(), &self.target.primary, cx.now);
             cx.change_pool(&self.pool, |pool| pool.note_demotion(backend, primary, now));
         }
@@ -164,9 +165,10 @@ impl Connection {
     pub(super) fn begin_recall(&mut self, cx: &Context) {
         if self.recall.is_none() && self.follows_primary() && Rule::DistrustDeposedPrimary.holds() {
             self.recall = Some(Box::default());
-            if self.target.primary.is_deposed() {
-                self.interrupt_in_time(cx.now);
-            }
+        }
+        if let Some(recall) = self.recall.as_mut().filter(|_| self.target.primary.is_deposed()) {
+            recall.give_up_at.get_or_insert(cx.now + DEPOSED_WAIT);
+            self.interrupt_in_time(cx.now);
         }
     }
 
@@ -300,7 +302,10 @@ impl Connection {
             .iter()
             .any(|it| reply.starts_with(it.as_bytes()));
         match repeatable.classify(&recalled.bytes) {
-            Write::Script { is_repeatable: false } if redis::is_read_only(&reply) => {
+            Write::Script { is_repeatable }
+                if redis::is_read_only(&reply)
+                    && !(is_repeatable && redis::is_worded_by_redis(&reply)) =>
+            {
                 Outcome::Unknown
             }
             _ if redis::is_read_only(&reply) => Outcome::NotApplied(Some(reply)),
@@ -310,6 +315,22 @@ impl Connection {
             Write::Plain if !self.target.primary.is_deposed() => Outcome::Applied(reply),
             _ => Outcome::Unknown,
         }
+    }
+
+    /// Returns whether it has stopped waiting for a deposed primary. Its writes are then in doubt.
+    pub(super) fn give_up_on_deposed(
+        &mut self,
+        has_timed_out: bool,
+        clients: &mut Clients,
+        cx: &mut Context,
+    ) -> bool {
+        let give_up_at = self.recall.as_ref().and_then(|it| it.give_up_at);
+        let is_due = give_up_at.is_some_and(|at| has_timed_out || cx.now >= at);
+        if is_due {
+            self.end_recall(clients, cx);
+            self.timer.progress_at = cx.now;
+        }
+        is_due
     }
 
     /// For a recall that the server has let time out. Nothing is sent again.

@@ -54,6 +54,7 @@ pub(super) struct Connection {
     /// From when its server is known to be no primary, until that has answered every write.
     recall: Option<Box<Recall>>,
     requests: RequestQueue,
+    no_output: Rope,
     unconfirmed: UnconfirmedWrites,
     /// It has seen to the thread's abandoned sockets up to this one.
     fenced_socket: u64,
@@ -108,6 +109,7 @@ impl Connection {
             was_replica: None,
             role_check_at: None,
             recall: None,
+            no_output: Rope::default(),
             unconfirmed: UnconfirmedWrites::default(),
             fenced_socket: 0,
             waiters: VecDeque::new(),
@@ -349,10 +351,10 @@ impl Connection {
     }
 
     pub(super) fn output(&mut self) -> Option<&mut Rope> {
-        matches!(self.state, State::Open { .. }).then(|| match &mut self.recall {
-            Some(recall) => recall.no_output(),
-            None => self.requests.output(),
-        })
+        // Given nothing, TLS still sends what it has taken already.
+        let is_withholding = self.is_withholding();
+        matches!(self.state, State::Open { .. })
+            .then(|| if is_withholding { &mut self.no_output } else { self.requests.output() })
     }
 
     #[inline]

@@ -55,6 +55,10 @@ impl<'a> Repeatable<'a> {
 
     /// One that starts with `#!` is like a function.
     fn is_repeatable(&mut self, source: &[u8]) -> bool {
+        // It might give that error itself, after a write.
+        if memchr::memmem::find(source, b"READONLY").is_some() {
+            return false;
+        }
         source.starts_with(b"#!")
             || *self.verdicts.entry(source.to_vec()).or_insert_with(|| stops_at_first_write(source))
     }

@@ -11,7 +11,8 @@ use super::state::State;
 use super::{ask, pass_on, transaction};
 use crate::engine::session::{Decision, Part, Question};
 use crate::lock;
-use crate::routing::{Route, View};
+use crate::routing::{Route, Unreplicated, View};
+use crate::wire::number;
 use crate::wire::redis::encode;
 use crate::wire::redis::reply::{elements, integer, is_error};
 use crate::wire::redis::request::Command;
@@ -31,16 +32,7 @@ impl State {
             let step = 1 + usize::from(has_written);
             let counts = || answers.iter().skip(step - 1).step_by(step);
             match counts().find(is_failure).or(answers.iter().find(is_failure)) {
-                None => {
-                    let none = Bytes::from_static(if command.word_is(0, "wait") {
-                        b":0\r\n"
-                    } else {
-                        b"*2\r\n:0\r\n:0\r\n"
-                    });
-                    let none = may_have_lost_writes(route).then_some(&none);
-                    route.unwaited_since = None;
-                    return Decision::Reply(least(counts().flatten().chain(none)));
-                }
+                None => return Decision::Reply(answer(least(counts().flatten()), command, route)),
                 Some(Ok(error)) if error.starts_with(b"-NOPERM") && !blocked.must_write => {
                     blocked.must_write = true
                 }
@@ -60,10 +52,23 @@ impl State {
 }
 
 /// A new primary's replicas say nothing of what the old one had acknowledged.
-fn may_have_lost_writes(route: &Route<'_>) -> bool {
+fn answer(mut counts: Vec<i64>, command: Command<'_>, route: &mut Route<'_>) -> Bytes {
     let written = route.view.backends.iter().filter(|it| it.bit & route.written_nodes != 0);
     let last_loss = written.filter_map(|it| lock(&it.succession).last_loss).max();
-    route.unwaited_since.zip(last_loss).is_some_and(|(written_at, lost_at)| written_at < lost_at)
+    let wanted = number(command.word(command.len() - 2)).unwrap_or(1).max(1);
+    route.unreplicated = match route.unreplicated {
+        Unreplicated::Since(written_at) if last_loss > Some(written_at) => Unreplicated::MaybeLost,
+        Unreplicated::Since(_) if counts.last() >= Some(&wanted) => Unreplicated::Nothing,
+        unchanged => unchanged,
+    };
+    if matches!(route.unreplicated, Unreplicated::MaybeLost) {
+        counts.fill(0);
+    }
+    match counts[..] {
+        [local, replicas] => format!("*2\r\n:{local}\r\n:{replicas}\r\n").into(),
+        [replicas] => format!(":{replicas}\r\n").into(),
+        _ => ":0\r\n".into(),
+    }
 }
 
 /// All servers, if it has written to one that the pool no longer has.
@@ -89,7 +94,7 @@ fn no_op(node: usize, must_write: bool, view: &View) -> Part {
 }
 
 /// Of counts, or for `WAITAOF` of each in a pair of them.
-fn least<'a>(replies: impl Iterator<Item = &'a Bytes>) -> Bytes {
+fn least<'a>(replies: impl Iterator<Item = &'a Bytes>) -> Vec<i64> {
     let counts = |reply: &Bytes| match elements(reply) {
         Some(pair) => pair.filter_map(integer).collect(),
         None => Vec::from_iter(integer(reply)),
@@ -97,9 +102,5 @@ fn least<'a>(replies: impl Iterator<Item = &'a Bytes>) -> Bytes {
     let lesser = |one: Vec<i64>, other: Vec<i64>| {
         one.into_iter().zip(other).map(|(a, b)| a.min(b)).collect()
     };
-    match replies.map(counts).reduce(lesser).unwrap_or_default()[..] {
-        [local, replicas] => format!("*2\r\n:{local}\r\n:{replicas}\r\n").into(),
-        [replicas] => format!(":{replicas}\r\n").into(),
-        _ => ":0\r\n".into(),
-    }
+    replies.map(counts).reduce(lesser).unwrap_or_default()
 }

@@ -77,9 +77,10 @@ pub(crate) fn is_read_only(reply: &[u8]) -> bool {
         || (reply.starts_with(b"-ERR Error running script") && has("-READONLY "))
 }
 
-/// Whether such a refusal came from within a script.
-pub(crate) fn is_from_script(error: &[u8]) -> bool {
-    memchr::memmem::find(error, b"script").is_some()
+/// Whether such a refusal is in Redis's own words. A script can give any error that it likes.
+pub(crate) fn is_worded_by_redis(error: &[u8]) -> bool {
+    let sentences = ["READONLY You can't write against a read only", "READONLY Can not run script"];
+    sentences.iter().any(|words| memchr::memmem::find(error, words.as_bytes()).is_some())
 }
 
 /// What a primary tells its blocked clients when it becomes a replica.
