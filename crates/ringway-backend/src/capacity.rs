@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Db, KeyCount};
+use crate::{Db, KeyCount, PIECE_BYTES};
 
 /// Kept free on Redis for its clients' buffers and writes: this, and a hundredth of its limit.
 const LEAST_RESERVE: u64 = 256 << 10;
@@ -102,6 +102,12 @@ impl Load {
         // Chunks are multiples of 8 bytes. Large sizes are coarser, which keeps the list short.
         let step = (bytes.next_power_of_two() / 1024).max(8);
         *self.sizes.entry(bytes.next_multiple_of(step)).or_default() += 1;
+    }
+
+    /// For a key of which only a piece is on its way at a time.
+    pub fn add_in_pieces(&mut self, db: Db, bytes: u64) {
+        self.add(db, PIECE_BYTES.min(bytes), false);
+        self.bytes += bytes.saturating_sub(PIECE_BYTES);
     }
 
     pub fn merge(&mut self, other: &Self) {

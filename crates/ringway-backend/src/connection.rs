@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::{EventFlags, Field, Item, Result, Status};
+use crate::{EventFlags, Field, Item, Pieces, Result, Status};
 
 pub type Key = Vec<u8>;
 
@@ -50,6 +50,8 @@ pub enum Stored {
     Taken,
     /// The server said yes, but does not have it.
     Lost,
+    /// The server cannot read the form that it is in.
+    Unreadable,
     /// With the server's reason.
     Refused(String),
 }
@@ -114,6 +116,7 @@ pub trait Connection: Values + Scanning + Copying + Inspecting + Fencing + Send 
     fn databases(&mut self) -> Option<&mut dyn Databases>;
     fn modules(&mut self) -> Option<&mut dyn Modules>;
     fn notifying(&mut self) -> Option<&mut dyn Notifying>;
+    fn pieces(&mut self) -> Option<&mut dyn Pieces>;
     fn replication(&mut self) -> Option<&mut dyn Replication>;
     fn scripting(&mut self) -> Option<&mut dyn Scripting>;
     fn tracking(&mut self) -> Option<&mut dyn Tracking>;

@@ -34,7 +34,23 @@ pub enum Usage {
     Frequency(u64),
 }
 
+impl Field {
+    pub(crate) fn new(name: Vec<u8>, value: Vec<u8>) -> Self {
+        Self { name, value, deadline: None }
+    }
+}
+
 impl Item {
+    /// On Redis, whether it has no parts that could be sent one by one.
+    pub fn is_indivisible(&self) -> bool {
+        self.payload.first() == Some(&0) || self.is_of_module()
+    }
+
+    /// The same key, as another server has serialized it.
+    pub fn with_payload(&self, payload: Vec<u8>) -> Self {
+        Self { stored_bytes: payload.len() as u64, payload, fields: self.fields.clone(), ..*self }
+    }
+
     /// On Redis, whether only a server with the right module can read it.
     pub fn is_of_module(&self) -> bool {
         matches!(self.payload.first(), Some(6 | 7))

@@ -15,6 +15,7 @@ mod item;
 #[cfg(feature = "memcached")]
 mod memcached;
 mod memory;
+mod pieces;
 #[cfg(feature = "redis")]
 mod redis;
 mod role;
@@ -37,6 +38,9 @@ pub use error::{Error, Result};
 pub use event_flags::EventFlags;
 pub use handshake::{Answer, Census, ConnectionId, Greeting, Handshake, Round, Wants};
 pub use item::{Field, Item, Usage};
+pub use pieces::{
+    BLOCK_BYTES, Contents, Kind, Outline, PIECE_BYTES, Piece, Pieces, Reading, Serialized,
+};
 #[cfg(feature = "redis")]
 pub use redis::Monitor;
 #[cfg(feature = "redis")]
@@ -56,6 +60,12 @@ pub const RESERVED: &str = "__ringway__:";
 
 /// After the pool's prefix and [`RESERVED`], the key that marks an unfinished move.
 pub const MARKER: &str = "move";
+
+/// The same for the copy of a big key, until it is whole.
+pub const TRANSFER: &str = "transfer";
+
+/// The same for where a destination builds a key that is copied by its type.
+pub const SCRATCH: &str = "scratch";
 
 /// A move publishes here on each of its servers, after its last copy and before it tries to commit.
 pub const SEAL_CHANNEL: &str = "__ringway__:seal";

@@ -90,6 +90,10 @@ impl Connection for MemoryConnection {
         None
     }
 
+    fn pieces(&mut self) -> Option<&mut dyn crate::Pieces> {
+        None
+    }
+
     fn replication(&mut self) -> Option<&mut dyn Replication> {
         None
     }

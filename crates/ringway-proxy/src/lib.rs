@@ -17,7 +17,7 @@ pub mod simulation;
 mod wire;
 
 pub use config::listen::Listen;
-pub use config::memory::MemoryLimit;
+pub use config::memory::{MemoryLimit, parse_bytes};
 pub use config::settings::{
     Admin, CONNECT_TIME, Ejection, EtcdSettings, Keeping, PoolSettings, Secret, Settings,
 };

@@ -40,6 +40,9 @@ pub struct MemberStatus {
     pub fingerprint: String,
     /// As a running copier last told it, with its keys a second.
     pub progress: Option<(Progress, f64)>,
+    /// The longest that a client has waited for a reply during the last move.
+    #[serde(default)]
+    pub worst_wait_ms: Option<f64>,
 }
 
 /// What a topology would do to the requests that one proxy has seen, a line for each kind.

@@ -7,14 +7,14 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use ringway_backend::{Key, lock, quoted_key_in};
-use ringway_store::__internal::{LiveMove, Outcome, parallel_map};
+use ringway_store::__internal::{KeysCopied, LiveMove, Outcome, PieceCopied, Writes, parallel_map};
 
 use crate::observer::TELL_EVERY;
 use crate::protocol::copier::{self, Goal};
-use crate::protocol::world::World;
+use crate::protocol::world::{Copied, World};
 use crate::{
-    AdminClient, Journal, Listing, Observer, Progress, Record, Registry, Report, Request, Result,
-    Snapshot, Summary, routes,
+    AdminClient, Changes, Journal, Listing, Observer, Progress, Record, Registry, Report, Request,
+    Result, Snapshot, Summary, routes,
 };
 
 /// A proxy answers within a second even if it cannot confirm, so this is mostly for the journal.
@@ -128,18 +128,46 @@ impl World for Driver<'_> {
         Ok(self.servers.written_keys()?)
     }
 
-    async fn copy(&mut self, keys: &[Key]) -> Result<Vec<String>> {
-        let heaviest = self.servers.copy(keys)?;
-        Ok(heaviest
-            .iter()
-            .map(|key| {
-                format!("{} ({} bytes)", quoted_key_in(key.key(), key.database()), key.bytes())
-            })
-            .collect())
+    async fn copy(&mut self, keys: &[Key]) -> Result<Copied> {
+        Ok(in_words(self.servers.copy(keys)?))
     }
 
-    async fn copy_scanned(&mut self, keys: &[Key]) -> Result {
-        Ok(self.servers.copy_scanned(keys)?)
+    async fn copy_scanned(&mut self, keys: &[Key]) -> Result<Copied> {
+        Ok(in_words(self.servers.copy_scanned(keys)?))
+    }
+
+    fn known_big_keys(&self) -> Vec<Key> {
+        self.servers.big_keys()
+    }
+
+    fn old_node_of(&self, key: &[u8]) -> Option<usize> {
+        self.servers.old_node_of(key)
+    }
+
+    async fn start_big_copy(&mut self, key: &[u8]) -> Result<PieceCopied> {
+        Ok(self.servers.start_big_copy(key)?)
+    }
+
+    async fn copy_piece(&mut self, key: &[u8]) -> Result<PieceCopied> {
+        Ok(self.servers.copy_piece(key)?)
+    }
+
+    async fn abandon_big_copy(&mut self) -> Result {
+        Ok(self.servers.abandon_big_copy()?)
+    }
+
+    async fn catch_up(&mut self, key: &[u8], changes: &Changes) -> Result<bool> {
+        let Changes { shortest_ttl, earliest_deadline, .. } = *changes;
+        let members = changes.members.iter().cloned().collect();
+        Ok(self.servers.catch_up(key, &Writes { members, shortest_ttl, earliest_deadline })?)
+    }
+
+    fn has_expired_fields(&self, key: &[u8]) -> bool {
+        self.servers.has_expired_fields(key)
+    }
+
+    async fn unlike_copies(&mut self) -> Result<Vec<Key>> {
+        Ok(self.servers.unlike_copies()?)
     }
 
     async fn load(&mut self, journal: &Journal) -> Result {
@@ -181,4 +209,11 @@ impl World for Driver<'_> {
         self.outcome = self.servers.finish(warning)?;
         Ok((self.outcome.moved_keys, self.outcome.removable.clone()))
     }
+}
+
+fn in_words(KeysCopied { bytes, heaviest, big }: KeysCopied) -> Copied {
+    let heaviest = heaviest
+        .iter()
+        .map(|key| format!("{} ({} bytes)", quoted_key_in(key.key(), key.database()), key.bytes()));
+    Copied { bytes, heaviest: heaviest.collect(), big }
 }

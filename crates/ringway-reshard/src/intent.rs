@@ -1,6 +1,6 @@
 //! Which move a command means, given the one that may be under way.
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::time::Duration;
 
 use ringway::{Node, Topology};
@@ -20,6 +20,7 @@ pub struct Intent {
     pub allows_parting: bool,
     pub max_pause: Duration,
     pub rate: Option<NonZeroU32>,
+    pub byte_rate: Option<NonZeroU64>,
     pub timeout: Duration,
     /// Whether to wait without end for the registry, or only for the time-out.
     pub awaits_registry: bool,

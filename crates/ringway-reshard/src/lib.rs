@@ -19,6 +19,7 @@ pub use feed_watch::end_unread_feeds;
 pub use intent::Intent;
 pub use observer::Observer;
 pub use plan::{Checked, Finished, Reshard, Stopped, Task};
+pub use protocol::changes::Changes;
 pub use protocol::copier::{Activity, Progress, forget};
 pub use protocol::journal::{Journal, Report, Request};
 pub use protocol::member::{Action, Adoption, Drain, Event, Gate, Member};
@@ -33,5 +34,6 @@ pub use registry::{LoneProxy, Registry, StateFile, StateOfPool};
 #[cfg(feature = "simulation")]
 pub mod copier {
     pub use crate::protocol::copier::{Goal, run};
-    pub use crate::protocol::world::World;
+    pub use crate::protocol::world::{Copied, World};
+    pub use ringway_store::__internal::PieceCopied;
 }

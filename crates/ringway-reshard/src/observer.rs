@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use ringway_backend::lock;
 use ringway_store::__internal::parallel_map;
 
-use crate::{Activity, AdminClient, Listing, Progress, routes};
+use crate::{Activity, AdminClient, Listing, MemberStatus, Progress, routes};
 
 /// This is also how the proxies know that the copier is not frozen.
 pub(crate) const TELL_EVERY: Duration = Duration::from_millis(250);
+const STATUS_TIME: Duration = Duration::from_secs(1);
 
 pub struct Observer {
     show: Box<dyn Fn(&Progress) + Send + Sync>,
@@ -49,10 +50,19 @@ impl Observer {
         );
     }
 
+    pub(crate) fn worst_wait_ms(&self, admin: &AdminClient) -> Option<f64> {
+        let waits = parallel_map(&lock(&self.members), |_, Listing { id, address, .. }| {
+            admin.call::<MemberStatus>(address, Some(id), routes::STATUS, &(), STATUS_TIME).ok()
+        });
+        waits.into_iter().filter_map(|status| status?.worst_wait_ms).reduce(f64::max)
+    }
+
     pub(crate) fn tell_members(&self, admin: &AdminClient) {
         let ((progress, since), members) =
             (lock(&self.latest).clone(), lock(&self.members).clone());
-        let rate = progress.keys as f64 / since.elapsed().as_secs_f64().max(0.001);
+        let seconds = since.elapsed().as_secs_f64().max(0.001);
+        let rate = progress.keys as f64 / seconds;
+        let progress = Progress { seconds: Some(seconds), ..progress };
         parallel_map(&members, |_, member| {
             admin.call::<()>(
                 &member.address,

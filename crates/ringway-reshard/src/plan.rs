@@ -48,7 +48,12 @@ pub enum Task {
 }
 
 pub enum Finished {
-    Moved { outcome: Outcome, pause_ms: f64 },
+    Moved {
+        outcome: Outcome,
+        pause_ms: f64,
+        /// The longest that any client waited for a reply, unless no proxy says.
+        worst_wait_ms: Option<f64>,
+    },
     Aborted,
 }
 
@@ -93,7 +98,7 @@ impl<'a> Reshard<'a> {
             changes_hash_tag: task == Task::Move
                 && old.option("hash_tag") != new.option("hash_tag"),
             serving: if task == Task::Clean { new } else { old },
-            goal: goal(moving, servers.plan().map_or(0, Migration::moving_keys), intent),
+            goal: goal(moving, servers.plan(), intent),
             proxy_warnings,
             reshard: self,
             seen,
@@ -176,9 +181,11 @@ impl Checked<'_> {
             outcome: Outcome::default(),
         };
         match driver.run(&self.goal, self.seen.clone()) {
-            Ok(Some(summary)) => {
-                Ok(Finished::Moved { outcome: driver.outcome, pause_ms: summary.pause_ms })
-            }
+            Ok(Some(summary)) => Ok(Finished::Moved {
+                outcome: driver.outcome,
+                pause_ms: summary.pause_ms,
+                worst_wait_ms: observer.worst_wait_ms(admin),
+            }),
             Ok(None) => Ok(Finished::Aborted),
             Err(error) => {
                 Err(Stopped { error, phase: registry.read().ok().map(|it| it.record.phase) })
@@ -187,7 +194,7 @@ impl Checked<'_> {
     }
 }
 
-fn goal(moving: Move, expected_keys: u64, intent: &Intent) -> Goal {
+fn goal(moving: Move, plan: Option<&Migration>, intent: &Intent) -> Goal {
     let (process, host) = (std::process::id(), gethostname::gethostname());
     Goal {
         copier: format!(
@@ -197,8 +204,10 @@ fn goal(moving: Move, expected_keys: u64, intent: &Intent) -> Goal {
         ),
         moving,
         aborts: intent.aborts,
-        expected_keys,
+        expected_keys: plan.map_or(0, Migration::moving_keys),
+        expected_bytes: plan.map_or(0, Migration::moving_bytes),
         rate: intent.rate,
+        byte_rate: intent.byte_rate,
         max_pause: intent.max_pause,
         patience: intent.timeout,
         awaits_registry: intent.awaits_registry,

@@ -45,11 +45,11 @@ pub use store::Store;
 /// For Ringway's own crates. Any release may change it.
 #[doc(hidden)]
 pub mod __internal {
-    pub use crate::engine::Outcome;
+    pub use crate::engine::{Outcome, Writes};
     pub use crate::error::Setting;
-    pub use crate::live::LiveMove;
+    pub use crate::live::{KeysCopied, LiveMove, PieceCopied};
     pub use crate::parallel::map as parallel_map;
-    pub use crate::progress::Pace;
+    pub use crate::progress::{Count, Pace};
 }
 
 type Result<T = (), E = Error> = std::result::Result<T, E>;

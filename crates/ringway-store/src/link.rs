@@ -127,7 +127,7 @@ impl Link {
     }
 
     /// The pool's databases, less any that are known to be empty at this moment.
-    fn occupied(&mut self) -> Result<Vec<Db>> {
+    pub(crate) fn occupied(&mut self) -> Result<Vec<Db>> {
         let count = self.host.databases;
         self.run(|connection| match connection.databases() {
             Some(databases) if count > 1 => databases.occupied(count),

@@ -11,7 +11,7 @@ use crate::link::Link;
 use crate::pool::{Host, Pool};
 use crate::progress::{Counter, KEYS_A_BATCH};
 use crate::spool::db_of;
-use crate::{Error, Options, Result, Step, StoredKey, parallel};
+use crate::{Error, Options, Result, StoredKey, parallel};
 
 /// A move of data from one topology to another, checked and ready to run. Writers must be stopped.
 ///
@@ -88,6 +88,11 @@ impl Migration {
         self.checked.holdings().iter().map(|held| held.moving.len()).sum()
     }
 
+    /// Returns about how much of their servers' memory those take.
+    pub fn moving_bytes(&self) -> u64 {
+        self.flows().map(|(.., bytes)| bytes).sum()
+    }
+
     /// Returns the source, the destination, the keys and their bytes, for each pair of nodes.
     pub fn flows(&self) -> impl Iterator<Item = (&str, &str, u64, u64)> {
         let (job, hosts) = (&self.checked.job, &self.checked.job.fleet.hosts);
@@ -116,8 +121,8 @@ impl Migration {
         self.checked.job.warnings()
     }
 
-    /// Returns the error that [`run`](Self::run) would give at once, because of a big key or a
-    /// blocked client.
+    /// Returns the error that [`run`](Self::run) would give at once, because of a big key of a
+    /// module's type, or a blocked client.
     #[doc(hidden)] // For the command line. Any release may change it.
     pub fn refusal(&self) -> Option<Error> {
         self.checked.approved().err()
@@ -129,7 +134,7 @@ impl Migration {
     ///
     /// # Errors
     ///
-    /// On a big key, a blocked client, a conflict, too little room, an eviction, a restart, a writer,
+    /// On a key that its new owner cannot take, a blocked client, a conflict, too little room, an eviction, a restart, a writer,
     /// or a node that fails. No key is then lost: each is on its old owner, its new one or both.
     pub fn run(self) -> Result<u64> {
         self.run_and_report().map(|outcome| outcome.moved_keys)
@@ -199,6 +204,7 @@ impl Migration {
             // What an earlier run sent can land late, even after its process has gone.
             let (prefix, own) = (self.connection_prefix(), self.connection_name());
             run.kill(&|name| name.starts_with(&prefix) && name != own)?;
+            run.delete_temporary_keys()?;
             self.checked.survey_again(run)?;
         }
         run.copy_functions()
@@ -207,13 +213,20 @@ impl Migration {
     /// Copies every moving key, and confirms that nothing has disturbed the servers meanwhile.
     fn copy(&self, run: &Run, writes: Option<&[Option<u64>]>, is_wait_bounded: bool) -> Result {
         let (survey, has_failed) = (self.checked.approved()?, AtomicBool::new(false));
-        let counter = Counter::new(&run.job.options, Step::Copying, Some(self.moving_keys()));
+        let counter =
+            Counter::of_copying(&run.job.options, self.moving_keys(), self.moving_bytes());
         run.on_each(|place| {
             let batches = survey.holdings[place].moving.batches(counter.batch_size());
             run.each_batch(batches, &has_failed, |batch| {
-                let keys = batch.len();
-                counter.pace(keys);
-                run.copy(survey, place, batch).map(|_| counter.advance(keys))
+                counter.paced(batch).try_for_each(|batch| {
+                    let (keys, copied) = (batch.len(), run.copy(survey, place, batch)?);
+                    counter.advance_by(keys - copied.big.len(), copied.bytes);
+                    for (_, entry) in &copied.big {
+                        run.copy_in_pieces(place, entry, |bytes| counter.pace_piece(bytes))?;
+                        counter.advance(1);
+                    }
+                    Ok(())
+                })
             })
         })?;
         run.await_replicas(is_wait_bounded)?;

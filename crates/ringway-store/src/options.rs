@@ -1,11 +1,12 @@
 use std::fmt;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Step;
+use crate::progress::Count;
 
-type Progress = dyn Fn(Step, u64, Option<u64>) + Send + Sync;
+type Progress = dyn Fn(Step, Count) + Send + Sync;
 type Waiting = dyn Fn(Option<&str>) + Send + Sync;
 
 /// How a [`Store`](crate::Store), a [`Migration`](crate::Migration) or an [`Audit`](crate::Audit)
@@ -20,6 +21,7 @@ pub struct Options {
     pub(crate) timeout: Duration,
     pub(crate) in_memory: bool,
     pub(crate) rate: Option<NonZeroU32>,
+    pub(crate) byte_rate: Option<NonZeroU64>,
     pub(crate) on_conflict: OnConflict,
     pub(crate) allow_big_keys: bool,
     pub(crate) allow_blocked_clients: bool,
@@ -52,6 +54,7 @@ impl Default for Options {
             timeout: Duration::from_secs(10),
             in_memory: false,
             rate: None,
+            byte_rate: None,
             on_conflict: OnConflict::Stop,
             allow_big_keys: false,
             allow_blocked_clients: false,
@@ -61,7 +64,7 @@ impl Default for Options {
             abandoned: Vec::new(),
             already_there: None,
             labels: ["OLD", "NEW"].map(str::to_owned),
-            progress: Arc::new(|_, _, _| {}),
+            progress: Arc::new(|_, _| {}),
             waiting: Arc::new(|_| {}),
         }
     }
@@ -84,12 +87,19 @@ impl Options {
         Self { rate, ..self }
     }
 
+    /// Copies at most this many bytes a second, over all nodes together. A key counts for as much
+    /// memory as it takes on its source.
+    pub fn byte_rate(self, byte_rate: Option<NonZeroU64>) -> Self {
+        Self { byte_rate, ..self }
+    }
+
     /// Sets which value wins when a destination already holds a different one.
     pub fn on_conflict(self, on_conflict: OnConflict) -> Self {
         Self { on_conflict, ..self }
     }
 
-    /// Moves Redis keys of over 8 MiB too. Each blocks both its servers while it is copied.
+    /// Moves a Redis key of over 8 MiB even if it cannot go in pieces, as one of a module's type
+    /// cannot. It then blocks both its servers while it is copied.
     pub fn allow_big_keys(self, allow_big_keys: bool) -> Self {
         Self { allow_big_keys, ..self }
     }
@@ -145,6 +155,12 @@ impl Options {
         self,
         progress: impl Fn(Step, u64, Option<u64>) + Send + Sync + 'static,
     ) -> Self {
+        self.counting(move |step, count| progress(step, count.keys, count.total_keys))
+    }
+
+    /// The same, with bytes too.
+    #[doc(hidden)] // For the command line. Any release may change it.
+    pub fn counting(self, progress: impl Fn(Step, Count) + Send + Sync + 'static) -> Self {
         Self { progress: Arc::new(progress), ..self }
     }
 

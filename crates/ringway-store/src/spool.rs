@@ -15,7 +15,7 @@ const UNWRITTEN_BYTES: usize = 16 << 10;
 const BYTES_A_BATCH: u64 = 1 << 20;
 
 /// One key on its way to another server. The entries of a batch are all of one database.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Entry {
     pub(crate) db: Db,
     pub(crate) key: Key,
@@ -47,6 +47,10 @@ pub(crate) struct Position {
 impl Entry {
     pub(crate) fn new(db: Db, key: Key, to: usize) -> Self {
         Self { db, key, to, bytes: 0, seen: None, was_there: false }
+    }
+
+    pub(crate) fn went_in_pieces(&self) -> bool {
+        self.seen.as_ref().is_some_and(|seen| seen.is_of_pieces)
     }
 }
 
@@ -127,8 +131,9 @@ fn encode(entry: &Entry, out: &mut Vec<u8>) {
         u64::from(entry.db) << 32 | (entry.to as u64) << 2 | flags,
         entry.bytes,
     ]);
-    if let Some(Fingerprint { payload, deadline, fields }) = &entry.seen {
-        put(&[*payload, deadline.unwrap_or(-1) as u64, fields.len() as u64]);
+    if let Some(Fingerprint { payload, deadline, fields, is_of_pieces }) = &entry.seen {
+        let count = (fields.len() as u64) << 1 | u64::from(*is_of_pieces);
+        put(&[*payload, deadline.unwrap_or(-1) as u64, count]);
         fields.iter().for_each(|&(hash, deadline)| put(&[hash, deadline.unwrap_or(-1) as u64]));
     }
     out.extend(&entry.key);
@@ -141,9 +146,14 @@ fn decode(reader: &mut impl Read) -> io::Result<Entry> {
     if to & 2 != 0 {
         let [payload, deadline, count] = words(reader)?;
         let fields =
-            (0..count).map(|_| words(reader).map(|[hash, deadline]| (hash, date(deadline))));
+            (0..count >> 1).map(|_| words(reader).map(|[hash, deadline]| (hash, date(deadline))));
         let fields = fields.collect::<io::Result<_>>()?;
-        seen = Some(Fingerprint { payload, deadline: date(deadline), fields });
+        seen = Some(Fingerprint {
+            payload,
+            deadline: date(deadline),
+            fields,
+            is_of_pieces: count & 1 == 1,
+        });
     }
     let mut key = vec![0; length as usize];
     reader.read_exact(&mut key)?;

@@ -1,5 +1,6 @@
 //! Starts real servers on loopback, for tests and benchmarks. Each ends when it is dropped.
 
+mod big_keys;
 mod cluster;
 mod delay;
 mod etcd;
@@ -13,6 +14,7 @@ mod sentinels;
 mod site;
 mod traffic;
 
+pub use big_keys::{TYPES, build_key, describe_key};
 pub use cluster::Cluster;
 pub use delay::DelayRelay;
 pub use etcd::Etcd;

@@ -109,6 +109,10 @@ impl Connection for Memcached {
         None
     }
 
+    fn pieces(&mut self) -> Option<&mut dyn crate::Pieces> {
+        None
+    }
+
     fn replication(&mut self) -> Option<&mut dyn Replication> {
         None
     }

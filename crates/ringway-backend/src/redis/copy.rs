@@ -17,6 +17,7 @@ const CLOCK_ERROR: Duration = Duration::from_millis(20);
 const CLOCK_TRIES: usize = 5;
 /// The first byte of a payload is its type. These are the hashes whose fields can expire.
 const EXPIRING_FIELDS: std::ops::RangeInclusive<u8> = 22..=25;
+const UNREADABLE: [&str; 2] = ["DUMP payload version", "Bad data format"];
 
 impl Copying for Redis {
     fn export(&mut self, keys: &[&[u8]], with_usage: bool) -> Result<Vec<Option<Item>>> {
@@ -86,6 +87,9 @@ impl Copying for Redis {
         let stored = replies.into_iter().map(|reply| match reply {
             Reply::Ok => Stored::Yes,
             _ if reply.error_code() == Some("BUSYKEY") => Stored::Taken,
+            Reply::Error(text) if UNREADABLE.iter().any(|it| text.contains(it)) => {
+                Stored::Unreadable
+            }
             _ => Stored::Refused(reply.checked().err().unwrap_or_else(unexpected).to_string()),
         });
         let mut stored: Vec<_> = stored.collect();
@@ -126,7 +130,7 @@ impl Copying for Redis {
 }
 
 impl Redis {
-    fn clock(&mut self) -> Result<Offset> {
+    pub(super) fn clock(&mut self) -> Result<Offset> {
         self.sync_clock()?;
         self.peer.clock.offset().ok_or_else(|| {
             Error::Denied(
@@ -141,6 +145,18 @@ impl Redis {
             self.wire.reply_to(&[b"CLIENT", b"NO-TOUCH", b"ON"])?;
         }
         Ok(())
+    }
+
+    /// As `PEXPIRETIME` gives them.
+    pub(super) fn deadlines(&mut self, keys: &[&[u8]]) -> Result<Vec<i64>> {
+        if self.traits()?.has_expiretime {
+            let replies = self.wire.for_each_key(&[b"PEXPIRETIME"], keys, &[])?;
+            match replies.into_iter().map(Reply::integer).collect() {
+                Err(Error::Denied(_)) => self.forgo_expiretime(),
+                deadlines => return deadlines,
+            }
+        }
+        self.dated_ttls(keys)
     }
 
     /// What `PEXPIRETIME` would give, from times to live between two readings of the clock.

@@ -9,6 +9,7 @@ mod failover;
 mod feed;
 mod modules;
 mod monitor;
+mod pieces;
 mod reply;
 mod rights;
 mod scan;
@@ -143,6 +144,10 @@ impl Connection for Redis {
     }
 
     fn notifying(&mut self) -> Option<&mut dyn Notifying> {
+        Some(self)
+    }
+
+    fn pieces(&mut self) -> Option<&mut dyn crate::Pieces> {
         Some(self)
     }
 

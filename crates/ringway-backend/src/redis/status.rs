@@ -28,6 +28,9 @@ const TIME: &[&[u8]] = &[b"TIME"];
 pub(super) struct Traits {
     pub(super) has_expiretime: bool,
     pub(super) has_no_touch: bool,
+    pub(super) has_stream_counters: bool,
+    pub(super) has_field_expiry: bool,
+    pub(super) has_idempotent_streams: bool,
     pub(super) counts_frequency: bool,
     pub(super) is_full: bool,
     pub(super) time_command: &'static [&'static [u8]],
@@ -139,10 +142,13 @@ impl Redis {
 
     fn note_traits(&mut self, info: &Info<'_>, status: &Status, [asked, answered]: [i64; 2]) {
         let took = Duration::from_micros(answered.abs_diff(asked));
-        let version = status.release.version;
+        let (version, is_valkey) = (status.release.version, status.release.product == "Valkey");
         self.traits = Some(Traits {
             has_expiretime: self.traits.map_or(version >= [7, 0, 0], |it| it.has_expiretime),
             has_no_touch: version >= [7, 2, 0],
+            has_stream_counters: version >= [7, 0, 0],
+            has_field_expiry: version >= if is_valkey { [9, 0, 0] } else { [7, 4, 0] },
+            has_idempotent_streams: !is_valkey && version >= [8, 6, 0],
             counts_frequency: info.text("maxmemory_policy").ends_with("lfu"),
             is_full: status.capacity.as_ref().is_some_and(|it| it.free_bytes == 0),
             time_command: if info.0.contains_key("server_time_usec") { INFO_TIME } else { TIME },

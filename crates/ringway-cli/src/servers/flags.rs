@@ -1,7 +1,7 @@
 //! The flags of commands that change keys, and their question.
 
 use std::io::{self, IsTerminal};
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -25,7 +25,11 @@ pub struct ChangeFlags {
     /// At most this many keys a second
     #[arg(long, value_name = "KEYS")]
     pub rate: Option<NonZeroU32>,
-    /// Move Redis keys of over 8 MiB, each of which blocks both its servers meanwhile
+    /// At most this many bytes a second, such as 50mb, by the sizes that the plan shows
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub byte_rate: Option<NonZeroU64>,
+    /// Also move keys of over 8 MiB that cannot go in pieces, as a module's cannot. Each blocks
+    /// both its servers meanwhile
     #[arg(long)]
     allow_big_keys: bool,
     /// Go on although clients are blocked on a node directly, in BLPOP or its like
@@ -93,7 +97,7 @@ impl MoveFlags {
             self.change.options().on_conflict(on_conflict).ignore_writers(self.ignore_writers);
         options
             .labels(old, new + flags)
-            .progress(move |step, keys, all| draw(&format!("{step:?}").to_lowercase(), keys, all))
+            .counting(move |step, count| draw(&format!("{step:?}").to_lowercase(), count))
             .waiting(move |whom| {
                 let before = std::mem::replace(&mut *lock(&said), whom.map(str::to_owned));
                 if let Some(whom) = whom.filter(|_| before.as_deref() != whom) {
@@ -105,7 +109,8 @@ impl MoveFlags {
 
 impl ChangeFlags {
     pub fn options(&self) -> Options {
-        let options = Options::default().timeout(self.timeout).rate(self.rate);
+        let options =
+            Options::default().timeout(self.timeout).rate(self.rate).byte_rate(self.byte_rate);
         let options = options.allow_blocked_clients(self.allow_blocked_clients);
         options.allow_big_keys(self.allow_big_keys).cache(self.cache)
     }
@@ -130,6 +135,11 @@ pub fn ask(question: &str) -> Result {
         "y" | "yes" => Ok(()),
         _ => Err(Failure::Failed("nothing was changed".to_owned())),
     }
+}
+
+fn parse_size(text: &str) -> Result<NonZeroU64, &'static str> {
+    let bytes = ringway_proxy::parse_bytes(text).and_then(NonZeroU64::new);
+    bytes.ok_or("write a whole number above 0 and a unit, such as 500kb or 50mb")
 }
 
 pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {

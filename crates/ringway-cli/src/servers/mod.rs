@@ -8,7 +8,7 @@ pub use flags::{ChangeFlags, MoveFlags, NodeFlags, ask, parse_seconds};
 pub use progress::Progress;
 pub use report::{MoveReport, SizedKey, warn_of_abandoning};
 use ringway::Topology;
-use ringway_store::__internal::Setting;
+use ringway_store::__internal::{Count, Setting};
 use ringway_store::{ErrorKind, Options, StoredKey};
 
 use crate::failure::{Failure, Result};
@@ -21,13 +21,13 @@ pub fn scanned<T>(
     let progress = Progress::new();
     let (report, mut count) = (progress.reporter(), 0);
     let result = progress.during(|| {
-        report("scanning", 0, None);
+        report("scanning", Count::default());
         let mut failure = None;
         let keys = ringway_store::scan(topology, &Options::default())?;
         let result = consume(&mut keys.map_while(|key| {
             count += 1;
             if count % 1000 == 0 {
-                report("scanning", count, None);
+                report("scanning", Count { keys: count, ..Count::default() });
             }
             key.map_err(|error| failure = Some(error)).ok()
         }));

@@ -1,6 +1,7 @@
 use std::sync::Mutex;
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use ringway_store::__internal::Count;
 
 use crate::failure::{Failure, Result};
 use crate::output;
@@ -26,27 +27,42 @@ impl Progress {
         self.0.suspend(|| output::note(message));
     }
 
-    /// It takes the step's name, the keys done, and their total. A step starts at 0.
-    pub fn reporter(&self) -> impl Fn(&str, u64, Option<u64>) + Send + Sync + use<> {
+    /// It takes the step's name, and how far that is. A step starts at 0.
+    pub fn reporter(&self) -> impl Fn(&str, Count) + Send + Sync + use<> {
         let bar = Mutex::new(self.0.clone());
-        move |step, done, total| {
+        move |step, count| {
             let Ok(bar) = bar.lock() else { return };
+            let (done, total) = count.work();
             if done == 0 {
                 let template = match total {
-                    Some(_) => {
-                        "{msg:9} {bar:30} {human_pos} of {human_len} keys, {per_sec:0}, {eta} left"
-                    }
-                    None => "{msg:9} {human_pos} keys, {per_sec:0}",
+                    Some(_) => "{prefix:9} {bar:16} {msg}, {eta} left",
+                    None => "{prefix:9} {msg}",
                 };
                 bar.set_style(
                     ProgressStyle::with_template(template).expect("the templates are valid"),
                 );
-                bar.set_message(step.to_owned());
+                bar.set_prefix(step.to_owned());
                 bar.set_length(total.unwrap_or(0));
                 bar.reset();
             }
             // Threads may report out of turn.
-            bar.set_position(done.max(bar.position()));
+            if done >= bar.position() && !bar.is_hidden() {
+                bar.set_position(done);
+                bar.set_message(in_words(count, bar.elapsed().as_secs_f64().max(0.001)));
+            }
         }
+    }
+}
+
+fn in_words(count: Count, seconds: f64) -> String {
+    let (keys, rate) = (HumanCount(count.keys), HumanCount((count.keys as f64 / seconds) as u64));
+    let of_all = count.total_keys.map(|all| format!(" of {}", HumanCount(all))).unwrap_or_default();
+    match count.total_bytes {
+        Some(all) => {
+            let [done, all] = [count.bytes, all].map(|it| output::bytes(it as f64));
+            let rate = output::bytes(count.bytes as f64 / seconds);
+            format!("{keys}{of_all} keys, {done} of {all}, {rate}/s")
+        }
+        None => format!("{keys}{of_all} keys, {rate}/s"),
     }
 }

@@ -24,21 +24,7 @@ impl FromStr for MemoryLimit {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim().to_lowercase();
-        let (digits, unit) =
-            text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-        let unit = match unit.trim_start() {
-            "" | "b" => Some(1),
-            "k" => Some(1_000),
-            "m" => Some(1_000_000),
-            "g" => Some(1_000_000_000),
-            "kb" | "kib" => Some(1 << 10),
-            "mb" | "mib" => Some(1 << 20),
-            "gb" | "gib" => Some(1 << 30),
-            _ => None,
-        };
-        match unit.zip(digits.parse().ok()).and_then(|(unit, count)| u64::checked_mul(count, unit))
-        {
+        match parse_bytes(text) {
             Some(bytes @ LEAST..) => Ok(Self(bytes)),
             Some(_) => {
                 Err("this is too little to serve with; give 1mb or more, such as 256mb".into())
@@ -48,6 +34,24 @@ impl FromStr for MemoryLimit {
             }
         }
     }
+}
+
+/// A whole number and perhaps a unit, as in Redis's own file.
+pub fn parse_bytes(text: &str) -> Option<u64> {
+    let text = text.trim().to_lowercase();
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = match unit.trim_start() {
+        "" | "b" => Some(1),
+        "k" => Some(1_000),
+        "m" => Some(1_000_000),
+        "g" => Some(1_000_000_000),
+        "kb" | "kib" => Some(1 << 10),
+        "mb" | "mib" => Some(1 << 20),
+        "gb" | "gib" => Some(1 << 30),
+        _ => None,
+    };
+    u64::checked_mul(digits.parse().ok()?, unit?)
 }
 
 impl Default for MemoryLimit {

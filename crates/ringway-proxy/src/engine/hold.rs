@@ -5,6 +5,7 @@ use slab::Slab;
 
 use super::{Action, Context};
 use crate::routing::Tracked;
+use crate::wire::redis::reply::strings;
 
 #[derive(Default)]
 pub(super) struct Hold(Slab<Entry>);
@@ -38,6 +39,24 @@ impl Hold {
     pub(super) fn forget_writes(&mut self, pending: Pending) {
         if let Kind::Request(request) = &mut self.0[pending.0].kind {
             request.written.clear();
+        }
+    }
+
+    /// A part of the request has been queued.
+    pub(super) fn await_reply(&mut self, pending: Pending) {
+        if let Kind::Request(request) = &mut self.0[pending.0].kind {
+            request.awaited_replies.iter_mut().for_each(|count| *count += 1);
+        }
+    }
+
+    pub(super) fn note_reply(&mut self, pending: Pending, reply: &[u8]) {
+        if let Kind::Request(request) = &mut self.0[pending.0].kind
+            && let Some(count @ 1..) = &mut request.awaited_replies
+        {
+            *count -= 1;
+            for changes in request.changes.values_mut() {
+                changes.members.extend(strings(reply).map(<[u8]>::to_vec));
+            }
         }
     }
 

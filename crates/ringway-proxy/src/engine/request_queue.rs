@@ -59,7 +59,7 @@ pub(super) struct Queued {
     /// How often it has been taken back from a server, to go to the next.
     pub(super) resends: u8,
     /// How many requests and bytes the connection had been given before it.
-    number: u64,
+    pub(super) number: u64,
     start: u64,
 }
 

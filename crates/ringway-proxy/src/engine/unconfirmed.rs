@@ -69,6 +69,14 @@ impl UnconfirmedWrites {
         awaited.for_each(|it| it.pending.push(cx.hold.share(barrier)));
     }
 
+    /// For the request that makes this many.
+    #[cold]
+    pub(super) fn note_reply(&self, requests: u64, reply: &[u8], cx: &mut Context) {
+        let first = self.pending.partition_point(|(until, _)| *until < requests);
+        let own = self.pending.range(first..).take_while(|(until, _)| *until == requests);
+        own.for_each(|&(_, pending)| cx.hold.note_reply(pending, reply));
+    }
+
     #[inline]
     pub(super) fn note_ended(&mut self, requests: u64, cx: &mut Context) {
         while let Some((_, pending)) = self.pending.pop_front_if(|(until, _)| *until <= requests) {

@@ -304,6 +304,7 @@ impl Membership {
             phase,
             fingerprint: self.pool.view().settings.placement.topology().fingerprint(),
             progress: progress.filter(is_current).map(|(_, progress)| progress),
+            worst_wait_ms: Some(self.pool.worst_wait().as_secs_f64() * 1e3),
         }
     }
 

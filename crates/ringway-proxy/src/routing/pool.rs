@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -30,6 +30,9 @@ pub(crate) struct Pool {
     pub(crate) late_subscribers: LateSubscribers,
     /// How many clients and own connections the descriptors allow.
     pub(crate) most_sockets: Counter,
+    is_moving: AtomicBool,
+    /// The longest that a client has waited during the last move.
+    worst_wait_micros: AtomicU64,
     view: Mutex<Arc<View>>,
     /// Rises with every new view, so that a worker can check its own without the lock.
     serial: AtomicU64,
@@ -67,6 +70,8 @@ impl Pool {
             connection_kinds: Mutex::default(),
             late_subscribers: LateSubscribers::default(),
             most_sockets,
+            is_moving: false.into(),
+            worst_wait_micros: 0.into(),
             view: Mutex::new(Arc::new(view)),
             serial: AtomicU64::new(0),
         }
@@ -87,6 +92,27 @@ impl Pool {
             *view = Arc::new(changed);
             self.serial.fetch_add(1, Ordering::Release);
         }
+    }
+
+    #[inline]
+    pub(crate) fn is_moving(&self) -> bool {
+        self.is_moving.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_moving(&self, is_moving: bool) {
+        if !self.is_moving.swap(is_moving, Ordering::Relaxed) && is_moving {
+            self.worst_wait_micros.store(0, Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn note_wait(&self, wait: Duration) {
+        if wait > self.worst_wait() {
+            self.worst_wait_micros.fetch_max(wait.as_micros() as u64, Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn worst_wait(&self) -> Duration {
+        Duration::from_micros(self.worst_wait_micros.load(Ordering::Relaxed))
     }
 
     /// Its clients, and the connections that they may have to themselves.

@@ -122,11 +122,7 @@ impl<'a> Route<'a> {
     /// Makes it one of the requests that a move holds and waits for, if one is being tracked.
     pub(crate) fn join_move(&mut self) -> Option<&mut Tracked> {
         let journal = &self.view.stage.movement.as_ref()?.journal;
-        let tracked = || Tracked {
-            journal: Arc::clone(journal),
-            written: Vec::new(),
-            changes_functions: false,
-        };
+        let tracked = || Tracked { journal: Arc::clone(journal), ..Tracked::default() };
         Some(self.tracked.get_or_insert_with(|| Box::new(tracked())))
     }
 

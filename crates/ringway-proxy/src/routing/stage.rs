@@ -1,10 +1,11 @@
 //! What the pool's record means for requests.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use ringway::Placement;
 use ringway_backend::Key;
-use ringway_reshard::{Fate, Gate, Journal, Phase, Record};
+use ringway_reshard::{Changes, Fate, Gate, Journal, Phase, Record};
 
 use super::Pool;
 use crate::lock;
@@ -51,9 +52,16 @@ pub(crate) struct Movement {
 }
 
 /// A request that a hold must wait for.
+#[derive(Default)]
 pub(crate) struct Tracked {
     pub(crate) journal: Arc<Mutex<Journal>>,
     pub(crate) written: Vec<Key>,
+    /// For those of the keys of which it changes no more.
+    pub(crate) changes: BTreeMap<Key, Changes>,
+    /// If replies name more members, how many have yet to come.
+    pub(crate) awaited_replies: Option<usize>,
+    /// Where it runs a script that may make up keys.
+    pub(crate) scripted_node: Option<usize>,
     pub(crate) changes_functions: bool,
 }
 
@@ -81,11 +89,23 @@ impl Movement {
 
 impl Tracked {
     pub(crate) fn note_in_journal(&mut self) {
-        if !self.written.is_empty() || self.changes_functions {
-            let mut journal = lock(&self.journal);
-            self.written.drain(..).for_each(|key| journal.note(key));
-            journal.changed_functions |= std::mem::take(&mut self.changes_functions);
+        if self.written.is_empty() && !self.changes_functions && self.scripted_node.is_none() {
+            return;
         }
+        if self.awaited_replies > Some(0) {
+            self.changes.clear();
+        }
+        self.written.sort_unstable();
+        self.written.dedup();
+        let mut journal = lock(&self.journal);
+        for key in self.written.drain(..) {
+            match self.changes.remove(&key) {
+                Some(changes) => journal.note_changes(key, changes),
+                None => journal.note(key),
+            }
+        }
+        self.scripted_node.take().into_iter().for_each(|node| journal.note_script(node));
+        journal.changed_functions |= std::mem::take(&mut self.changes_functions);
     }
 }
 
@@ -113,6 +133,7 @@ impl Pool {
             connection_name: Some(record.member_connection(member).into()),
             lease,
         };
+        self.set_moving(stage.is_moving);
         self.update(|view| Some(view.at_stage(placement, stage)));
     }
 

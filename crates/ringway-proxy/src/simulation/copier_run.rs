@@ -8,6 +8,7 @@ use std::time::Duration;
 use ringway_backend::{Key, SEAL_CHANNEL};
 
 use super::admin;
+use super::big_keys::Transfer;
 use super::executor::{self, MS, Process, SECOND, below, now, sleep, spawn, up_to};
 use super::failover::{Fate, address_of};
 use super::faults::Moment;
@@ -15,9 +16,10 @@ use super::network::{Leg, TIMEOUT};
 use super::pool::Pool;
 use super::registry::Change;
 use super::servers::{Connection, KEYS, SERVERS, Server, fates, owner, servers_of};
-use ringway_reshard::copier::{self, Goal, World};
+use ringway_reshard::copier::{self, Copied, Goal, PieceCopied, World};
 use ringway_reshard::{
-    Error, Journal, Listing, Move, Phase, Progress, Record, Report, Request, Result, Snapshot,
+    Changes, Error, Journal, Listing, Move, Phase, Progress, Record, Report, Request, Result,
+    Snapshot,
 };
 
 const KEYS_A_PAGE: usize = 6;
@@ -29,8 +31,8 @@ pub(super) struct Run {
     pub(super) has_failed: Cell<bool>,
 }
 
-struct Model {
-    pool: Rc<Pool>,
+pub(super) struct Model {
+    pub(super) pool: Rc<Pool>,
     run: Rc<Run>,
     old: String,
     new: String,
@@ -38,7 +40,8 @@ struct Model {
     links: Vec<(Rc<Connection>, u64)>,
     cursor: usize,
     has_just_scanned: bool,
-    copied: BTreeSet<usize>,
+    pub(super) copied: BTreeSet<usize>,
+    pub(super) transfer: Option<Transfer>,
     /// When each server's replica will have all that this run has written.
     replicated_at: [Cell<Duration>; SERVERS],
 }
@@ -81,7 +84,9 @@ impl Run {
             moving: Move { topology, fates, abandoned, already_there: None },
             aborts,
             expected_keys: KEYS as u64,
+            expected_bytes: 0,
             rate: pool.setup.rate,
+            byte_rate: None,
             max_pause: pool.setup.max_pause,
             patience: 2 * SECOND,
             allows_parting: true,
@@ -98,6 +103,7 @@ impl Run {
             cursor: 0,
             has_just_scanned: false,
             copied,
+            transfer: None,
             replicated_at: <_>::default(),
         };
         copier::run(&mut model, &goal, seen).await.map(drop)
@@ -106,7 +112,7 @@ impl Run {
 
 impl Model {
     /// Faults and clients are aimed at what the copier is about to do.
-    async fn reach(&self, moment: Moment) {
+    pub(super) async fn reach(&self, moment: Moment) {
         self.pool.strike(moment, &self.run);
         self.pool.network.note_step();
         self.pool.send_requests();
@@ -118,7 +124,7 @@ impl Model {
         (0..SERVERS).filter(|&server| used().any(|it| it == server)).collect()
     }
 
-    fn owners(&self, key: usize) -> (usize, usize) {
+    pub(super) fn owners(&self, key: usize) -> (usize, usize) {
         (owner(&self.old, key), owner(&self.new, key))
     }
 
@@ -130,7 +136,7 @@ impl Model {
         matches!(self.owners(key), (old, new) if new == server && new != old)
     }
 
-    async fn call<T: 'static>(
+    pub(super) async fn call<T: 'static>(
         &self,
         server: usize,
         leg: Leg,
@@ -162,7 +168,7 @@ impl Model {
         Ok((0..KEYS).filter(|&key| values[key].is_some() && is_wanted(key)).collect())
     }
 
-    async fn write(&self, place: usize, items: Vec<(usize, Option<usize>)>) -> Result {
+    pub(super) async fn write(&self, place: usize, items: Vec<(usize, Option<usize>)>) -> Result {
         let (process, count) = (Rc::clone(&self.run.process), items.len());
         let (has_sentinels, lag) =
             (self.pool.setup.kind.has_sentinels, self.pool.setup.replica_lag);
@@ -233,6 +239,10 @@ impl Model {
 
 fn stored(keys: Vec<usize>) -> Vec<Key> {
     keys.into_iter().map(|key| format!("k{key}").into_bytes()).collect()
+}
+
+fn numbered(key: &[u8]) -> usize {
+    crate::wire::number(&key[1..]).expect("it is named by number")
 }
 
 impl World for Model {
@@ -383,16 +393,18 @@ impl World for Model {
         Ok((!self.run.has_lost_feed.take()).then(|| stored(keys)))
     }
 
-    async fn copy(&mut self, keys: &[Key]) -> Result<Vec<String>> {
+    async fn copy(&mut self, keys: &[Key]) -> Result<Copied> {
         self.reach(Moment::Copy).await;
+        let is_big = |&key: &usize| self.pool.setup.is_big(key);
+        let (mut big, keys): (Vec<_>, Vec<_>) =
+            keys.iter().map(|it| numbered(it)).partition(is_big);
+        big.retain(|&key| self.leaves(self.owners(key).0, key));
         // Later copies are few, and the real engine looks for each as it makes it.
         let is_first_copy = std::mem::take(&mut self.has_just_scanned);
         let lost = (is_first_copy && self.pool.setup.loses_copies).then(|| below(KEYS));
         for source in self.hosts() {
-            let keys = keys
-                .iter()
-                .map(|key| crate::wire::number::<usize>(&key[1..]).expect("it is named by number"));
-            let keys: Vec<_> = keys.filter(|&key| self.leaves(source, key)).collect();
+            let keys: Vec<_> =
+                keys.iter().copied().filter(|&key| self.leaves(source, key)).collect();
             if keys.is_empty() {
                 continue;
             }
@@ -404,7 +416,43 @@ impl World for Model {
                 self.write(destination, copies.collect()).await?;
             }
         }
-        Ok(Vec::new())
+        Ok(Copied { big: stored(big), ..Copied::default() })
+    }
+
+    /// The scan or a journal has to find the others.
+    fn known_big_keys(&self) -> Vec<Key> {
+        let is_known =
+            |&key: &usize| self.pool.setup.is_big(key) && self.leaves(self.owners(key).0, key);
+        stored((0..2).filter(is_known).collect())
+    }
+
+    fn old_node_of(&self, key: &[u8]) -> Option<usize> {
+        servers_of(&self.old).position(|server| server == self.owners(numbered(key)).0)
+    }
+
+    async fn start_big_copy(&mut self, key: &[u8]) -> Result<PieceCopied> {
+        self.start_transfer(numbered(key)).await
+    }
+
+    async fn copy_piece(&mut self, key: &[u8]) -> Result<PieceCopied> {
+        self.advance_transfer(numbered(key)).await
+    }
+
+    async fn abandon_big_copy(&mut self) -> Result {
+        self.transfer = None;
+        Ok(())
+    }
+
+    async fn catch_up(&mut self, key: &[u8], changes: &Changes) -> Result<bool> {
+        self.copy_fields(numbered(key), changes).await
+    }
+
+    fn has_expired_fields(&self, _: &[u8]) -> bool {
+        false
+    }
+
+    async fn unlike_copies(&mut self) -> Result<Vec<Key>> {
+        self.unlike_keys().await.map(stored)
     }
 
     async fn load(&mut self, _: &Journal) -> Result {

@@ -210,7 +210,12 @@ impl Pool {
             }
             Fault::LoseFeed if kind.is_redis => run.has_lost_feed.set(true),
             Fault::WritePastTheProxies if kind.is_redis && is_copying => {
-                self.write_past_the_proxies(self.any_key());
+                let key = self.any_key();
+                self.write_past_the_proxies(if self.setup.is_written_by_member(key) {
+                    0
+                } else {
+                    key
+                });
             }
             Fault::BreakOwnConnection => {
                 self.break_connection(|it| it.session.borrow().is_borrowed())

@@ -12,10 +12,11 @@
 //! On Redis, some pools also have clients that block, watch and subscribe. `workloads` holds them and
 //! checks what they are promised, and `commands` holds the servers' side.
 //!
-//! Other pools on Redis have Sentinels, and nodes that fail over: see `failover`.
+//! Other pools on Redis have Sentinels, and nodes that fail over: see `failover`. Yet others have
+//! `big_keys`.
 //!
 //! Sockets and threads are modelled, not run. Values are numbers, some of which stand for a list or a
-//! stream, and a script only publishes. Expiry, databases and RESP3 are left out, as are abandoned nodes
+//! stream, and a script makes one call. Expiry, databases and RESP3 are left out, as are abandoned nodes
 //! and clocks that drift.
 
 #![cfg_attr(not(test), allow(dead_code, reason = "only the tests cause faults"))]
@@ -26,6 +27,7 @@ macro_rules! trace {
 }
 
 mod admin;
+mod big_keys;
 mod client;
 mod commands;
 mod copier_run;

@@ -176,8 +176,10 @@ impl Proxy {
     /// Returns whether the client got an answer that was no error. The server chooses what a write
     /// stores, and replies with the place of the request's entry in the history.
     pub(super) async fn serve(self: &Rc<Self>, key: usize, is_write: bool) -> bool {
+        let is_by_member = self.pool.setup.is_written_by_member(key);
         let (key, outcome) = (format!("k{key}"), Rc::new(Outcome::default()));
         let request = match (self.pool.setup.kind.is_redis, is_write) {
+            (true, true) if is_by_member => super::big_keys::draw_write(&key),
             (true, _) => encode([if is_write { "incr" } else { "get" }, &key]),
             (false, true) => format!("incr {key} 1\r\n").into(),
             (false, false) => format!("get {key}\r\n").into(),

@@ -35,7 +35,13 @@ pub struct Figures {
 /// If the checker finds the move wrong.
 pub fn at_scale(proxies: usize) -> Figures {
     let setup = move || Setup {
-        kind: Kind { is_lone: false, is_redis: true, has_borrowers: false, has_sentinels: false },
+        kind: Kind {
+            is_lone: false,
+            is_redis: true,
+            has_borrowers: false,
+            has_sentinels: false,
+            has_big_keys: false,
+        },
         proxies,
         topologies: vec!["012".into(), "0123".into()],
         lease: 10 * SECOND,

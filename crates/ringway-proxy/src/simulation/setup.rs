@@ -18,6 +18,8 @@ pub(super) struct Kind {
     pub(super) has_borrowers: bool,
     /// Whether nodes have Sentinel names, and so may fail over.
     pub(super) has_sentinels: bool,
+    /// Whether some keys are copied in pieces.
+    pub(super) has_big_keys: bool,
 }
 
 #[derive(Debug)]
@@ -69,7 +71,7 @@ impl Setup {
             proxies: if kind.is_lone { 1 } else { 2 + below(2) },
             topologies: (0..3 + below(2)).map(topology).collect(),
             lease: pick(&[SECOND, SECOND, 5 * SECOND]),
-            max_pause: pick(&[50 * MS, SECOND]),
+            max_pause: if kind.has_big_keys { SECOND } else { pick(&[50 * MS, SECOND]) },
             rate: NonZeroU32::new(pick(&[0, 0, 0, 30])),
             writes: 1 + below(3),
             reported_writes: pick(&[0, 0, 1, 2]),

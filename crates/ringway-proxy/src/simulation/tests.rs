@@ -8,8 +8,13 @@ use super::setup::{Kind, Setup};
 use super::workloads::Role;
 use ringway_reshard::{BROKEN, Rule};
 
-const LONE_REDIS: Kind =
-    Kind { is_lone: true, is_redis: true, has_borrowers: false, has_sentinels: false };
+const LONE_REDIS: Kind = Kind {
+    is_lone: true,
+    is_redis: true,
+    has_borrowers: false,
+    has_sentinels: false,
+    has_big_keys: false,
+};
 const LONE_MEMCACHED: Kind = Kind { is_redis: false, ..LONE_REDIS };
 const MANY_REDIS: Kind = Kind { is_lone: false, ..LONE_REDIS };
 const MANY_MEMCACHED: Kind = Kind { is_redis: false, ..MANY_REDIS };
@@ -17,7 +22,9 @@ const LONE_BORROWERS: Kind = Kind { has_borrowers: true, ..LONE_REDIS };
 const MANY_BORROWERS: Kind = Kind { has_borrowers: true, ..MANY_REDIS };
 const LONE_SENTINELS: Kind = Kind { has_sentinels: true, ..LONE_REDIS };
 const MANY_SENTINELS: Kind = Kind { has_sentinels: true, ..MANY_REDIS };
-const KINDS: [Kind; 8] = [
+const LONE_BIG_KEYS: Kind = Kind { has_big_keys: true, ..LONE_REDIS };
+const MANY_BIG_KEYS: Kind = Kind { has_big_keys: true, ..MANY_REDIS };
+const KINDS: [Kind; 10] = [
     LONE_REDIS,
     LONE_MEMCACHED,
     MANY_REDIS,
@@ -26,11 +33,13 @@ const KINDS: [Kind; 8] = [
     MANY_BORROWERS,
     LONE_SENTINELS,
     MANY_SENTINELS,
+    LONE_BIG_KEYS,
+    MANY_BIG_KEYS,
 ];
 
 /// For each kind of pool, unless `RINGWAY_SEEDS` asks for more.
 const SEEDS: u64 = 2500;
-/// With borrowers or failovers, each takes several times as long.
+/// With borrowers, failovers or big keys, each takes several times as long.
 const SLOW_SEEDS: u64 = 500;
 
 fn run(kind: Kind, seed: u64, keeps_trace: bool) -> (Result<(), Failure>, Vec<String>) {
@@ -47,7 +56,8 @@ fn check_seeds(kind: Kind) {
         println!("{}", trace.join("\n"));
         return assert_eq!(verdict, Ok(()));
     }
-    let usual = if kind.has_borrowers || kind.has_sentinels { SLOW_SEEDS } else { SEEDS };
+    let is_slow = kind.has_borrowers || kind.has_sentinels || kind.has_big_keys;
+    let usual = if is_slow { SLOW_SEEDS } else { SEEDS };
     for seed in 0..setting("RINGWAY_SEEDS").unwrap_or(usual) {
         let verdict = catch_unwind(|| run(kind, seed, false).0).ok();
         assert_eq!(verdict, Some(Ok(())), "replay this test with RINGWAY_SEED={seed}");
@@ -92,6 +102,16 @@ fn a_lone_proxy_loses_no_more_than_a_failover_does() {
 #[test]
 fn many_proxies_lose_no_more_than_a_failover_does() {
     check_seeds(MANY_SENTINELS);
+}
+
+#[test]
+fn a_lone_proxy_loses_no_member_of_a_big_key() {
+    check_seeds(LONE_BIG_KEYS);
+}
+
+#[test]
+fn many_proxies_lose_no_member_of_a_big_key() {
+    check_seeds(MANY_BIG_KEYS);
 }
 
 #[test]
@@ -145,7 +165,12 @@ fn break_rules(has_borrowers: bool) {
         use Rule::*;
         let needs_failovers =
             matches!(rule, DistrustDeposedPrimary | ComparePrimaries | AwaitReplicasAfterDeleting);
-        let kinds = kinds.iter().filter(|it| it.has_sentinels == needs_failovers);
+        let needs_big_keys = matches!(
+            rule,
+            CatchUpByMember | RecopySpoiledKeys | DistrustScripts | DistrustUnexplainedReports
+        );
+        let needs = (needs_failovers, needs_big_keys);
+        let kinds = kinds.iter().filter(|it| (it.has_sentinels, it.has_big_keys) == needs);
         let mut runs = (0..SEEDS).flat_map(|seed| kinds.clone().map(move |&kind| (kind, seed)));
         let caught = runs.find_map(|(kind, seed)| catch(rule, kind, seed));
         caught.inspect(|words| println!("{rule:?}: {words}")).is_some()

@@ -1,11 +1,13 @@
 //! The copier's part: claim the move, take it through its phases, and finish or stop cleanly.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::time::Duration;
 
+use ringway_store::__internal::{Count, Pace};
 use serde::{Deserialize, Serialize};
 
+use super::big_keys::BigKeys;
 use super::journal::Journal;
 use super::record::{Move, Phase, Record, Snapshot, Summary};
 use super::rule::Rule;
@@ -21,7 +23,9 @@ pub struct Goal {
     pub moving: Move,
     pub aborts: bool,
     pub expected_keys: u64,
+    pub expected_bytes: u64,
     pub rate: Option<NonZeroU32>,
+    pub byte_rate: Option<NonZeroU64>,
     pub max_pause: Duration,
     /// How long a proxy may leave the copier without an answer, beyond its lease.
     pub patience: Duration,
@@ -36,6 +40,13 @@ pub struct Progress {
     pub step: Activity,
     pub keys: u64,
     pub total_keys: Option<u64>,
+    #[serde(default)]
+    pub bytes: u64,
+    #[serde(default)]
+    pub total_bytes: Option<u64>,
+    /// How long the step has taken, when the proxies are told.
+    #[serde(default)]
+    pub seconds: Option<f64>,
     /// Whoever keeps it from going on, in words.
     pub waiting_for: Option<String>,
 }
@@ -60,6 +71,11 @@ pub(super) struct Copier<'a, W> {
     pub(super) progress: Progress,
     /// What must be copied again.
     pub(super) dirty: Journal,
+    pub(super) big: BigKeys,
+    pub(super) byte_pace: Pace,
+    /// When the journals were last collected during long work, and when big keys next catch up.
+    pub(super) collected_at: Duration,
+    pub(super) next_catch_up: Duration,
     /// The last hand-over that arrived from each member, in this pass.
     pub(super) received: BTreeMap<String, u64>,
     /// The record's count when this pass began, or `None` between passes.
@@ -80,6 +96,10 @@ pub async fn run(world: &mut impl World, goal: &Goal, seen: Snapshot) -> Result<
         snapshot: seen,
         progress: Progress::at(Activity::Tracking, None),
         dirty: Journal::default(),
+        big: BigKeys::default(),
+        byte_pace: Pace::new(goal.byte_rate),
+        collected_at: Duration::ZERO,
+        next_catch_up: Duration::ZERO,
         received: BTreeMap::new(),
         losses: None,
         has_missed_writes: false,
@@ -315,6 +335,19 @@ impl<W: World> Copier<'_, W> {
 
 impl Progress {
     pub fn at(step: Activity, total_keys: Option<u64>) -> Self {
-        Self { step, keys: 0, total_keys, waiting_for: None }
+        Self {
+            step,
+            keys: 0,
+            total_keys,
+            bytes: 0,
+            total_bytes: None,
+            seconds: None,
+            waiting_for: None,
+        }
+    }
+
+    pub fn count(&self) -> Count {
+        let Self { keys, total_keys, bytes, total_bytes, .. } = *self;
+        Count { keys, total_keys, bytes, total_bytes }
     }
 }

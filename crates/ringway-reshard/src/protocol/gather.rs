@@ -89,6 +89,7 @@ impl<W: World> Copier<'_, W> {
             revision,
             term,
             received: self.received.get(&member.id).copied(),
+            big_keys: self.big.names(),
         };
         let requests: Vec<_> = pending.iter().map(|member| (member, request(member))).collect();
         let mut laggard = None;
@@ -150,6 +151,7 @@ impl<W: World> Copier<'_, W> {
         let has_gap = report.hand_overs != before + u64::from(!report.journal.is_empty());
         self.has_missed_writes |= (has_gap && Rule::NoticeMissedHandOver.holds())
             || (report.journal.has_overflowed && Rule::NoticeOverflow.holds());
+        self.big.has_earlier_proxy |= !report.notes_members;
         self.dirty.absorb(report.journal);
     }
 

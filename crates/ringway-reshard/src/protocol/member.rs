@@ -179,6 +179,12 @@ impl Member {
             self.acknowledged = self.acknowledged.max(request.received.unwrap_or(0));
             self.hand_overs += u64::from(!journal.is_empty());
             handed = std::mem::take(journal);
+            // A pass begins with none, and its copier may be of a release that knows of none.
+            if request.received.is_some() {
+                journal.big_keys = std::mem::take(&mut handed.big_keys);
+            }
+            // A request that comes late must not take back what a later one has said.
+            journal.big_keys.extend(request.big_keys.iter().cloned());
         }
         Report {
             revision: self.record.revision,
@@ -188,6 +194,7 @@ impl Member {
             pause_ms: self.longest_pause.as_secs_f64() * 1e3,
             objection: None,
             primaries: Vec::new(),
+            notes_members: true,
         }
     }
 

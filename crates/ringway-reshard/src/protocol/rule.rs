@@ -52,6 +52,10 @@ rules! {
     DistrustDeposedPrimary,
     ComparePrimaries,
     AwaitReplicasAfterDeleting,
+    CatchUpByMember,
+    RecopySpoiledKeys,
+    DistrustScripts,
+    DistrustUnexplainedReports,
 }
 
 #[cfg(feature = "simulation")]

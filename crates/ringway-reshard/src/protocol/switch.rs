@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use ringway_store::__internal::Pace;
 
-use super::copier::{Activity, Copier};
+use super::big_keys::BigKeys;
+use super::copier::{Activity, Copier, Goal};
 use super::record::{Phase, Snapshot};
 use super::rule::Rule;
 use super::world::World;
@@ -18,7 +19,7 @@ const QUICK_ROUND: Duration = Duration::from_millis(5);
 const COLLECT_EVERY: Duration = Duration::from_millis(100);
 /// Replicas that are merely far away are not worth a word.
 const QUIET_WAIT: Duration = Duration::from_millis(500);
-const KEYS_A_STEP: usize = 8192;
+const KEYS_A_STEP: u64 = 8192;
 
 impl<W: World> Copier<'_, W> {
     pub(super) async fn copy_and_commit(&mut self) -> Result {
@@ -38,6 +39,7 @@ impl<W: World> Copier<'_, W> {
     async fn start_pass(&mut self) -> Result {
         self.show(Activity::Tracking, None);
         self.received.clear();
+        self.big = BigKeys::default();
         self.gather().await?;
         // The scan will see all that was written up to here.
         self.dirty.forget_keys();
@@ -53,31 +55,62 @@ impl<W: World> Copier<'_, W> {
     }
 
     async fn copy_all(&mut self, with_copies: bool) -> Result {
-        self.show(Activity::Copying, Some(self.goal.expected_keys));
-        let (mut collected, mut pace) = (self.world.now(), Pace::new(self.goal.rate));
-        while let Some(keys) = self.world.scan(with_copies).await? {
+        let Goal { expected_keys, expected_bytes, rate, .. } = *self.goal;
+        self.show(Activity::Copying, Some(expected_keys));
+        self.progress.total_bytes = Some(expected_bytes);
+        let mut pace = Pace::new(rate.map(Into::into));
+        let usual_bytes = (expected_bytes / expected_keys.max(1)).max(1);
+        let step = pace.portion(KEYS_A_STEP).min(self.byte_pace.portion(u64::MAX) / usual_bytes);
+        self.collected_at = self.world.now();
+        // First, so that one that cannot settle is named early.
+        self.add_big_keys(&self.world.known_big_keys());
+        self.copy_big_keys().await?;
+        while !self.is_lost()
+            && let Some(mut keys) = self.world.scan(with_copies).await?
+        {
+            keys.retain(|key| !self.big.contains(key));
             // An empty page takes a turn too, so that journals are collected all through a long scan.
-            let steps = keys.chunks(pace.batch_size(KEYS_A_STEP));
+            let steps = keys.chunks(step.max(1) as usize);
             for keys in steps.chain(keys.is_empty().then_some(&[][..])) {
-                if self.goal.rate.is_some() {
-                    self.world.sleep(pace.delay(self.world.now(), keys.len())).await;
+                if rate.is_some() {
+                    self.world.sleep(pace.delay(self.world.now(), keys.len() as u64)).await;
                 }
                 self.check_interrupted()?;
-                self.world.copy_scanned(keys).await?;
-                self.progress.keys += keys.len() as u64;
+                let copied = self.world.copy_scanned(keys).await?;
+                self.progress.keys += keys.len().saturating_sub(copied.big.len()) as u64;
+                self.progress.bytes += copied.bytes;
                 self.world.show(self.progress.clone());
-                if !self.keep_up(&mut collected).await? {
+                self.byte_pace.charge(copied.bytes);
+                if !self.await_byte_rate(None).await? {
                     return Ok(());
+                }
+                if !copied.big.is_empty() {
+                    self.add_big_keys(&copied.big);
+                    self.copy_big_keys().await?;
                 }
             }
         }
         Ok(())
     }
 
+    /// Keeps up meanwhile, and at least once. Returns whether the pass can go on.
+    pub(super) async fn await_byte_rate(&mut self, under_way: Option<&[u8]>) -> Result<bool> {
+        while self.keep_up(under_way).await? {
+            let delay = self.byte_pace.delay(self.world.now(), 0);
+            if delay.is_zero() {
+                return Ok(true);
+            }
+            self.world.sleep(delay.min(COLLECT_EVERY)).await;
+            self.check_interrupted()?;
+        }
+        Ok(false)
+    }
+
     /// Whatever copy has gone missing is made again.
     async fn confirm_copies(&mut self) -> Result {
-        let (mut collected, mut has_more) = (self.world.now(), Rule::ConfirmCopies.holds());
-        while has_more && self.keep_up(&mut collected).await? {
+        let mut has_more = Rule::ConfirmCopies.holds();
+        self.collected_at = self.world.now();
+        while has_more && self.keep_up(None).await? {
             let lacking;
             (lacking, has_more) = self.world.confirm().await?;
             lacking.into_iter().for_each(|key| self.dirty.note(key));
@@ -88,8 +121,9 @@ impl<W: World> Copier<'_, W> {
     /// Waits outside the hold for what would have it called off. That can be long, so the copies
     /// are looked for afterwards.
     async fn prepare_hold(&mut self) -> Result {
-        let (start, mut collected) = (self.world.now(), self.world.now());
-        while self.keep_up(&mut collected).await?
+        let start = self.world.now();
+        self.collected_at = start;
+        while self.keep_up(None).await?
             && let Some(laggard) = self.world.lagging_replica(false).await?
         {
             self.check_interrupted()?;
@@ -103,10 +137,13 @@ impl<W: World> Copier<'_, W> {
     }
 
     /// Keeps the journals from overflowing during long work. Returns whether the pass can go on.
-    async fn keep_up(&mut self, collected: &mut Duration) -> Result<bool> {
-        if self.world.now() >= *collected + COLLECT_EVERY {
+    async fn keep_up(&mut self, under_way: Option<&[u8]>) -> Result<bool> {
+        if self.world.now() >= self.collected_at + COLLECT_EVERY {
             self.collect().await?;
-            *collected = self.world.now();
+            self.collected_at = self.world.now();
+            if !self.is_lost() {
+                self.catch_up_now_and_then(under_way).await?;
+            }
         }
         if self.dirty.is_long() && !self.is_lost() {
             self.copy_dirty().await?;
@@ -124,7 +161,9 @@ impl<W: World> Copier<'_, W> {
             }
             self.collect().await?;
             let (start, count) = (self.world.now(), self.dirty.keys.len());
-            let heaviest = self.copy_dirty().await?;
+            let small = self.copy_dirty().await?;
+            let changed = self.catch_up_big_keys(None).await?;
+            let heaviest = [self.copy_big_keys().await?, changed, small].concat();
             let took = self.world.now() - start;
             if took >= QUICK_ROUND && took < previous - previous / 10 {
                 previous = took;
@@ -167,10 +206,9 @@ impl<W: World> Copier<'_, W> {
             if self.snapshot.record.phase != Phase::Holding {
                 break;
             }
-            let next = if self.is_lost() {
+            let next = if self.is_lost() || !self.copy_the_rest().await? {
                 self.snapshot.record.released()
             } else {
-                self.copy_dirty().await?;
                 if Rule::CheckServersBeforeCommit.holds() {
                     self.world.check().await?;
                 }
@@ -184,6 +222,12 @@ impl<W: World> Copier<'_, W> {
             }
         }
         Ok(self.snapshot.record.phase == Phase::Cleaning)
+    }
+
+    /// Returns whether nothing is left to copy.
+    async fn copy_the_rest(&mut self) -> Result<bool> {
+        self.copy_dirty().await?;
+        self.settle_big_keys().await
     }
 
     /// A failover just after the commit would lose every copy that its replica lacks.
@@ -212,22 +256,34 @@ impl<W: World> Copier<'_, W> {
         Ok(())
     }
 
-    async fn collect(&mut self) -> Result {
+    pub(super) async fn collect(&mut self) -> Result {
         self.gather().await?;
         // After a commit whose answer was lost, what the servers report is for cleaning to judge.
-        if self.snapshot.record.phase.keeps_journals() {
-            match self.world.written_keys().await? {
-                Some(keys) => keys.into_iter().for_each(|key| self.dirty.note(key)),
-                None => self.has_missed_writes = true,
+        if !self.snapshot.record.phase.keeps_journals() {
+            return Ok(());
+        }
+        self.big.take_notes(&mut self.dirty);
+        let (written, now) = (self.world.written_keys().await?, self.world.now());
+        self.has_missed_writes |= written.is_none();
+        for key in written.into_iter().flatten() {
+            if !self.big.take_report(&key, now) {
+                self.dirty.note(key);
             }
         }
+        let now = Some(now).filter(|_| self.snapshot.record.phase != Phase::Holding);
+        let scripted_nodes = mem::take(&mut self.dirty.scripted_nodes);
+        self.big.judge_reports(&scripted_nodes, now, |key| self.world.has_expired_fields(key));
         Ok(())
     }
 
+    /// Big keys are only noted as needing a copy.
     async fn copy_dirty(&mut self) -> Result<Vec<String>> {
+        self.big.take_notes(&mut self.dirty);
         let mut dirty = mem::take(&mut self.dirty);
         self.has_missed_writes |= dirty.has_overflowed;
         self.world.load(&dirty).await?;
-        self.world.copy(&mem::take(&mut dirty.keys).into_iter().collect::<Vec<_>>()).await
+        let copied = self.world.copy(&Vec::from_iter(mem::take(&mut dirty.keys))).await?;
+        self.add_big_keys(&copied.big);
+        Ok(copied.heaviest)
     }
 }

@@ -5,11 +5,22 @@
 use std::time::Duration;
 
 use ringway_backend::Key;
+use ringway_store::__internal::PieceCopied;
 
+use super::changes::Changes;
 use super::copier::Progress;
 use super::journal::{Journal, Report, Request};
 use super::record::{Listing, Record, Snapshot};
 use crate::Result;
+
+#[derive(Default)]
+pub struct Copied {
+    pub bytes: u64,
+    /// Words for the heaviest keys.
+    pub heaviest: Vec<String>,
+    /// The keys that were left, because they must go in pieces.
+    pub big: Vec<Key>,
+}
 
 #[allow(async_fn_in_trait, reason = "no world is sent between threads")]
 pub trait World {
@@ -42,12 +53,28 @@ pub trait World {
     /// The keys that the servers themselves report as written, or `None` if some were missed.
     async fn written_keys(&mut self) -> Result<Option<Vec<Key>>>;
     /// Makes each key on its new owner as it is on its old one, in every database.
-    /// Returns words for the heaviest.
-    async fn copy(&mut self, keys: &[Key]) -> Result<Vec<String>>;
+    async fn copy(&mut self, keys: &[Key]) -> Result<Copied>;
     /// The same for keys that the last call of `scan` returned, which a world may know more about.
-    async fn copy_scanned(&mut self, keys: &[Key]) -> Result {
-        self.copy(keys).await.map(drop)
+    async fn copy_scanned(&mut self, keys: &[Key]) -> Result<Copied> {
+        self.copy(keys).await
     }
+
+    /// Some of the moving keys that must go in pieces.
+    fn known_big_keys(&self) -> Vec<Key>;
+    /// The place of a key's old owner in its topology.
+    fn old_node_of(&self, key: &[u8]) -> Option<usize>;
+    /// Begins a new copy of a key in pieces. One is under way at a time.
+    async fn start_big_copy(&mut self, key: &[u8]) -> Result<PieceCopied>;
+    async fn copy_piece(&mut self, key: &[u8]) -> Result<PieceCopied>;
+    /// Deletes the pieces of the copy that is under way, if there is one.
+    async fn abandon_big_copy(&mut self) -> Result;
+    /// Reads again what has changed of a big key. Returns `false` if that cannot mend its copy.
+    async fn catch_up(&mut self, key: &[u8], changes: &Changes) -> Result<bool>;
+    /// Whether time alone may have changed a big key.
+    fn has_expired_fields(&self, key: &[u8]) -> bool;
+    /// The big keys whose copies differ from them in length or deadline.
+    async fn unlike_copies(&mut self) -> Result<Vec<Key>>;
+
     /// Gives the new owners the journal's scripts and functions.
     async fn load(&mut self, journal: &Journal) -> Result;
     /// Looks for the next copies of this pass. Returns the keys of those that are not there, and

@@ -1,10 +1,9 @@
 //! All that can be foreseen is refused here, before anything is changed.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringway_backend::{Db, Item, Key, Protocol, Release, Usage};
+use ringway_backend::{Item, Kind, Protocol, Release};
 
 use super::read::big_key_refusal;
 use super::survey::{Holdings, NAMED_KEYS};
@@ -43,8 +42,6 @@ pub(crate) struct Checked {
 
 pub(crate) struct Survey {
     pub(crate) holdings: Vec<Holdings>,
-    /// Keys that the check had to read, which older servers count as a use, and their usage before.
-    pub(super) probed: HashMap<Key, (Db, Usage)>,
 }
 
 impl Checked {
@@ -94,19 +91,18 @@ impl Checked {
         run.check_modules(&holdings)?;
         run.check_search_indexes()?;
         run.check_events()?;
-        let probed = run.check_formats(&holdings)?;
         job.warn_of_other_databases();
         if is_proxied {
             run.warn_of_client_limits()?;
         } else {
             job.warn_of_earlier_copies(&marked, &holdings);
         }
-        let big_key =
-            holdings.iter().flat_map(|held| &held.big_keys).find(|it| job.is_too_big(it.bytes));
+        let big_key = holdings.iter().find_map(|held| held.needing_dump.as_ref());
+        let big_key = big_key.filter(|it| job.is_too_big(it.bytes));
         let blocked = run.blocked_clients()?;
         run.check_no_evictions()?;
         let refusal = blocked.or(big_key.map(|big| big_key_refusal(&big.quoted(), &big.key)));
-        Ok(Self { job, resumes, may_have_arrived, survey: Survey { holdings, probed }, refusal })
+        Ok(Self { job, resumes, may_have_arrived, survey: Survey { holdings }, refusal })
     }
 
     pub(crate) fn approved(&self) -> Result<&Survey> {
@@ -257,20 +253,12 @@ impl Run {
     fn check_item_limits(&self, holdings: &[Holdings]) -> Result {
         for (from, held) in holdings.iter().enumerate() {
             for (&to, (count, largest)) in &held.oversized {
-                for large in largest.iter().filter(|it| !self.job.is_too_big(it.bytes)) {
+                for large in largest {
                     let entry = Entry {
                         bytes: large.bytes,
                         ..Entry::new(large.db(), large.key.clone(), to)
                     };
-                    // Redis holds its limit against the payload, which is often far smaller than the key.
-                    let stored_bytes = match self.job.protocol() {
-                        Protocol::Redis => self
-                            .read(from, &mut [entry.clone()], false)?
-                            .pop()
-                            .flatten()
-                            .map_or(0, |it| it.stored_bytes),
-                        _ => large.bytes,
-                    };
+                    let stored_bytes = self.indivisible_bytes(from, &entry)?;
                     if !self
                         .fits(&entry, stored_bytes)
                         .map_err(|error| error.then(format!(" (large keys in all: {count})")))?
@@ -283,35 +271,24 @@ impl Run {
         Ok(())
     }
 
-    /// Releases differ in the `DUMP`s that they take, so each such pair tries a real key.
-    fn check_formats(&self, holdings: &[Holdings]) -> Result<HashMap<Key, (Db, Usage)>> {
-        let probed = self.on_each(|from| {
-            let (source, held) = (&self.servers[from].at_start, &holdings[from]);
-            let mut sample = None;
-            for &to in held.flows.keys().filter(|_| self.job.protocol() == Protocol::Redis) {
-                let destination = &self.servers[to].at_start;
-                if source.release == destination.release {
-                    continue;
+    /// How much of a key is known to have to reach its destination at once.
+    fn indivisible_bytes(&self, from: usize, entry: &Entry) -> Result<u64> {
+        if self.job.protocol() != Protocol::Redis {
+            return Ok(entry.bytes);
+        }
+        if self.job.is_big(entry.bytes) {
+            let outline = self.outline(from, entry, &entry.key).ok().flatten();
+            match outline.map_or(Kind::Opaque, |it| it.kind) {
+                Kind::String if !self.job.options.allow_big_keys => {
+                    return Ok(outline.map_or(0, |it| it.length));
                 }
-                for entry in &held.samples {
-                    if sample.is_none() {
-                        sample = self.read(from, &mut [entry.clone()], true)?.pop().flatten().map(|it| (entry, it));
-                    }
-                }
-                let Some((_, item)) = &sample else { continue };
-                if !self.understands(to, item)? {
-                    return Err(self.blame(to, Error::failed(format!(
-                        "is {}, and cannot take a DUMP from {:?}, which is {source}; give it {source}, or a later {}",
-                        destination.release,
-                        self.job.fleet.hosts[from].name,
-                        source.release.product,
-                        source = source.release,
-                    ))));
-                }
+                Kind::Opaque if self.job.options.allow_big_keys => {}
+                _ => return Ok(0),
             }
-            Ok(sample.and_then(|(entry, item)| Some((entry.key.clone(), (entry.db, item.usage?)))))
-        })?;
-        Ok(probed.into_iter().flatten().collect())
+        }
+        // Redis holds its limit against the payload, which is often far smaller than the key.
+        let item = self.read(from, &mut [entry.clone()], false)?.pop().flatten();
+        Ok(item.filter(Item::is_indivisible).map_or(0, |it| it.stored_bytes))
     }
 
     pub(super) fn understands(&self, to: usize, item: &Item) -> Result<bool> {

@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use ringway_backend::{Db, Key, Protocol, quoted_key};
 
-use super::{Run, Writers};
+use super::transfer::Halt;
+use super::{BigCopy, Run, Writers};
 use crate::error::Setting;
 use crate::pool::slices;
 use crate::progress::Counter;
 use crate::spool::{Entry, db_of, keys_of};
-use crate::{Error, Result, Step};
+use crate::{Error, OnConflict, Result, Step};
 
 const BATCHES_A_CHECK: usize = 16;
 const MOST_SUSPECTS: usize = 500_000;
@@ -132,7 +134,8 @@ impl Run {
         for batch in databases.flat_map(|entries| entries.chunks_mut(self.batch_size)) {
             self.check_seals()?;
             self.weigh(place, batch)?;
-            if let Some(big) = batch.iter().find(|entry| self.job.is_too_big(entry.bytes)) {
+            let is_unknown = |it: &&Entry| self.job.is_too_big(it.bytes) && !it.went_in_pieces();
+            if let Some(big) = batch.iter().find(is_unknown) {
                 return Err(self.late_write(place, big.db, &big.key));
             }
             deleted += self.delete_unchanged(place, batch.to_vec())?;
@@ -184,9 +187,18 @@ impl Run {
     /// Fails if a key is not as it was
     /// when it was copied, unless time alone has changed it.
     fn unchanged<'a>(&self, place: usize, batch: &'a [Entry]) -> Result<Unchanged<'a>> {
-        let (mut afresh, mut before, mut found) =
-            (batch.to_vec(), batch.iter(), Unchanged::default());
-        let mut rest = &mut afresh[..];
+        let (big, whole): (Vec<_>, Vec<_>) = batch.iter().partition(|it| it.went_in_pieces());
+        let mut found = Unchanged::default();
+        for entry in big {
+            if self.is_there_unchanged(place, entry)? {
+                found.revisions.push((&entry.key, 0));
+            } else {
+                self.check_gone_by_itself(place, entry)?;
+                found.absent.push(&entry.key);
+            }
+        }
+        let mut afresh: Vec<_> = whole.iter().copied().cloned().collect();
+        let (mut rest, mut before) = (&mut afresh[..], whole.into_iter());
         while let Some(portion) = self.next_portion(place, &mut rest)? {
             let items = self.read(place, portion, false)?;
             for ((now, item), entry) in portion.iter().zip(items).zip(&mut before) {
@@ -216,6 +228,41 @@ impl Run {
             }
         }
         Ok(found)
+    }
+
+    /// The same for a key that went in pieces. Returns `false` if it has gone.
+    fn is_there_unchanged(&self, place: usize, entry: &Entry) -> Result<bool> {
+        let outline = self.outline(place, entry, &entry.key).map_err(Halt::into_error)?;
+        let Some((outline, seen)) = outline.zip(entry.seen.as_ref()) else { return Ok(false) };
+        let has_content = match self.job.writers {
+            // Its server has reported it, and clients may have changed the copy since.
+            Writers::Proxied if seen.fields.is_empty() => false,
+            Writers::Proxied => {
+                self.job.warn(place, format!(
+                    "changed {} after it was copied, as when its fields expire; if a client changed it there, that is lost",
+                    self.job.quoted(entry.db, &entry.key)
+                ));
+                true
+            }
+            Writers::Stopped => {
+                let is_given_up =
+                    entry.was_there && self.job.options.on_conflict == OnConflict::KeepDestination;
+                let mut copy = BigCopy::new(place, entry.clone(), outline, Instant::now());
+                // A copy that is missing is for `check_copies` to judge.
+                is_given_up
+                    || self.contains(entry.to, entry.db, &[&entry.key])? == [false]
+                    || match self.has_same_pieces(&mut copy) {
+                        Ok(true) => true,
+                        _ if seen.is_due(self.job.horizon(place)) => true,
+                        outcome => outcome.map_err(Halt::into_error)?,
+                    }
+            }
+        };
+        if has_content && seen.has_deadline(outline.deadline, self.job.deadline_slack()) {
+            Ok(true)
+        } else {
+            Err(self.late_write(place, entry.db, &entry.key))
+        }
     }
 
     /// For a key that its source no longer has. If a writer deleted it, its copy would revive it.

@@ -13,44 +13,79 @@ const SMALL_ITEM_BYTES: u64 = 2 << 10;
 
 type Copy<'a> = (&'a Entry, &'a Item);
 
+#[derive(Default)]
+pub(crate) struct Copied {
+    /// By the keys' sizes on their sources.
+    pub(crate) bytes: u64,
+    pub(crate) heaviest: Vec<StoredKey>,
+    /// The keys that are left to be copied in pieces, each after its source.
+    pub(crate) big: Vec<(usize, Entry)>,
+}
+
+impl Copied {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.heaviest.extend(other.heaviest);
+        self.big.extend(other.big);
+    }
+}
+
 impl Run {
-    /// Returns the batch's heaviest key.
+    /// Of the batch's heaviest keys it returns one.
     pub(crate) fn copy(
         &self,
         survey: &Survey,
         from: usize,
         mut batch: Vec<Entry>,
-    ) -> Result<Option<StoredKey>> {
+    ) -> Result<Copied> {
         // A scan can meet a key twice.
         batch.sort_unstable_by(|a, b| (a.to, &a.key).cmp(&(b.to, &b.key)));
         batch.dedup_by(|a, b| a.key == b.key);
-        let mut batch = &mut batch[..];
         // Under traffic, any key may have grown big since the survey.
         let may_be_large = self.job.protocol() == Protocol::Redis
             || survey.holdings[from].largest() > SMALL_ITEM_BYTES;
         if self.job.writers == Writers::Proxied && may_be_large {
-            self.weigh(from, batch)?;
+            self.weigh(from, &mut batch)?;
         }
-        let mut heaviest = None::<StoredKey>;
-        while let Some(portion) = self.next_portion(from, &mut batch)? {
-            let mut items = self.read(from, portion, true)?;
-            for (entry, item) in portion.iter().zip(&mut items) {
-                let Some(item) = item else { continue };
-                let probed = survey.probed.get(&entry.key).filter(|(db, _)| *db == entry.db);
-                item.usage = probed.map(|(_, usage)| *usage).or(item.usage);
-                if heaviest.as_ref().is_none_or(|it| it.bytes < item.stored_bytes) {
-                    let host = &self.job.fleet.hosts[from];
-                    heaviest =
-                        Some(host.stored_key(entry.db, entry.key.clone(), item.stored_bytes));
+        let mut big: Vec<_> = batch.extract_if(.., |it| self.job.is_big(it.bytes)).collect();
+        let (mut rest, mut copied) = (&mut batch[..], Copied::default());
+        while let Some(portion) = self.next_portion(from, &mut rest)? {
+            let items = self.read(from, portion, true)?;
+            let (mut entries, mut whole) = (Vec::with_capacity(items.len()), Vec::new());
+            for (entry, item) in portion.iter_mut().map(std::mem::take).zip(items) {
+                let stored_bytes = item.as_ref().map_or(0, |it| it.stored_bytes);
+                if item.as_ref().is_some_and(|item| self.needs_pieces(&entry, item)) {
+                    big.push(entry);
+                    continue;
                 }
+                if item.is_some() && copied.heaviest.iter().all(|it| it.bytes < stored_bytes) {
+                    let host = &self.job.fleet.hosts[from];
+                    copied.heaviest =
+                        vec![host.stored_key(entry.db, entry.key.clone(), stored_bytes)];
+                }
+                copied.bytes += if entry.bytes > 0 { entry.bytes } else { stored_bytes };
+                entries.push(entry);
+                whole.push(item);
             }
-            self.job.check_still_ours(&mut self.links.to(from))?;
-            let written = self.write(from, portion, &items);
-            // Also after a failure, since some of them may have landed.
-            portion.iter().try_for_each(|entry| self.copied(from).push(entry))?;
-            written?;
+            self.write(from, &mut entries, &whole)?;
         }
-        Ok(heaviest)
+        Ok(Copied { big: big.into_iter().map(|entry| (from, entry)).collect(), ..copied })
+    }
+
+    /// Whatever their sizes.
+    pub(super) fn copy_whole(&self, from: usize, mut entries: &mut [Entry]) -> Result {
+        while let Some(portion) = self.next_portion(from, &mut entries)? {
+            let items = self.read(from, portion, true)?;
+            self.write(from, portion, &items)?;
+        }
+        Ok(())
+    }
+
+    /// Whether it is a collection whose `DUMP` is more than its destination takes.
+    pub(super) fn needs_pieces(&self, entry: &Entry, item: &Item) -> bool {
+        self.servers[entry.to].item_limit.is_some_and(|limit| item.stored_bytes > limit)
+            && self.job.protocol() == Protocol::Redis
+            && !item.is_indivisible()
     }
 
     /// For keys whose old owner is abandoned, since any earlier copy may be stale.
@@ -85,18 +120,42 @@ impl Run {
     }
 
     fn write(&self, from: usize, entries: &mut [Entry], mut items: &[Option<Item>]) -> Result {
+        self.job.check_still_ours(&mut self.links.to(from))?;
         let groups = entries.chunk_by(|a, b| a.to == b.to);
         let groups: Vec<_> =
             groups.map(|it| (it, items.split_off(..it.len()).unwrap_or_default())).collect();
         let outcomes = parallel::map(&groups, |_, (entries, items)| {
             // Until a copy has been sent, whatever the destination holds is not this run's.
             let mut were_there = vec![true; entries.len()];
-            let written = self.write_to(from, entries, items, &mut were_there);
+            let written = self.write_in_either_form(from, entries, items, &mut were_there);
             (were_there, written)
         });
         let (were_there, written): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
         entries.iter_mut().zip(were_there.concat()).for_each(|(entry, it)| entry.was_there = it);
+        // Also after a failure, since some of them may have landed.
+        entries.iter().try_for_each(|entry| self.copied(from).push(entry))?;
         written.into_iter().collect()
+    }
+
+    /// Goes by type from the first `DUMP` that the destination rejects.
+    fn write_in_either_form(
+        &self,
+        from: usize,
+        entries: &[Entry],
+        items: &[Option<Item>],
+        were_there: &mut [bool],
+    ) -> Result {
+        let to = entries[0].to;
+        if !self.copies_by_type(from, to) {
+            let written = self.write_to(from, entries, items, were_there);
+            if written.is_ok() || !self.copies_by_type(from, to) {
+                return written;
+            }
+        }
+        let (items, mut are_there) = (self.converted(from, entries, items)?, were_there.to_vec());
+        let written = self.write_to(from, entries, &items, &mut are_there);
+        were_there.iter_mut().zip(are_there).for_each(|(was, is)| *was &= is);
+        written
     }
 
     /// The entries have one destination. Notes, for each, whether that held the key already.
@@ -185,10 +244,14 @@ impl Run {
                     "it vanished at once; check the server's memory, and that no client takes it"
                         .to_owned()
                 }
-                Stored::Refused(reason) => match self.module_refusal(from, entry) {
+                Stored::Unreadable => match self.module_refusal(from, entry) {
                     Some(refusal) if item.is_of_module() => return Err(refusal),
-                    _ => format!("it {reason}"),
+                    _ => {
+                        self.copy_by_type(from, to);
+                        "it cannot read that form of DUMP".to_owned()
+                    }
                 },
+                Stored::Refused(reason) => format!("it {reason}"),
             };
             let words =
                 format!("did not keep its copy of {}: {cause}", self.job.quoted(db, &entry.key));
@@ -202,23 +265,27 @@ impl Run {
         let to = theirs[0].to;
         let ours: std::collections::HashMap<_, _> =
             copies.iter().map(|(it, _)| (&it.key, &it.seen)).collect();
-        for there in theirs.iter().filter(|it| it.seen.is_some() || self.job.is_too_big(it.bytes)) {
+        for there in theirs.iter().filter(|it| it.seen.is_some() || self.job.is_big(it.bytes)) {
             let (key, Some(here)) = (&there.key, ours[&there.key]) else { continue };
             let is_identical = there.seen.as_ref().is_some_and(|it| it.payload == here.payload);
             if !is_identical && !self.has_same_content([from, to], there.db, key, here)? {
-                let words = format!(
-                    "already holds a different value for {} than {:?}",
-                    self.job.quoted(there.db, key),
-                    self.job.fleet.hosts[from].name
-                );
-                let error = Error::new(ErrorKind::Conflict, words)
-                    .of_key(key)
-                    .suggest("; say which wins, with", Setting::KeepSource)
-                    .suggest(" or", Setting::KeepDestination);
-                return Err(self.blame(to, error));
+                return Err(self.conflict(from, there));
             }
         }
         Ok(())
+    }
+
+    pub(super) fn conflict(&self, from: usize, entry: &Entry) -> Error {
+        let words = format!(
+            "already holds a different value for {} than {:?}",
+            self.job.quoted(entry.db, &entry.key),
+            self.job.fleet.hosts[from].name
+        );
+        let error = Error::new(ErrorKind::Conflict, words)
+            .of_key(&entry.key)
+            .suggest("; say which wins, with", Setting::KeepSource)
+            .suggest(" or", Setting::KeepDestination);
+        self.blame(entry.to, error)
     }
 
     /// Whether a key on `there` has the content that it has on `here`, however each would serialize
@@ -241,14 +308,20 @@ impl Run {
                 self.job.horizon(there),
             ));
         }
+        Ok(here != there && self.has_same_digest([here, there], db, key)?)
+    }
+
+    pub(super) fn has_same_digest(
+        &self,
+        [here, there]: [usize; 2],
+        db: Db,
+        key: &[u8],
+    ) -> Result<bool> {
         let digest = |place| {
             self.links
                 .to(place)
                 .run_in(db, |it| it.collections().map_or(Ok(None), |it| it.digest(key)))
         };
-        if here == there {
-            return Ok(false);
-        }
         let own = digest(here)?;
         Ok(own.is_some() && own == digest(there)?)
     }

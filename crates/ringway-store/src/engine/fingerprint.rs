@@ -12,12 +12,25 @@ pub(crate) struct Fingerprint {
     pub(crate) deadline: Option<i64>,
     /// Each field's hash and deadline, for a hash in which some expire.
     pub(crate) fields: Vec<(u64, Option<i64>)>,
+    /// Only the deadlines are known, so it is the copy that shows what the content was.
+    pub(crate) is_of_pieces: bool,
 }
 
 impl Fingerprint {
     pub(super) fn of(item: &Item) -> Self {
         let payload = xxh3_64_with_seed(&item.payload, item.flags.into());
-        Self { payload, deadline: item.deadline, fields: of_fields(&item.fields) }
+        Self {
+            payload,
+            deadline: item.deadline,
+            fields: of_fields(&item.fields),
+            is_of_pieces: false,
+        }
+    }
+
+    /// If some fields expire, the one that lasts longest stands for them all.
+    pub(super) fn of_pieces(deadline: Option<i64>, last_field: Option<Option<i64>>) -> Self {
+        let fields = last_field.map(|deadline| (0, deadline)).into_iter().collect();
+        Self { payload: 0, deadline, fields, is_of_pieces: true }
     }
 
     /// Whether the key goes by itself by then: at its own deadline, or with its last field.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use ringway_backend::{Db, Key, Protocol, lock, quoted_key_in};
+use ringway_backend::{Db, Key, Protocol, SCRATCH, TRANSFER, lock, quoted_key_in};
 
 use super::{Fleet, databases, flows};
 use crate::error::Setting;
@@ -206,6 +206,14 @@ impl Job {
     /// A key that no pool may use.
     pub(crate) fn spare_key(&self) -> Key {
         self.new.reserved_key("probe")
+    }
+
+    pub(super) fn transfer_key(&self) -> Key {
+        self.new.reserved_key(TRANSFER)
+    }
+
+    pub(super) fn scratch_key(&self) -> Key {
+        self.new.reserved_key(SCRATCH)
     }
 
     /// Notes, once, what went amiss at a host without stopping the move.

@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
-use ringway_backend::lock;
+use ringway_backend::{Protocol, lock};
 
 use super::{Job, Run, Writers};
 use crate::error::Setting;
 use crate::link::Link;
 use crate::marker::Marker;
+use crate::pool::slices;
 use crate::{Error, Result};
 
 impl Job {
@@ -28,7 +29,16 @@ impl Job {
 
     pub(crate) fn unmark(&self, link: &mut Link) -> Result {
         self.check_still_ours(link)?;
+        self.delete_temporary_keys(link)?;
         link.delete(0, &[&self.marker_key]).map(drop)
+    }
+
+    fn delete_temporary_keys(&self, link: &mut Link) -> Result {
+        if self.protocol() != Protocol::Redis {
+            return Ok(());
+        }
+        let keys = [self.transfer_key(), self.scratch_key()];
+        link.occupied()?.into_iter().try_for_each(|db| link.delete(db, &slices(&keys)).map(drop))
     }
 }
 
@@ -52,6 +62,11 @@ impl Run {
             self.job.marker.write(link, &self.job.marker_key)
         });
         marked.map(drop)
+    }
+
+    /// For once every earlier run is fenced, to have the room that one's unfinished copies take.
+    pub(crate) fn delete_temporary_keys(&self) -> Result {
+        self.links.on_each(|_, link| self.job.delete_temporary_keys(link)).map(drop)
     }
 
     /// Goes on past a server that fails, so that the others are free for the next move.

@@ -8,6 +8,8 @@
 //! resharding protocol says when each runs, and on which keys.
 
 pub(crate) mod already_there;
+mod big_copy;
+mod by_type;
 mod check;
 mod clean;
 mod clients;
@@ -30,18 +32,24 @@ mod replicas;
 mod rights;
 mod room;
 mod survey;
+mod transfer;
 mod verify;
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+pub(crate) use big_copy::BigCopy;
+pub use big_copy::Writes;
 pub(crate) use check::{Checked, Start};
+pub(crate) use copy::Copied;
 pub(crate) use failover::check_sentinel_names;
 pub(crate) use fingerprint::Fingerprint;
 pub(crate) use fleet::{Fleet, check_distinct};
 pub(crate) use job::{Job, Owners, Writers};
 use ringway_backend::{Db, EventFlags, Key, Load, Status, lock};
+pub(crate) use transfer::{Advance, Transfer};
 pub use verify::Outcome;
 
 use crate::link::{Link, Links};
@@ -89,6 +97,10 @@ struct ServerState {
     deadlines: Mutex<Option<expiry::Deadlines>>,
     /// Whether its sealed marker must last until the sources are deleted.
     is_sealed: Mutex<bool>,
+    /// The hosts whose `DUMP`s it has rejected.
+    unreadable_sources: Mutex<BTreeSet<usize>>,
+    /// Held while a big key is copied to it, with writers stopped.
+    transfer: Mutex<()>,
 }
 
 /// Some keys of a scan, with their owners.
@@ -125,6 +137,8 @@ impl Run {
                 event_flags: Mutex::default(),
                 deadlines: Mutex::default(),
                 is_sealed: Mutex::default(),
+                unreadable_sources: Mutex::default(),
+                transfer: Mutex::default(),
             })
         })?;
         let distances = links.on_each(|_, link| link.round_trip(&job.marker_key))?;

@@ -1,16 +1,22 @@
 //! Reads keys from a source, without stalling it or filling its memory.
 
-use ringway_backend::{BIG_KEY_BYTES, Item, Protocol};
+use ringway_backend::{BIG_KEY_BYTES, Item, Kind, Protocol};
 
+use super::transfer::Halt;
 use super::{Fingerprint, Job, Run, STATUS_LIFE};
 use crate::error::Setting;
 use crate::spool::{Entry, db_of, keys_of};
 use crate::{Error, Result};
 
 impl Job {
-    /// Whether a key of this size may not be read.
+    /// Whether reading a key of this size at once would stall its server.
+    pub(super) fn is_big(&self, bytes: u64) -> bool {
+        bytes > BIG_KEY_BYTES && self.protocol() == Protocol::Redis
+    }
+
+    /// Whether it may not be read at once, even if there is no other way.
     pub(super) fn is_too_big(&self, bytes: u64) -> bool {
-        bytes > BIG_KEY_BYTES && self.protocol() == Protocol::Redis && !self.options.allow_big_keys
+        self.is_big(bytes) && !self.options.allow_big_keys
     }
 }
 
@@ -63,22 +69,39 @@ impl Run {
         Ok(items)
     }
 
-    /// Only notes what each key holds. One that is too big to read counts as absent.
+    /// Only notes what each key holds. A big one counts as absent.
     pub(super) fn take_fingerprints(&self, from: usize, entries: &mut [Entry]) -> Result {
         self.weigh(from, entries)?;
-        entries.sort_by_key(|entry| self.job.is_too_big(entry.bytes));
-        let readable = entries.partition_point(|entry| !self.job.is_too_big(entry.bytes));
+        let mut readable = 0;
+        for place in 0..entries.len() {
+            let entry = &entries[place];
+            if !self.job.is_big(entry.bytes)
+                || (self.job.options.allow_big_keys && self.needs_dump(from, entry)?)
+            {
+                entries.swap(readable, place);
+                readable += 1;
+            }
+        }
         let mut rest = &mut entries[..readable];
         while let Some(portion) = self.next_portion(from, &mut rest)? {
             self.read(from, portion, false)?;
         }
         Ok(())
     }
+
+    /// Whether a key cannot be read in pieces, for its type or for want of rights.
+    pub(super) fn needs_dump(&self, from: usize, entry: &Entry) -> Result<bool> {
+        match self.outline(from, entry, &entry.key) {
+            Ok(outline) => Ok(outline.is_some_and(|it| it.kind == Kind::Opaque)),
+            Err(Halt::NeedsDump(_)) => Ok(true),
+            Err(halt) => Err(halt.into_error()),
+        }
+    }
 }
 
 pub(super) fn big_key_refusal(quoted: &str, key: &[u8]) -> Error {
     let words = format!(
-        "{quoted} is a big key, of over {} MiB, and would block both its servers while it is copied",
+        "{quoted} is a big key, of over {} MiB, that only DUMP can read, so it would block both its servers while it is copied",
         BIG_KEY_BYTES >> 20
     );
     Error::failed(words).of_key(key).suggest("; allow that with", Setting::AllowBigKeys)

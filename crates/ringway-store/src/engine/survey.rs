@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringway_backend::{BIG_KEY_BYTES, Db, Key, Load};
+use ringway_backend::{BIG_KEY_BYTES, Db, Key, Load, Protocol};
 
 use super::{Owners, Run};
 use crate::pool::slices;
@@ -13,7 +13,7 @@ use crate::spool::{Entry, Spool, db_of, keys_of};
 use crate::{Result, Step, StoredKey};
 
 pub(super) const NAMED_KEYS: usize = 20;
-const SAMPLES: usize = 3;
+const FEW_STRAYS: u64 = 3;
 const KEYS_A_GLANCE: u64 = 100;
 const PAGES_A_GLANCE: usize = 16;
 
@@ -27,8 +27,8 @@ pub(crate) struct Holdings {
     pub(super) big_keys: Vec<StoredKey>,
     /// By the destination's place: how many keys seem too large for it, and the largest of them.
     pub(super) oversized: BTreeMap<usize, (u64, Vec<StoredKey>)>,
-    /// Moving keys to try the destinations with: the last few, in case some expire.
-    pub(super) samples: Vec<Entry>,
+    /// A big key that cannot be read in pieces.
+    pub(super) needing_dump: Option<StoredKey>,
     /// The keys that are here under the new topology and were not under the old.
     pub(crate) arrived_keys: u64,
     /// The same, on a server with a limit.
@@ -80,7 +80,7 @@ impl Run {
                 }
             }
             let keys = if seen.keys == 0 { 0 } else { self.counted_keys(here).max(seen.keys) };
-            let is_foreign = seen.strays * 2 > seen.keys && seen.strays > SAMPLES as u64;
+            let is_foreign = seen.strays * 2 > seen.keys && seen.strays > FEW_STRAYS;
             Ok(Holdings { keys, ..if is_foreign { seen } else { Holdings::default() } })
         })
     }
@@ -131,6 +131,14 @@ impl Run {
             }
         }
         self.add_sized(here, unsized_keys, &mut holdings)?;
+        // What an earlier run left of a big key's copy is deleted before anything is copied.
+        if has_limit && may_have_arrived && self.job.protocol() == Protocol::Redis {
+            let databases = self.links.to(here).occupied()?;
+            for db in databases {
+                let unfinished = Entry::new(db, self.job.transfer_key(), here);
+                self.add_sized(here, vec![unfinished], &mut holdings)?;
+            }
+        }
         for (&to, flow) in &mut holdings.flows {
             flow.estimate_expiring(&self.servers[here].at_start.key_counts);
             self.job.note_flow(here, to);
@@ -167,7 +175,16 @@ impl Run {
                 keep_biggest(keys, NAMED_KEYS);
             };
             holdings.moving.push(&entry)?;
-            holdings.flows.entry(entry.to).or_default().add(db, bytes, false);
+            let flow = holdings.flows.entry(entry.to).or_default();
+            if !self.job.is_big(bytes) {
+                flow.add(db, bytes, false);
+            } else if self.needs_dump(here, &entry)? {
+                flow.add(db, bytes, false);
+                let host = &self.job.fleet.hosts[here];
+                holdings.needing_dump = Some(host.stored_key(db, entry.key.clone(), bytes));
+            } else {
+                flow.add_in_pieces(db, bytes);
+            }
             if self.servers[entry.to].item_limit.is_some_and(|limit| bytes > limit) {
                 let (count, largest) = holdings.oversized.entry(entry.to).or_default();
                 *count += 1;
@@ -175,9 +192,6 @@ impl Run {
             }
             if bytes > BIG_KEY_BYTES {
                 name(&mut holdings.big_keys);
-            } else {
-                holdings.samples.truncate(SAMPLES - 1);
-                holdings.samples.insert(0, entry);
             }
         }
         Ok(())

@@ -60,7 +60,7 @@ impl Run {
             self.take_fingerprints(place, &mut lacking)?;
             let is_lasting = |entry: &&Entry| match &entry.seen {
                 Some(seen) => !seen.is_due(job.horizon(place)),
-                None => job.is_too_big(entry.bytes),
+                None => job.is_big(entry.bytes),
             };
             if let Some(entry) = lacking.iter().find(is_lasting) {
                 return Err(self.late_write(place, db, &entry.key));

@@ -157,7 +157,8 @@ fn big_keys_conflicts_and_room_are_checked_in_every_database() {
     let ([from, to], plain) = redis_pair(1);
     let ([old, new], options) = (plain.map(|it| owning(2, &it)), Options::default());
     in_db::<()>(&from, 1, "SETRANGE big 9000000 x");
-    assert_fails(migrate(&old, &new, &options), &["\"big\" in database 1 is a big key"]);
+    let big_keys = Migration::prepare(&old, &new, &options).unwrap().big_keys();
+    assert_eq!((big_keys[0].key(), big_keys[0].database()), (&b"big"[..], Some(1)));
     to.ask::<()>("CONFIG SET maxmemory 8mb");
     assert_fails(Migration::prepare(&old, &new, &options), &["too little room"]);
     in_db::<()>(&from, 1, "SET big small");

@@ -2,6 +2,7 @@
 
 mod access;
 mod audit;
+mod big_keys;
 mod changes;
 mod cluster;
 mod databases;

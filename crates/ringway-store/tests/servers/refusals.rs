@@ -104,24 +104,6 @@ fn active_writers_are_noticed() {
 }
 
 #[test]
-fn a_hash_of_a_million_fields_is_named_and_moves_only_if_allowed() {
-    let [from, to] = redis_servers();
-    redis::cmd("EVAL")
-        .arg("for i = 1, 1000000 do redis.call('HSET', KEYS[1], i, i) end")
-        .arg(1)
-        .arg("huge")
-        .exec(&mut from.connect())
-        .unwrap();
-    let migration = prepare(&from, &to, &Options::default()).unwrap();
-    assert_eq!(migration.big_keys()[0].key(), b"huge");
-    let refusal = assert_fails(migration.run(), &["\"huge\"", "`allow_big_keys`"]);
-    assert_eq!(refusal.key(), Some(&b"huge"[..]));
-    assert_eq!(to.ask::<u64>("DBSIZE"), 0);
-    prepare(&from, &to, &Options::default().allow_big_keys(true)).unwrap().run().unwrap();
-    assert_eq!((to.ask::<u64>("HLEN huge"), from.ask::<u64>("DBSIZE")), (1_000_000, 0));
-}
-
-#[test]
 fn a_known_name_on_another_server_needs_a_word_on_where_its_keys_are() {
     for mut servers in Servers::networked() {
         let at = |server: usize| {
@@ -198,8 +180,9 @@ fn a_big_key_is_sized_by_a_sample_and_never_walked() {
     from.ask::<()>("CONFIG SET slowlog-log-slower-than 0");
     assert_eq!(prepare(&from, &to, &Options::default()).unwrap().big_keys().len(), 1);
     let log: Vec<(u64, u64, u64, Vec<String>, String, String)> = from.ask("SLOWLOG GET 128");
-    let calls: Vec<_> =
-        log.iter().map(|it| it.3.join(" ")).filter(|it| it.contains("huge")).collect();
+    let is_constant = |call: &str| ["TYPE", "SCARD", "PTTL", "PEXPIRETIME"].contains(&call);
+    let calls = log.iter().filter(|it| !is_constant(&it.3[0])).map(|it| it.3.join(" "));
+    let calls: Vec<_> = calls.filter(|it| it.contains("huge")).collect();
     assert_eq!(calls, ["MEMORY USAGE huge SAMPLES 4096", "MEMORY USAGE huge SAMPLES 64"]);
 }
 

@@ -1,8 +1,9 @@
 //! Moves between different releases.
 
-use ringway_store::{Migration, Options};
-use ringway_testkit::{Memcached, Redis};
+use ringway_store::Options;
+use ringway_testkit::{Memcached, Redis, build_key};
 
+use crate::big_keys::{BIG, build_all, describe_all};
 use crate::fidelity::store_every_type;
 use crate::support::*;
 
@@ -12,8 +13,8 @@ fn start(version: &str) -> Redis {
 
 #[test]
 #[ignore = "needs other releases; run scripts/test-versions"]
-fn a_later_release_takes_every_type_and_the_key_that_the_check_tried_is_still_idle() {
-    for (older, newer) in [("redis-6", "redis-7"), ("redis-7", "redis-8"), ("redis-7", "valkey-9")]
+fn a_key_is_as_idle_on_another_release() {
+    for (older, newer) in [("redis-6", "redis-7"), ("redis-7", "redis-8"), ("redis-8", "valkey-9")]
     {
         let (from, to) = (start(older), start(newer));
         store_every_type(&from);
@@ -31,17 +32,56 @@ fn a_later_release_takes_every_type_and_the_key_that_the_check_tried_is_still_id
 
 #[test]
 #[ignore = "needs other releases; run scripts/test-versions"]
-fn releases_that_reject_each_others_dumps_are_named_with_one_that_would_do() {
-    for (source, destination, advice) in [
-        ("redis-8", "valkey-9", ["is Valkey 9.", "or a later Redis"]),
-        ("valkey-9", "redis-8", ["is Redis 8.", "or a later Valkey"]),
-        ("redis-8", "redis-7", ["give it Redis 8.", "or a later Redis"]),
-    ] {
+fn every_type_moves_between_any_two_releases_small_or_big() {
+    let releases = ["redis-6", "redis-7", "redis-8", "valkey-9"];
+    let pairs = releases.iter().flat_map(|from| releases.iter().map(move |to| (*from, *to)));
+    for (source, destination) in pairs.filter(|(from, to)| from != to) {
         let (from, to) = (start(source), start(destination));
         let [old, new] = from_one_to_another("redis", from.address(), to.address());
-        filled(&old, 10);
-        let refusal = assert_fails(Migration::prepare(&old, &new, &Options::default()), &advice);
-        assert_eq!((refusal.node(), to.ask::<u64>("DBSIZE")), (Some("z"), 0));
+        let described = |server| {
+            let mut lines = describe_all(server).concat();
+            let has_counters = ![source, destination].contains(&"redis-6");
+            lines.retain(|line| has_counters || !line.starts_with("counters"));
+            lines
+        };
+        for count in [40, BIG] {
+            [&from, &to].iter().for_each(|server| server.ask::<()>("FLUSHALL"));
+            build_all(&from, count);
+            filled(&old, 500).set_many([("empty", "")], None).unwrap();
+            from.ask::<()>("EXPIRE zset 500000");
+            from.ask::<()>("XGROUP CREATE bare group $ MKSTREAM");
+            if from.has("HEXPIRE") && to.has("HEXPIRE") {
+                from.ask::<()>("HEXPIRE hash 700000 FIELDS 1 m3");
+            }
+            let before = described(&from);
+            assert_eq!(migrate(&old, &new, &Options::default()).unwrap(), 508);
+            assert_eq!(described(&to), before, "{source} to {destination}");
+            assert_eq!(to.ask::<u64>("EXISTS empty bare"), 2);
+            assert_eq!([&from, &to].map(|it| it.ask::<u64>("DBSIZE")), [0, 508]);
+            assert_whole(&ringway_store::Store::open(&new).unwrap(), 500);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs other releases; run scripts/test-versions"]
+fn what_a_destination_cannot_hold_is_refused_by_key() {
+    for (kind, count, command, cause) in [
+        ("hash", 40, "HEXPIRE odd 9999 FIELDS 1 m3", "HPERSIST"),
+        ("hash", BIG, "HEXPIRE odd 9999 FIELDS 1 m3", "HPERSIST"),
+        ("stream", 40, "XADD odd IDMP producer 1 * f v", "idempotent"),
+        ("stream", 40, "XCFGSET odd IDMP-MAXSIZE 5", "idempotent"),
+        ("stream", 40, "XNACK odd g0 FAIL IDS 1 6-1", "XNACK"),
+        ("list", 0, "ARSET odd 0 v", "only DUMP"),
+    ] {
+        let (from, to) = (start("redis-8"), start("redis-7"));
+        let [old, new] = from_one_to_another("redis", from.address(), to.address());
+        build_key(&mut from.connect(), "odd", kind, count);
+        from.ask::<()>(command);
+        let refusal = migrate(&old, &new, &Options::default());
+        let refusal = assert_fails(refusal, &[cause, "No source key was deleted"]);
+        assert_eq!(refusal.key(), Some(&b"odd"[..]));
+        assert_eq!([&from, &to].map(|it| it.ask::<u64>("EXISTS odd")), [1, 0]);
     }
 }
 

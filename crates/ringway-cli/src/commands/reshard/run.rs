@@ -21,6 +21,8 @@ struct Report {
     #[serde(flatten)]
     plan: MoveReport,
     pause_ms: f64,
+    /// `None` unless a move has ended, and some proxy has timed its clients.
+    worst_wait_ms: Option<f64>,
     removable: Vec<String>,
     aborted: bool,
 }
@@ -66,7 +68,7 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
     let start = Instant::now();
     let finished = progress.during(|| checked.run());
     report.plan.warn(checked.warnings());
-    let Finished::Moved { outcome, pause_ms } = finished? else {
+    let Finished::Moved { outcome, pause_ms, worst_wait_ms } = finished? else {
         report.aborted = true;
         return conclude(
             &report,
@@ -81,11 +83,18 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
         counted(outcome.moved_keys, "key"),
         report.plan.verdict()
     );
+    if let Some(wait) = worst_wait_ms {
+        words += &format!("\nThe longest that a client waited for a reply was {wait:.1} ms.");
+    }
     if !outcome.removable.is_empty() {
         let nodes = outcome.removable.join(", ");
         words += &format!("\nThe old servers of these nodes can be switched off: {nodes}.");
     }
-    conclude(&Report { pause_ms, removable: outcome.removable, ..report }, args, &words)
+    conclude(
+        &Report { pause_ms, worst_wait_ms, removable: outcome.removable, ..report },
+        args,
+        &words,
+    )
 }
 
 fn intent(args: &Args) -> Result<Intent> {
@@ -100,6 +109,7 @@ fn intent(args: &Args) -> Result<Intent> {
         allows_parting: args.allow_parting,
         max_pause: args.max_pause,
         rate: args.flags.rate,
+        byte_rate: args.flags.byte_rate,
         timeout: args.flags.timeout,
         awaits_registry: args.admin.is_none(),
         options: args.flags.options(),
@@ -134,7 +144,7 @@ fn observe(progress: &Progress) -> Arc<Observer> {
             progress.note(&format!("waiting: {whom}"));
             *waiting_for = Some(whom.clone());
         }
-        draw(super::status::words_for(now.step), now.keys, now.total_keys);
+        draw(super::status::words_for(now.step), now.count());
     })
 }
 

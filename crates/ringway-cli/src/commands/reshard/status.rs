@@ -35,6 +35,9 @@ struct Progress {
     keys: u64,
     total_keys: Option<u64>,
     keys_per_second: f64,
+    bytes: u64,
+    total_bytes: Option<u64>,
+    bytes_per_second: f64,
     seconds_left: Option<f64>,
 }
 
@@ -105,13 +108,19 @@ pub fn words_for(step: Activity) -> &'static str {
 
 impl Progress {
     fn new((told, keys_per_second): (ringway_reshard::Progress, f64)) -> Self {
-        let left = told.total_keys.filter(|_| keys_per_second > 0.0);
-        let seconds_left = left.map(|all| all.saturating_sub(told.keys) as f64 / keys_per_second);
+        // A copier of an earlier release gives only the rate.
+        let seconds = told.seconds.unwrap_or(told.keys as f64 / keys_per_second).max(0.001);
+        let (done, total) = told.count().work();
+        let left = total.filter(|_| done > 0).map(|all| all.saturating_sub(done));
+        let seconds_left = left.map(|left| left as f64 * seconds / done as f64);
         Self {
             step: told.step,
             keys: told.keys,
             total_keys: told.total_keys,
             keys_per_second,
+            bytes: told.bytes,
+            total_bytes: told.total_bytes,
+            bytes_per_second: told.bytes as f64 / seconds,
             seconds_left,
         }
     }
@@ -180,11 +189,12 @@ impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "The copier is {}", words_for(self.step))?;
         if let Some((all, left)) = self.total_keys.zip(self.seconds_left) {
-            write!(
-                f,
-                ": {} of {all} keys, {:.0} a second, {left:.0} s left",
-                self.keys, self.keys_per_second
-            )?;
+            write!(f, ": {} of {all} keys, {:.0} a second", self.keys, self.keys_per_second)?;
+            if let Some(all) = self.total_bytes {
+                let [done, all] = [self.bytes, all].map(|it| output::bytes(it as f64));
+                write!(f, "; {done} of {all}, {} a second", output::bytes(self.bytes_per_second))?;
+            }
+            write!(f, ", {left:.0} s left")?;
         }
         write!(f, ".")
     }

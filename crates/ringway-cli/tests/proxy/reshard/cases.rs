@@ -109,15 +109,14 @@ fn a_proxy_that_restarts_with_the_old_file_serves_the_new_owners() {
 fn keys_that_cannot_be_caught_up_with_are_named() {
     let rig = Rig::lone("redis");
     let (mut client, key, is_over) = (rig.connect(), rig.moving_key(), AtomicBool::new(false));
-    client.ask(&format!("EVAL for\ti=1,200000\tdo\tredis.call('hset',KEYS[1],i,i)\tend 1 {key}"));
+    client.ask(&format!("EVAL for\ti=1,60000\tdo\tredis.call('hset',KEYS[1],i,i)\tend 1 {key}"));
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let writes = (0..1_000_000).take_while(|_| !is_over.load(Relaxed));
             writes
                 .for_each(|_| assert!(client.ask(&format!("HINCRBY {key} 1 1")).starts_with(':')));
         });
-        let output =
-            rig.reshard("abcd.toml --yes --allow-big-keys --max-pause 0.002").output().unwrap();
+        let output = rig.reshard("abcd.toml --yes --max-pause 0.002").output().unwrap();
         is_over.store(true, Relaxed);
         assert_has(
             String::from_utf8_lossy(&output.stderr),

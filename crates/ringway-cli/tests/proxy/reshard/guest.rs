@@ -97,12 +97,12 @@ fn it_stops_before_a_destination_that_fills_up_evicts() {
 }
 
 #[test]
-fn a_key_that_grows_big_during_the_move_is_not_dumped_without_leave() {
+fn a_key_that_grows_big_during_the_move_is_not_dumped() {
     let rig = Rig::lone("redis");
     let (key, mut copier) = (rig.moving_key(), rig.stopped_in("copying"));
     rig.connect().ask(&format!("SETRANGE {key} 9000000 x"));
     rig.relay.resume();
-    assert_fails(&mut copier, &[&key, "--allow-big-keys"]);
-    rig.run("abcd.toml --allow-big-keys");
+    assert_succeeds(&mut copier);
+    assert!(rig.server('d').ask("INFO commandstats").contains("cmdstat_rename:calls=1,"));
     assert_eq!(rig.server('d').ask(&format!("STRLEN {key}")), ":9000001");
 }

@@ -2,6 +2,7 @@
 
 mod applications;
 mod barrier;
+mod big_keys;
 mod cases;
 mod command;
 mod databases;

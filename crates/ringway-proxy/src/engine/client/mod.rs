@@ -5,6 +5,7 @@ mod lateness;
 mod listing;
 mod sending;
 mod subscriber;
+mod waiting;
 
 use std::time::{Duration, Instant};
 
@@ -55,6 +56,8 @@ pub(super) struct Client {
     connected_at: Instant,
     /// The first request after the batch whose replies are being gathered.
     batch_end: u32,
+    /// During a move, when it began to wait for that batch.
+    waiting_since: Option<Instant>,
     pub(super) charge: Charge,
 }
 
@@ -126,6 +129,7 @@ impl Client {
             has_fallen_behind: false,
             connected_at: now,
             batch_end: 0,
+            waiting_since: None,
             charge: Charge::default(),
         }
     }
@@ -171,7 +175,8 @@ impl Client {
     /// Does all that can be done now.
     #[inline]
     pub(super) fn serve(&mut self, connections: &mut Connections, cx: &mut Context) {
-        let is_batch_answered = self.replies.has_reached(self.batch_end);
+        let (is_batch_answered, was_kept_back) =
+            (self.replies.has_reached(self.batch_end), self.is_kept_back());
         if self.borrowed.is_some() {
             self.review_borrowed(connections, cx);
         }
@@ -186,6 +191,9 @@ impl Client {
         self.input.inbox.settle(&mut cx.spare);
         if is_batch_answered {
             self.batch_end = self.replies.next();
+        }
+        if self.waiting_since.is_some() || self.permit.pool.is_moving() {
+            self.time_wait(is_batch_answered && !was_kept_back, cx.now);
         }
         self.plan_write(is_batch_answered || self.replies.is_settled(), cx);
         if self.input.is_stopped && self.wants_input() {

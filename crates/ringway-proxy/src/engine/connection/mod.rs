@@ -173,6 +173,7 @@ impl Connection {
         }
         self.requests.push(request, write);
         if let Some(pending) = pending {
+            cx.hold.await_reply(pending);
             self.unconfirmed.track(self.requests.started(), pending, cx);
         }
         // An own connection is opened in its turn, and only once: a second would have no watch.
@@ -296,7 +297,11 @@ impl Connection {
                     clients.answer(request, Err(self.interruption()), cx);
                 }
                 Answer::Reply { kept, unwanted } => {
-                    self.note_health(&self.requests.inbox[..kept], cx.now);
+                    let reply = &self.requests.inbox[..kept];
+                    self.note_health(reply, cx.now);
+                    if self.unconfirmed.is_tracking() {
+                        self.unconfirmed.note_reply(queued.number + 1, reply, cx);
+                    }
                     clients.deliver(request, &mut self.requests.inbox, kept, cx);
                     self.requests.inbox.skip(unwanted);
                 }

@@ -10,7 +10,7 @@ use super::spread::Scattered;
 use super::state::{State, Step};
 use super::table::Kind;
 use super::transaction::{self, Transaction};
-use super::{Planned, ask, databases, key_scan, lookup, pass_on, pubsub};
+use super::{Planned, ask, changes, databases, key_scan, lookup, pass_on, pubsub};
 use crate::engine::failure::Applied;
 use crate::engine::session::{self, Answer, Decision, Part, Question};
 use crate::routing::Route;
@@ -56,6 +56,10 @@ impl State {
         }
         let transaction = self.transaction.as_ref().ok_or("EXEC without MULTI")?;
         let node = self.node_of(transaction, route);
+        if route.view.stage.movement.is_some() && transaction.is_write {
+            let node = node.as_ref().ok().copied().flatten();
+            changes::note_transaction(&transaction.requests.to_bytes(), node, route);
+        }
         let is_plain = !self.is_watching()
             && !self.has_failed_watch
             && !transaction.needs_assembly

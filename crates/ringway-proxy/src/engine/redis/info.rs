@@ -31,7 +31,7 @@ pub(crate) struct Info {
     own: Vec<(&'static str, &'static str, String, bool)>,
     /// The pool's, as the nodes number them.
     databases: std::ops::Range<i64>,
-    /// During a move, the replies also say whether each node has a marker in this database.
+    /// During a move, the replies also say how many of Ringway's own keys each node has in this database.
     counted_markers: Option<i64>,
 }
 

@@ -1,6 +1,7 @@
 //! What becomes of each Redis command.
 
 mod blocking;
+mod changes;
 mod client_commands;
 mod databases;
 mod exec;

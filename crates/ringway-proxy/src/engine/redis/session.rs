@@ -11,7 +11,7 @@ use super::merge::Merge;
 use super::spread::{Shares, Span};
 use super::state::{Replies, State};
 use super::table::{Kind, Spec};
-use super::{databases, key_scan, lookup, pubsub, ties};
+use super::{changes, databases, key_scan, lookup, pubsub, ties};
 use crate::engine::session::{self, Decision, Part, UNSETTLED};
 use crate::routing::Route;
 use crate::wire::redis::request::{Command, Parser};
@@ -137,10 +137,15 @@ fn plan(state: &mut State, command: Command<'_>, route: &mut Route<'_>) -> Resul
     if state.is_authenticated {
         ties::note_script(spec.name, command, route);
     }
-    match spec.kind {
+    let plan = match spec.kind {
         Kind::Whole(keys) if state.is_plain() => whole(spec, keys, command, route),
         _ => plan_any(state, spec, command, route),
+    };
+    if route.view.stage.movement.is_some() && spec.effect == Effect::Write {
+        let node = if let Ok(Plan::Whole(node)) = plan { Some(node) } else { None };
+        changes::note_command(spec, command, node, route);
     }
+    plan
 }
 
 #[cold]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ringway_backend::{MARKER, RESERVED};
+use ringway_backend::{MARKER, RESERVED, SCRATCH, TRANSFER};
 use rustc_hash::FxHashMap;
 
 use super::info::Info;
@@ -155,16 +155,11 @@ impl Span {
         let mut requests = vec![Bytes::copy_from_slice(command.frame)];
         let mut nodes: Vec<_> =
             if self.needs_only_home() { vec![view.home()] } else { view.servers().collect() };
-        let has_marker = || {
-            encode([
-                b"EXISTS",
-                &[
-                    view.key_prefix.as_deref().unwrap_or_default(),
-                    RESERVED.as_bytes(),
-                    MARKER.as_bytes(),
-                ]
-                .concat()[..],
-            ])
+        let count_own_keys = || {
+            let prefix = view.key_prefix.as_deref().unwrap_or_default();
+            let keys = [MARKER, TRANSFER, SCRATCH]
+                .map(|name| [prefix, RESERVED.as_bytes(), name.as_bytes()].concat());
+            encode([&b"EXISTS"[..], &keys[0], &keys[1], &keys[2]])
         };
         route.is_write |= effect == Effect::Write;
         // These two must answer even when a move is stuck.
@@ -211,7 +206,7 @@ impl Span {
                 );
             }
             Self::Size if view.stage.is_moving => {
-                requests.push(has_marker());
+                requests.push(count_own_keys());
                 Merge::Differences
             }
             Self::Size => Merge::Sum(effect),
@@ -239,7 +234,7 @@ impl Span {
                 Merge::RandomKey(Arc::clone(view), nodes.clone(), state.dialect.nil())
             }
             Self::Info => {
-                requests.extend(view.stage.is_moving.then(has_marker));
+                requests.extend(view.stage.is_moving.then(count_own_keys));
                 Merge::Info(Box::new(Info::new(command, state.dialect, database, route)))
             }
             Self::LastSave => Merge::Least,

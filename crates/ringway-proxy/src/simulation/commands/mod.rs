@@ -11,11 +11,12 @@ use std::rc::Rc;
 
 use self::blocking::Wait;
 use self::pubsub::Subscription;
+use super::big_keys::with_field;
 use super::executor::{below, one_in};
 use super::failover::Fate;
 use super::history::Access;
 use super::pool::Pool;
-use super::servers::{Connection, Server, Value};
+use super::servers::{Connection, Server, Value, owner};
 
 const OK: &str = "+OK\r\n";
 const NIL: &str = "*-1\r\n";
@@ -142,6 +143,23 @@ impl Serving<'_> {
                 let entry = self.store(key_number(key), value);
                 self.number(entry)
             }
+            ["hincrby", key, field, _] => {
+                let value = self.with_new_field(key_number(key), parse(field));
+                let entry = self.store(key_number(key), value);
+                self.number(entry)
+            }
+            // It makes up a key, if that is this server's. The server always reports such a write.
+            ["evalsha", _, "1", declared, key] => {
+                let (declared, key) = (key_number(declared), key_number(key));
+                let entry = if owner(self.pool.registry.borrow().record.serving(), key) == place {
+                    let value = self.with_new_field(key, 0);
+                    self.server.report(key);
+                    self.store(key, value)
+                } else {
+                    self.pool.history.note(declared, Access::Read(self.server.values[declared]))
+                };
+                self.number(entry)
+            }
             ["mn"] => "MN\r\n".into(),
             ["PING"] if session().subscriptions.is_empty() => "+PONG\r\n".into(),
             ["PING"] => array(&[bulk("pong"), bulk("")]),
@@ -199,6 +217,13 @@ impl Serving<'_> {
         let reply = self.answer(words);
         self.is_nested = false;
         reply
+    }
+
+    /// The other fields are checked now, since the new value would hide the loss of one.
+    fn with_new_field(&self, key: usize, field: usize) -> Value {
+        let (value, history) = (self.server.values[key], &self.pool.history);
+        history.note_answered(history.note(key, Access::Read(value)));
+        Some(with_field(value.unwrap_or(0), field, self.pool.next_serial() << (16 * field)))
     }
 
     /// Returns the write's place in the history.

@@ -111,3 +111,12 @@ fn after_header<'a>(reply: &'a [u8], kinds: &[u8]) -> Option<&'a [u8]> {
     let (_, rest) = reply.split_first().filter(|(kind, _)| kinds.contains(kind))?;
     Some(&rest[memchr::memchr(b'\n', rest)? + 1..])
 }
+
+/// Every bulk string of a whole reply, however deeply nested.
+pub(crate) fn strings(mut reply: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let values = std::iter::from_fn(move || {
+        let Header::Read { length, .. } = value_header(reply) else { return None };
+        reply.split_off(..length)
+    });
+    values.filter(|value| value[0] == b'$').filter_map(string)
+}

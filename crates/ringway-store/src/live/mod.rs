@@ -1,5 +1,7 @@
 //! The steps of a move under traffic. The resharding protocol says when each runs, and on which keys.
 
+mod big_keys;
+
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -7,8 +9,9 @@ use std::sync::{Arc, Mutex};
 use ringway::Topology;
 use ringway_backend::{Access, Db, Key, Protocol, lock};
 
+pub use self::big_keys::PieceCopied;
 use crate::engine::already_there::{self, OldAddress};
-use crate::engine::{Checked, Job, Outcome, Run, Start, Writers, check_sentinel_names};
+use crate::engine::{Checked, Copied, Job, Outcome, Run, Start, Writers, check_sentinel_names};
 use crate::pool::{Pool, slices};
 use crate::progress::KEYS_A_BATCH;
 use crate::scan::keep_biggest;
@@ -38,6 +41,18 @@ pub struct LiveMove {
     /// How many sources have been deleted, and how many keys stay on each host once that is verified.
     cleaned: u64,
     left: Option<Vec<u64>>,
+    big: big_keys::BigKeys,
+}
+
+/// What came of copying some keys.
+#[derive(Debug, Default)]
+pub struct KeysCopied {
+    /// By their sizes on their sources.
+    pub bytes: u64,
+    /// The heaviest of those that were copied.
+    pub heaviest: Vec<StoredKey>,
+    /// Those that were not, because they must go in pieces.
+    pub big: Vec<Key>,
 }
 
 impl LiveMove {
@@ -65,6 +80,7 @@ impl LiveMove {
             run: None,
             confirmed: Vec::new(),
             scanned: 0,
+            big: big_keys::BigKeys::default(),
         })
     }
 
@@ -114,6 +130,8 @@ impl LiveMove {
 
     /// Returns whether nothing that was sent can land any more, or the next run can see to that.
     pub fn close(&mut self) -> bool {
+        // If this fails, the next run sees to it.
+        self.abandon_big_copy().ok();
         let Some(run) = self.run.take() else { return true };
         self.left = None;
         run.close()
@@ -146,7 +164,9 @@ impl LiveMove {
         if self.job.moves_nothing() {
             return Ok(());
         }
+        self.big = big_keys::BigKeys::default();
         let run = self.run()?;
+        run.delete_temporary_keys()?;
         if self.job.protocol() == Protocol::Memcached {
             self.sync_clocks_meanwhile();
         }
@@ -230,23 +250,19 @@ impl LiveMove {
             .map(|it| it.into_iter().flatten().collect()))
     }
 
-    /// Copies each key, or deletes its copy if its old owner lacks it, in every database. Returns
-    /// the heaviest.
-    pub fn copy(&self, keys: &[Key]) -> Result<Vec<StoredKey>> {
-        let heaviest = self.copy_entries(self.run()?.find_moving(keys)?)?;
+    /// Copies each key, or deletes its copy if its old owner lacks it, in every database.
+    pub fn copy(&self, keys: &[Key]) -> Result<KeysCopied> {
+        let copied = self.copy_entries(self.run()?.find_moving(keys)?)?;
         // In every round, so that few are left for the hold.
-        self.run()?.touch_expired().map(|()| heaviest)
+        self.run()?.touch_expired().map(|()| KeysCopied::of(copied))
     }
 
     /// The same for keys that the scan last returned, in their own database only.
-    pub fn copy_scanned(&self, keys: &[Key]) -> Result {
-        self.copy_entries(self.run()?.moving_in(self.scanned, keys)).map(drop)
+    pub fn copy_scanned(&self, keys: &[Key]) -> Result<KeysCopied> {
+        self.copy_entries(self.run()?.moving_in(self.scanned, keys)).map(KeysCopied::of)
     }
 
-    fn copy_entries(
-        &self,
-        mut by_source: BTreeMap<Option<usize>, Vec<Entry>>,
-    ) -> Result<Vec<StoredKey>> {
+    fn copy_entries(&self, mut by_source: BTreeMap<Option<usize>, Vec<Entry>>) -> Result<Copied> {
         let (survey, run) = (self.checked()?.approved()?, self.run()?);
         run.unseal()?;
         for entries in by_source.values_mut() {
@@ -255,19 +271,17 @@ impl LiveMove {
             entries.dedup_by(|a, b| a.db == b.db && a.key == b.key);
         }
         let sources: Vec<_> = by_source.into_iter().collect();
-        let (heaviest, has_failed) = (Mutex::new(Vec::new()), AtomicBool::new(false));
+        let (copied, has_failed) = (Mutex::new(Copied::default()), AtomicBool::new(false));
         parallel::try_map(&sources, |_, (from, entries)| {
             let databases = entries.chunk_by(|a, b| a.db == b.db);
             let batches =
                 databases.flat_map(|it| it.chunks(run.batch_size)).map(|batch| Ok(batch.to_vec()));
             run.each_batch(batches, &has_failed, |batch| match *from {
-                Some(from) => run.copy(survey, from, batch).map(|it| lock(&heaviest).extend(it)),
+                Some(from) => run.copy(survey, from, batch).map(|it| lock(&copied).add(it)),
                 None => run.delete_copies_of(&batch),
             })
         })?;
-        let mut heaviest = std::mem::take(&mut *lock(&heaviest));
-        keep_biggest(&mut heaviest, HEAVIEST_KEYS);
-        Ok(heaviest)
+        Ok(std::mem::take(&mut *lock(&copied)))
     }
 
     /// Gives the scripts to every new owner and, if asked, the functions to every new server.
@@ -373,5 +387,12 @@ impl LiveMove {
 
     fn run(&self) -> Result<&Run> {
         self.run.as_ref().ok_or_else(|| Error::failed("the move is not connected to its servers"))
+    }
+}
+
+impl KeysCopied {
+    fn of(Copied { bytes, mut heaviest, big }: Copied) -> Self {
+        keep_biggest(&mut heaviest, HEAVIEST_KEYS);
+        Self { bytes, heaviest, big: big.into_iter().map(|(_, entry)| entry.key).collect() }
     }
 }
