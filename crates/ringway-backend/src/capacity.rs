@@ -92,6 +92,18 @@ fn new_pages(free_chunks: &BTreeMap<u64, u64>, load: &Load) -> u64 {
 }
 
 impl Load {
+    /// Only for a report: it knows no more than the sums.
+    pub fn totalling(keys: u64, bytes: u64) -> Self {
+        Self { keys, bytes, ..Self::default() }
+    }
+
+    /// As if it had this many times the keys.
+    pub fn scale(&mut self, factor: f64) {
+        let tables = self.tables.values_mut().flat_map(|it| [&mut it.keys, &mut it.expiring_keys]);
+        let counts = [&mut self.keys, &mut self.bytes].into_iter().chain(tables);
+        counts.chain(self.sizes.values_mut()).for_each(|it| *it = (*it as f64 * factor) as u64);
+    }
+
     pub fn add(&mut self, db: Db, bytes: u64, is_expiring: bool) {
         self.keys += 1;
         let table = self.tables.entry(db).or_default();

@@ -85,7 +85,13 @@ impl Migration {
 
     /// Returns how many of them must move.
     pub fn moving_keys(&self) -> u64 {
-        self.checked.holdings().iter().map(|held| held.moving.len()).sum()
+        self.checked.holdings().iter().map(|held| held.moving_keys()).sum()
+    }
+
+    /// Returns whether the counts are from a sample.
+    #[doc(hidden)] // For the command line. Any release may change it.
+    pub fn is_estimate(&self) -> bool {
+        self.checked.holdings().iter().any(|held| held.is_estimate)
     }
 
     /// Returns about how much of their servers' memory those take.

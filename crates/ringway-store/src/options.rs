@@ -28,6 +28,7 @@ pub struct Options {
     pub(crate) cache: bool,
     pub(crate) ignore_writers: bool,
     pub(crate) copy_only: bool,
+    pub(crate) may_sample: bool,
     pub(crate) abandoned: Vec<String>,
     pub(crate) already_there: Option<bool>,
     pub(crate) labels: [String; 2],
@@ -61,6 +62,7 @@ impl Default for Options {
             cache: false,
             ignore_writers: false,
             copy_only: false,
+            may_sample: false,
             abandoned: Vec::new(),
             already_there: None,
             labels: ["OLD", "NEW"].map(str::to_owned),
@@ -125,6 +127,12 @@ impl Options {
     /// For a migration: deletes nothing.
     pub fn copy_only(self, copy_only: bool) -> Self {
         Self { copy_only, ..self }
+    }
+
+    /// For a move under traffic whose plan nobody will read first.
+    #[doc(hidden)] // For the command line. Any release may change it.
+    pub fn may_sample(self, may_sample: bool) -> Self {
+        Self { may_sample, ..self }
     }
 
     /// For a migration or an audit: leaves a dead node out. A migration gives up its keys.

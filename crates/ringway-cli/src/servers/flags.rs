@@ -112,6 +112,7 @@ impl ChangeFlags {
         let options =
             Options::default().timeout(self.timeout).rate(self.rate).byte_rate(self.byte_rate);
         let options = options.allow_blocked_clients(self.allow_blocked_clients);
+        let options = options.may_sample(self.yes && !self.dry_run);
         options.allow_big_keys(self.allow_big_keys).cache(self.cache)
     }
 

@@ -23,6 +23,8 @@ pub struct MoveReport {
     left_on: Vec<String>,
     #[serde(skip)]
     skipped_scans: bool,
+    #[serde(skip)]
+    is_estimate: bool,
     flows: Vec<Flow>,
     big_keys: Vec<SizedKey>,
     pub abandoned_share: f64,
@@ -92,6 +94,12 @@ impl MoveReport {
         self.warnings.extend(warnings);
     }
 
+    /// Takes the counts again, since a move corrects those that were from a sample.
+    pub fn recount(&mut self, migration: &Migration) {
+        let Self { moving_keys, moving_bytes, flows, big_keys, .. } = Self::new(migration, false);
+        *self = Self { moving_keys, moving_bytes, flows, big_keys, ..std::mem::take(self) };
+    }
+
     pub fn finish(&mut self, outcome: &Outcome) {
         (self.moved_keys, self.skipped_scans) = (outcome.moved_keys, outcome.skipped_scans);
         self.left_keys = outcome.left_keys.iter().map(|(_, keys)| keys).sum();
@@ -135,6 +143,7 @@ impl MoveReport {
             moving_bytes: flows.iter().map(|flow| flow.bytes).sum(),
             flows,
             big_keys: migration.big_keys().iter().map(SizedKey::new).collect(),
+            is_estimate: migration.is_estimate(),
             resumed: migration.resumes(),
             dry_run,
             ..Self::default()
@@ -157,6 +166,12 @@ impl fmt::Display for MoveReport {
             self.moving_keys,
             counted(self.keys, "key")
         )?;
+        if self.is_estimate {
+            writeln!(
+                f,
+                "These counts are from a sample, which saves a scan; --dry-run gives exact ones.\n"
+            )?;
+        }
         if !self.flows.is_empty() {
             let mut table = Table::new(&["from", "to"], &["keys", "size"]);
             for flow in self.flows.iter().take(LISTED_FLOWS) {

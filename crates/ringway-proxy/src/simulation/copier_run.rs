@@ -212,9 +212,9 @@ impl Model {
     }
 
     /// Waits a moment, as `WAIT` does.
-    async fn lagging(&self) -> Result<Option<String>> {
+    async fn lagging(&self, is_awaited: impl Fn(usize) -> bool) -> Result<Option<String>> {
         self.links.iter().try_for_each(|(link, _)| self.check_not_deposed(link))?;
-        let laggard = self.laggard().or(self.deserted(|_| true));
+        let laggard = self.laggard().or(self.deserted(is_awaited));
         if laggard.is_some() {
             sleep(5 * MS).await;
         }
@@ -476,7 +476,8 @@ impl World for Model {
     }
 
     async fn lagging_replica(&mut self, _: bool) -> Result<Option<String>> {
-        self.lagging().await
+        // A source that is cut off goes on listing the replica that has left it.
+        self.lagging(|server| servers_of(&self.new).any(|it| it == server)).await
     }
 
     async fn check(&mut self) -> Result {
@@ -521,7 +522,7 @@ impl World for Model {
             let of_copiers = self.pool.servers[server].borrow().copiers_replicated_at();
             self.replicated_at[server].update(|own| own.max(of_copiers));
         }
-        self.lagging().await
+        self.lagging(|_| true).await
     }
 
     async fn finish(&mut self, _: Option<String>) -> Result<(u64, Vec<String>)> {

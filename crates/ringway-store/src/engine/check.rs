@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringway_backend::{Item, Kind, Protocol, Release};
+use ringway_backend::{Db, Item, Kind, Protocol, Release};
 
 use super::read::big_key_refusal;
 use super::survey::{Holdings, NAMED_KEYS};
-use super::{Job, Run, Writers};
+use super::{Job, Run, Tally, Writers};
 use crate::error::Setting;
 use crate::pool::Host;
 use crate::recency::Recency;
@@ -66,8 +66,13 @@ impl Checked {
         // An earlier run's own writes may still be landing. The run looks again once it is fenced.
         let writes = if resumes { None } else { run.count_writes()? };
         let watched_until = Instant::now() + SHORTEST_WATCH;
-        let holdings =
-            if job.moves_nothing() { run.glance()? } else { run.survey(may_have_arrived, None)? };
+        let holdings = if job.moves_nothing() {
+            run.glance()?
+        } else if may_have_arrived {
+            run.survey(true, None)?
+        } else {
+            run.survey_or_sample()?
+        };
         if !job.new.placement.owns_every_key() && holdings.iter().any(|held| held.keys > 0) {
             return Err(Error::invalid(
                 "no live node would be left to hold the keys; add one first, or delete them",
@@ -75,6 +80,13 @@ impl Checked {
         }
         if is_proxied && resumes {
             job.check_sources(&marked, &holdings)?;
+            let sampled =
+                holdings.iter().enumerate().filter(|(at, it)| job.may_have_been_sampled(*at, it));
+            if let Some((place, (db, key))) =
+                sampled.filter_map(|(at, it)| Some((at, it.first_stray.as_ref()?))).next()
+            {
+                return Err(job.stray_in_move(place, *db, key));
+            }
         } else {
             job.check_strays(&holdings)?;
             job.check_already_there(&holdings)?;
@@ -121,6 +133,11 @@ impl Checked {
         let mut keys = self.holdings().iter().flat_map(|held| held.big_keys.clone()).collect();
         keep_biggest(&mut keys, NAMED_KEYS);
         keys
+    }
+
+    pub(crate) fn correct_estimates(&mut self, tally: &Tally) {
+        let estimates = self.survey.holdings.iter_mut().enumerate().filter(|it| it.1.is_estimate);
+        estimates.for_each(|(place, holdings)| tally.correct(place, holdings));
     }
 
     /// For when an earlier run may have gone on after the first scan.
@@ -191,6 +208,16 @@ impl Job {
                 "For either command, save OLD with `ringway reshard --status --write OLD`: the proxy's own file may be out of date, and an audit by that would delete live keys",
             ),
         })
+    }
+
+    /// For one that is found once the move has begun.
+    pub(crate) fn stray_in_move(&self, place: usize, db: Db, key: &[u8]) -> Error {
+        let words = format!(
+            "holds {}, which is not its key, so this move cannot be finished. Undo it with `ringway reshard --abort`; \
+             `--dry-run` then counts the strays, and says what to do about them",
+            self.quoted(db, key)
+        );
+        self.fleet.hosts[place].blame(Error::failed(words).of_key(key))
     }
 
     /// Catches the word that keys are on a new server, when it has none and the old one has some.

@@ -3,7 +3,7 @@
 use ringway_backend::{BIG_KEY_BYTES, Db, Existing, Item, Load, Protocol, Stored};
 
 use super::check::Survey;
-use super::{Fingerprint, Run, Writers};
+use super::{Fingerprint, Run, Tally, Writers};
 use crate::error::Setting;
 use crate::spool::{Entry, db_of};
 use crate::{Error, ErrorKind, OnConflict, Result, StoredKey, parallel};
@@ -20,6 +20,8 @@ pub(crate) struct Copied {
     pub(crate) heaviest: Vec<StoredKey>,
     /// The keys that are left to be copied in pieces, each after its source.
     pub(crate) big: Vec<(usize, Entry)>,
+    /// Of those too.
+    pub(crate) tally: Tally,
 }
 
 impl Copied {
@@ -27,6 +29,7 @@ impl Copied {
         self.bytes += other.bytes;
         self.heaviest.extend(other.heaviest);
         self.big.extend(other.big);
+        self.tally.add(other.tally);
     }
 }
 
@@ -47,8 +50,17 @@ impl Run {
         if self.job.writers == Writers::Proxied && may_be_large {
             self.weigh(from, &mut batch)?;
         }
+        let mut copied = Copied::default();
+        for group in batch.chunk_by(|a, b| a.to == b.to) {
+            let present = group.iter().map(|entry| entry.bytes).filter(|&bytes| bytes > 0);
+            copied.tally.count((from, group[0].to), present.clone().count() as u64, present.sum());
+        }
         let mut big: Vec<_> = batch.extract_if(.., |it| self.job.is_big(it.bytes)).collect();
-        let (mut rest, mut copied) = (&mut batch[..], Copied::default());
+        for Entry { db, key, bytes, .. } in &big {
+            let stored = self.job.fleet.hosts[from].stored_key(*db, key.clone(), *bytes);
+            copied.tally.big_keys.push((from, stored));
+        }
+        let mut rest = &mut batch[..];
         while let Some(portion) = self.next_portion(from, &mut rest)? {
             let items = self.read(from, portion, true)?;
             let (mut entries, mut whole) = (Vec::with_capacity(items.len()), Vec::new());

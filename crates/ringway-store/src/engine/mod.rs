@@ -31,6 +31,7 @@ mod read;
 mod replicas;
 mod rights;
 mod room;
+mod sampling;
 mod survey;
 mod transfer;
 mod verify;
@@ -49,6 +50,7 @@ pub(crate) use fingerprint::Fingerprint;
 pub(crate) use fleet::{Fleet, check_distinct};
 pub(crate) use job::{Job, Owners, Writers};
 use ringway_backend::{Db, EventFlags, Key, Load, Status, lock};
+pub(crate) use sampling::Tally;
 pub(crate) use transfer::{Advance, Transfer};
 pub use verify::Outcome;
 

@@ -21,6 +21,8 @@ const PAGES_A_GLANCE: usize = 16;
 #[derive(Default)]
 pub(crate) struct Holdings {
     pub(crate) keys: u64,
+    /// Whether only a sample was seen. No key is then listed as moving.
+    pub(crate) is_estimate: bool,
     pub(crate) moving: Spool,
     /// By the destination's place.
     pub(crate) flows: BTreeMap<usize, Load>,
@@ -53,7 +55,7 @@ impl Run {
         expected_keys: Option<u64>,
     ) -> Result<Vec<Holdings>> {
         let counter = Counter::new(&self.job.options, Step::Scanning, expected_keys);
-        self.on_each(|place| self.survey_host(place, may_have_arrived, &counter))
+        self.on_each(|place| self.survey_host(place, may_have_arrived, u64::MAX, &counter))
     }
 
     /// In place of a survey, where no key moves. It reads a few keys of each server that is said to have
@@ -86,7 +88,7 @@ impl Run {
     }
 
     /// By the server's own count, which knows nothing of a prefix.
-    fn counted_keys(&self, place: usize) -> u64 {
+    pub(super) fn counted_keys(&self, place: usize) -> u64 {
         let databases = self.servers[place].at_start.keys_by_database.iter();
         databases
             .filter(|(db, _)| self.job.fleet.hosts[place].owns(**db))
@@ -94,16 +96,20 @@ impl Run {
             .sum()
     }
 
-    fn survey_host(
+    /// It stops once it has seen `most_keys`.
+    pub(super) fn survey_host(
         &self,
         here: usize,
         may_have_arrived: bool,
+        most_keys: u64,
         counter: &Counter,
     ) -> Result<Holdings> {
         self.start_scan(here)?;
         let has_limit = self.servers[here].at_start.capacity.is_some();
         let (mut holdings, mut unsized_keys) = (Holdings::default(), Vec::new());
-        while let Some((db, page)) = self.next_page(here)? {
+        while holdings.keys < most_keys
+            && let Some((db, page)) = self.next_page(here)?
+        {
             if db != db_of(&unsized_keys) {
                 self.add_sized(here, std::mem::take(&mut unsized_keys), &mut holdings)?;
             }
@@ -144,6 +150,11 @@ impl Run {
             self.job.note_flow(here, to);
         }
         Ok(holdings)
+    }
+
+    /// For a scan of a host that only loses keys.
+    pub(crate) fn is_stray(&self, here: usize, owners: Owners) -> bool {
+        matches!(self.verdict(here, owners, false), Verdict::Stray)
     }
 
     fn verdict(&self, here: usize, owners: Owners, may_have_arrived: bool) -> Verdict {
@@ -199,6 +210,10 @@ impl Run {
 }
 
 impl Holdings {
+    pub(crate) fn moving_keys(&self) -> u64 {
+        self.flows.values().map(|flow| flow.keys).sum()
+    }
+
     /// The size of the largest moving key.
     pub(super) fn largest(&self) -> u64 {
         self.flows.values().map(|flow| flow.largest).max().unwrap_or(0)

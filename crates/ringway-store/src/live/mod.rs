@@ -11,7 +11,9 @@ use ringway_backend::{Access, Db, Key, Protocol, lock};
 
 pub use self::big_keys::PieceCopied;
 use crate::engine::already_there::{self, OldAddress};
-use crate::engine::{Checked, Copied, Job, Outcome, Run, Start, Writers, check_sentinel_names};
+use crate::engine::{
+    Checked, Copied, Job, Outcome, Run, Start, Tally, Writers, check_sentinel_names,
+};
 use crate::pool::{Pool, slices};
 use crate::progress::KEYS_A_BATCH;
 use crate::scan::keep_biggest;
@@ -42,6 +44,8 @@ pub struct LiveMove {
     cleaned: u64,
     left: Option<Vec<u64>>,
     big: big_keys::BigKeys,
+    /// Of this pass's scan.
+    tally: Tally,
 }
 
 /// What came of copying some keys.
@@ -81,6 +85,7 @@ impl LiveMove {
             confirmed: Vec::new(),
             scanned: 0,
             big: big_keys::BigKeys::default(),
+            tally: Tally::default(),
         })
     }
 
@@ -164,7 +169,7 @@ impl LiveMove {
         if self.job.moves_nothing() {
             return Ok(());
         }
-        self.big = big_keys::BigKeys::default();
+        (self.big, self.tally) = Default::default();
         let run = self.run()?;
         run.delete_temporary_keys()?;
         if self.job.protocol() == Protocol::Memcached {
@@ -196,6 +201,7 @@ impl LiveMove {
         let (run, places) = (self.run()?, 0..self.job.fleet.hosts.len());
         let places = places.filter(|_| !self.job.moves_nothing());
         let Some(db) = places.filter_map(|place| run.scanning(place)).min() else {
+            self.plan.iter_mut().for_each(|plan| plan.checked.correct_estimates(&self.tally));
             return Ok(None);
         };
         let found = run.on_each(|place| self.scan_host(run, place, db, with_copies))?;
@@ -212,6 +218,7 @@ impl LiveMove {
 
     fn scan_host(&self, run: &Run, place: usize, db: Db, with_copies: bool) -> Result<Vec<Key>> {
         let (mut keys, mut copies, mut pages) = (Vec::new(), BTreeMap::<_, Vec<_>>::new(), 0);
+        let was_sampled = self.checked()?.holdings()[place].is_estimate;
         while pages < PAGES_A_STEP
             && run.scanning(place) == Some(db)
             && let Some((_, page)) = run.next_page(place)?
@@ -220,6 +227,9 @@ impl LiveMove {
             for (key, owners) in page {
                 match owners.old {
                     _ if owners.leaves(place) => keys.push(key),
+                    _ if was_sampled && run.is_stray(place, owners) => {
+                        return Err(self.job.stray_in_move(place, db, &key));
+                    }
                     _ if !owners.arrives(place) || !with_copies => {}
                     Some(source) => copies.entry(source).or_default().push(key),
                     None => keys.push(key),
@@ -258,8 +268,10 @@ impl LiveMove {
     }
 
     /// The same for keys that the scan last returned, in their own database only.
-    pub fn copy_scanned(&self, keys: &[Key]) -> Result<KeysCopied> {
-        self.copy_entries(self.run()?.moving_in(self.scanned, keys)).map(KeysCopied::of)
+    pub fn copy_scanned(&mut self, keys: &[Key]) -> Result<KeysCopied> {
+        let mut copied = self.copy_entries(self.run()?.moving_in(self.scanned, keys))?;
+        self.tally.add(std::mem::take(&mut copied.tally));
+        Ok(KeysCopied::of(copied))
     }
 
     fn copy_entries(&self, mut by_source: BTreeMap<Option<usize>, Vec<Entry>>) -> Result<Copied> {
@@ -391,7 +403,7 @@ impl LiveMove {
 }
 
 impl KeysCopied {
-    fn of(Copied { bytes, mut heaviest, big }: Copied) -> Self {
+    fn of(Copied { bytes, mut heaviest, big, .. }: Copied) -> Self {
         keep_biggest(&mut heaviest, HEAVIEST_KEYS);
         Self { bytes, heaviest, big: big.into_iter().map(|(_, entry)| entry.key).collect() }
     }

@@ -77,6 +77,7 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
         );
     };
     output::note(format!("it took {:.1} s", start.elapsed().as_secs_f64()));
+    checked.plan().inspect(|plan| report.plan.recount(plan));
     report.plan.finish(&outcome);
     let mut words = format!(
         "Moved {}, with a pause of {pause_ms:.1} ms. {}.",
