@@ -2,6 +2,7 @@
 
 mod advise;
 mod attempt;
+mod big_keys;
 mod client;
 mod command;
 mod compatible;
@@ -20,6 +21,7 @@ mod python;
 mod reshard;
 mod ring;
 mod schemes;
+mod slot_migration;
 mod slow_subscriber;
 mod source_memory;
 mod store;
@@ -43,6 +45,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("python", python::lookups),
     ("store", store::reads),
     ("migrate-speed", migrate::speed),
+    ("migrate-large-values", migrate::large_values),
     ("migrate-scale", migrate::scale),
     ("proxy-cpu", proxy::requests),
     ("proxy-pipeline", proxy_pipeline::times),
@@ -53,6 +56,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("failover-switchover", failover::switchover),
     ("reshard-crowd", crowd::moved),
     ("reshard-speed", reshard::speed),
+    ("reshard-slot-migration", slot_migration::speed),
+    ("reshard-big-keys", big_keys::moved),
     ("reshard-scale", reshard::scale),
     ("reshard-distant", distant::moves),
     ("reshard-memory", source_memory::extra),

@@ -4,11 +4,12 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use ringway::{Placement, Scheme};
-use ringway_testkit::{Cluster, Redis, four_servers, pool};
+use ringway_testkit::{Cluster, Redis, Site, four_servers, pool};
 
 use crate::command::ringway;
+use crate::load::VALUE;
 use crate::measure::{header, median, peak_memory_of, row, speedup};
-use crate::store::fill;
+use crate::store::{fill, fill_with};
 use crate::workload::Keys;
 
 const ROUNDS: usize = 3;
@@ -30,7 +31,7 @@ pub fn speed() {
         }),
         ("`ringway migrate` on Redis", "8×", &|| migrate("redis", &keys)),
         ("`ringway migrate` on memcached", "as on Redis", &|| migrate("memcached", &keys)),
-        ("Raw `MIGRATE` in batches of 1,000: the limit", "", &|| raw(&keys)),
+        ("Raw `MIGRATE` in batches of 1,000: the limit", "", &|| raw(&keys, VALUE.as_bytes())),
     ];
     let rounds = [(); ROUNDS].map(|()| contenders.map(|(_, _, run)| run()));
     let per_key = |place: usize| {
@@ -44,6 +45,34 @@ pub fn speed() {
             &speedup(per_key(place), per_key(0)),
             target,
         ]);
+    }
+}
+
+/// The values do not compress.
+pub fn large_values() {
+    let (keys, mut rng) = (Keys::new(100_000), fastrand::Rng::with_seed(1));
+    let value: Vec<u8> = std::iter::repeat_with(|| rng.u8(..)).take(16_000).collect();
+    let filled = || {
+        let site = Site::new(ringway().get_program(), "redis");
+        fill_with(&site.topology("abc"), &keys, &value);
+        site
+    };
+    let contenders: [(&str, &dyn Fn() -> Run); 3] = [
+        ("Raw `MIGRATE`", &|| raw(&keys, &value)),
+        ("`ringway migrate`", &|| watch(filled().ringway("migrate abc.toml abcd.toml"))),
+        ("`ringway reshard`", &|| {
+            let mut site = filled();
+            site.add_proxy("abc.toml --threads 1");
+            watch(site.reshard("abcd.toml"))
+        }),
+    ];
+    let rounds = [(); ROUNDS].map(|()| contenders.map(|(_, run)| run()));
+    let per_key =
+        |at: usize| median(rounds.iter().map(|it| it[at].seconds / it[at].moved).collect());
+    header(&["100,000 values of 16 kB", "Moved a second", "Ratio", "Target"]);
+    for (at, (name, _)) in contenders.iter().enumerate() {
+        let rate = format!("{:.0} MB", value.len() as f64 / per_key(at) / 1e6);
+        row(&[name, &rate, &speedup(per_key(at), per_key(0)), &if at > 0 { "0.5×" } else { "" }]);
     }
 }
 
@@ -128,13 +157,13 @@ pub fn rebalance(cluster: &Cluster, flags: &[&str]) -> Run {
 }
 
 /// The keys to move are known beforehand, and nothing is checked.
-fn raw(keys: &Keys) -> Run {
+fn raw(keys: &Keys, value: &[u8]) -> Run {
     let servers = [(); 4].map(|()| Redis::start());
     let [old, new] = [3, 4].map(|nodes| {
         Placement::new(&pool("redis", servers[..nodes].iter().map(Redis::address)).build().unwrap())
             .unwrap()
     });
-    fill(old.topology(), keys);
+    fill_with(old.topology(), keys, value);
     let moving: Vec<_> = keys.iter().filter(|key| new.locate(key).unwrap().name() == "d").collect();
     let lists = ["a", "b", "c"].map(|name| {
         moving.iter().filter(|key| old.locate(key).unwrap().name() == name).collect::<Vec<_>>()

@@ -15,11 +15,11 @@ use crate::workload::Keys;
 
 const ROUNDS: usize = 5;
 const IDLE_ROUNDS: usize = 21;
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
-struct Move {
-    run: Run,
-    stall_ms: f64,
+pub struct Move {
+    pub run: Run,
+    pub stall_ms: f64,
 }
 
 pub fn speed() {
@@ -58,12 +58,12 @@ pub fn speed() {
             name,
             &format!("{:.0}", 1.0 / per_key(at)),
             &ours(&speedup(per_key(at), per_key(0))),
-            &ours("5×"),
+            &ours("6×"),
             &ours(&format!("**{:.1} ms**", of(at, |it| it.run.pause_ms))),
             &ours("20 ms"),
             &format!("{:.1} ms", stall(at)),
             &ours(&format!("**{:.2}×**", stall(at) / stall(0))),
-            &ours("1.5×"),
+            &ours("1.2×"),
         ]);
     }
 }
@@ -174,7 +174,7 @@ pub fn idle() {
 }
 
 /// With a number of proxies they share etcd. Without, there is one with a state file.
-fn site(protocol: &'static str, proxies: Option<usize>, keys: &Keys) -> Site {
+pub fn site(protocol: &'static str, proxies: Option<usize>, keys: &Keys) -> Site {
     let mut site = Site::new(ringway().get_program(), protocol);
     fill(&site.topology("abc"), keys);
     site.etcd = proxies.map(|_| Etcd::start(1));
@@ -193,7 +193,7 @@ fn rebalance(keys: &Keys) -> Move {
     })
 }
 
-fn under(traffic: Traffic, run: impl FnOnce() -> Run) -> Move {
+pub fn under(traffic: Traffic, run: impl FnOnce() -> Run) -> Move {
     let (run, tally) = (run(), traffic.finish());
     assert!(tally.errors.is_empty() && tally.wrong.is_empty(), "{tally:?}");
     Move { run, stall_ms: tally.worst_stall.as_secs_f64() * 1e3 }

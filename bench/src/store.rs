@@ -11,9 +11,13 @@ use crate::measure::{header, interleaved, row};
 use crate::workload::Keys;
 
 pub fn fill(topology: &Topology, keys: &Keys) -> Store {
+    fill_with(topology, keys, VALUE.as_bytes())
+}
+
+pub fn fill_with(topology: &Topology, keys: &Keys, value: &[u8]) -> Store {
     let (store, keys) = (Store::open(topology).unwrap(), keys.iter().collect::<Vec<_>>());
     keys.chunks(10_000)
-        .for_each(|batch| store.set_many(batch.iter().map(|key| (key, VALUE)), None).unwrap());
+        .for_each(|batch| store.set_many(batch.iter().map(|key| (key, value)), None).unwrap());
     store
 }
 

@@ -113,6 +113,7 @@ class Store:
         in_memory: bool,
         timeout: float,
         rate: int | None,
+        byte_rate: int | None,
         on_conflict: str,
         allow_big_keys: bool,
         allow_blocked_clients: bool,

@@ -38,17 +38,19 @@ class Store(MutableMapping[Key, bytes]):
         in_memory: bool = False,
         timeout: Seconds = 10.0,
         rate: int | None = None,
+        byte_rate: int | None = None,
         on_conflict: Literal["stop", "keep-source", "keep-destination"] = "stop",
         allow_big_keys: bool = False,
         allow_blocked_clients: bool = False,
         cache: bool = False,
     ) -> None:
-        """`in_memory` ignores the topology's servers. The last five are as for `ringway migrate`."""
+        """`in_memory` ignores the topology's servers. The last six are as for `ringway migrate`."""
         self._store = _native.Store(
             nodes,
             in_memory,
             _seconds(timeout),
             rate,
+            byte_rate,
             on_conflict,
             allow_big_keys,
             allow_blocked_clients,

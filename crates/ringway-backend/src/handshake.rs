@@ -33,6 +33,7 @@ pub struct Wants<'a> {
 /// A reply's text, or that of a Redis error.
 pub type Answer = std::result::Result<String, String>;
 
+#[expect(clippy::large_enum_variant, reason = "one is made for each round, and never stored")]
 pub enum Round {
     Send { requests: Vec<u8>, replies: usize },
     Done(Greeting),

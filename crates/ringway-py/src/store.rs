@@ -1,4 +1,4 @@
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -39,6 +39,7 @@ impl Store {
         in_memory: bool,
         timeout: f64,
         rate: Option<NonZeroU32>,
+        byte_rate: Option<NonZeroU64>,
         on_conflict: &str,
         allow_big_keys: bool,
         allow_blocked_clients: bool,
@@ -54,6 +55,7 @@ impl Store {
             .in_memory(in_memory)
             .timeout(duration("timeout", timeout)?)
             .rate(rate)
+            .byte_rate(byte_rate)
             .on_conflict(on_conflict)
             .allow_big_keys(allow_big_keys)
             .allow_blocked_clients(allow_blocked_clients)

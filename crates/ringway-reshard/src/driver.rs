@@ -157,13 +157,16 @@ impl World for Driver<'_> {
     }
 
     async fn catch_up(&mut self, key: &[u8], changes: &Changes) -> Result<bool> {
-        let Changes { shortest_ttl, earliest_deadline, .. } = *changes;
+        let Changes { may_change_pending, shortest_ttl, earliest_deadline, .. } = *changes;
         let members = changes.members.iter().cloned().collect();
-        Ok(self.servers.catch_up(key, &Writes { members, shortest_ttl, earliest_deadline })?)
+        Ok(self.servers.catch_up(
+            key,
+            &Writes { members, may_change_pending, shortest_ttl, earliest_deadline },
+        )?)
     }
 
-    fn has_expired_fields(&self, key: &[u8]) -> bool {
-        self.servers.has_expired_fields(key)
+    async fn has_lost_fields_to_expiry(&mut self, key: &[u8], is_behind: bool) -> Result<bool> {
+        Ok(self.servers.has_lost_fields_to_expiry(key, is_behind)?)
     }
 
     async fn unlike_copies(&mut self) -> Result<Vec<Key>> {

@@ -4,6 +4,8 @@
 mod reading;
 pub(crate) mod stream;
 
+use std::ops::Range;
+
 pub use reading::Reading;
 pub(crate) use reading::Step;
 
@@ -81,6 +83,12 @@ pub(crate) enum Content {
     Blocks(Vec<(u64, Vec<u8>)>),
     /// The next elements of a list.
     Elements(Vec<Vec<u8>>),
+    /// Part of a string or a list, which the copy must have already.
+    Compared {
+        kind: Kind,
+        range: Range<u64>,
+        parts: Vec<Vec<u8>>,
+    },
     /// A sorted set's have their scores for values.
     Members {
         kind: Kind,

@@ -6,6 +6,9 @@ use std::ops::Range;
 use super::stream::{Head, Id};
 use super::{BLOCK_BYTES, Kind, MOST_ELEMENTS, Outline, PIECE_BYTES};
 
+const COMPARED_ELEMENTS: u64 = 2;
+const COMPARED_BYTES: u64 = 64;
+
 pub struct Reading {
     pub(crate) kind: Kind,
     pub(crate) steps: VecDeque<Step>,
@@ -21,6 +24,8 @@ pub(crate) enum Step {
     /// Of a string's bytes, or a list's elements.
     Range(Range<u64>),
     Blocks(Vec<Range<u64>>),
+    /// Of what the copy has. If it differs, someone has written past the proxies.
+    Compared(Range<u64>),
     Scan {
         cursor: Vec<u8>,
     },
@@ -28,6 +33,8 @@ pub(crate) enum Step {
     /// The copy has every entry up to this id, if there is a copy.
     Groups {
         copied: Option<Id>,
+        /// Whether to read again which of those are pending.
+        with_pending: bool,
     },
     Pending {
         group: Vec<u8>,
@@ -46,7 +53,7 @@ impl Reading {
         let steps = match source.kind {
             Kind::String | Kind::List => vec![Step::Range(0..source.length)],
             Kind::Stream => vec![
-                Step::Groups { copied: None },
+                Step::Groups { copied: None, with_pending: false },
                 Step::Entries { after: Id::default() },
                 Step::Positions,
             ],
@@ -62,22 +69,28 @@ impl Reading {
         bytes: u64,
         copy: &Outline,
         members: Vec<Vec<u8>>,
+        with_pending: bool,
     ) -> Option<Self> {
         let tail = (copy.length <= source.length).then_some(copy.length..source.length);
         let steps = match source.kind {
             kind if kind != copy.kind || copy.last_id > source.last_id => return None,
-            Kind::List => vec![Step::Range(tail?)],
+            Kind::List => {
+                let last = copy.length.saturating_sub(COMPARED_ELEMENTS)..copy.length;
+                vec![Step::Compared(last), Step::Range(tail?)]
+            }
             Kind::String => {
                 let starts = members.iter().filter_map(|name| {
                     str::from_utf8(name).ok()?.parse::<u64>().ok()?.checked_mul(BLOCK_BYTES)
                 });
                 let blocks = starts.filter(|&start| start < copy.length);
                 let blocks = blocks.map(|start| start..copy.length.min(start + BLOCK_BYTES));
-                vec![Step::Blocks(blocks.collect()), Step::Range(tail?)]
+                // A write that has yet to be noted is likeliest at either end.
+                let middle = copy.length / 2..copy.length.min(copy.length / 2 + COMPARED_BYTES);
+                vec![Step::Blocks(blocks.collect()), Step::Compared(middle), Step::Range(tail?)]
             }
             // An entry can be claimed only while it is there, so the deletions come late.
             Kind::Stream => vec![
-                Step::Groups { copied: Some(copy.last_id) },
+                Step::Groups { copied: Some(copy.last_id), with_pending },
                 Step::Entries { after: copy.last_id },
                 Step::Deleted(members.iter().filter_map(|name| Id::parse(name)).collect()),
                 Step::Positions,
@@ -124,7 +137,7 @@ impl Reading {
 impl Step {
     fn is_empty(&self) -> bool {
         match self {
-            Self::Range(range) => range.is_empty(),
+            Self::Range(range) | Self::Compared(range) => range.is_empty(),
             Self::Blocks(blocks) => blocks.is_empty(),
             Self::Members(members) => members.is_empty(),
             Self::Deleted(ids) => ids.is_empty(),

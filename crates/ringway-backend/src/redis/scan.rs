@@ -1,11 +1,17 @@
 //! Lists a Redis server's keys, and sizes them.
 
+use std::time::Duration;
+
 use super::Redis;
 use super::reply::Reply;
 use crate::{BIG_KEY_BYTES, Key, Result, Scanning};
 
 /// A page blocks its server for about a quarter of a millisecond.
-const KEYS_A_PAGE: &[u8] = b"400";
+const KEYS_A_PAGE: u128 = 400;
+/// A distant server's clients wait for the network anyway, so a page has one more key for every
+/// microsecond of round trip past this, up to a limit.
+const NEAR: Duration = Duration::from_micros(300);
+const MOST_KEYS_A_PAGE: u128 = 2000;
 /// A key with more elements than the first sample takes more memory than [`SURELY_EXACT_BYTES`].
 const FIRST_SAMPLE: &[u8] = b"64";
 const SURELY_EXACT_BYTES: u64 = 1 << 10;
@@ -25,8 +31,17 @@ impl Scanning for Redis {
 
     fn scan(&mut self) -> Result<Option<Vec<Key>>> {
         let Some(cursor) = self.cursor.take() else { return Ok(None) };
-        let page =
-            self.wire.call(&[b"SCAN", &cursor, b"MATCH", &self.pattern, b"COUNT", KEYS_A_PAGE])?;
+        let traits = self.traits()?;
+        let more = traits.round_trip.saturating_sub(NEAR).as_micros() * u128::from(traits.has_room);
+        let count = MOST_KEYS_A_PAGE.min(KEYS_A_PAGE + more).to_string();
+        let page = self.wire.call(&[
+            b"SCAN",
+            &cursor,
+            b"MATCH",
+            &self.pattern,
+            b"COUNT",
+            count.as_bytes(),
+        ])?;
         let [cursor, keys] = page.first()?;
         self.cursor = Some(cursor.bytes()?).filter(|cursor| cursor != b"0");
         keys.list_of_bytes().map(Some)

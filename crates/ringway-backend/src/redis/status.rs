@@ -20,6 +20,7 @@ const SECTIONS: [&str; 8] =
 const OWN_WRITES: [&str; 2] = ["restore", "unlink"];
 /// The server reads its clock once for a run of commands.
 const PRECISION: Precision = Precision { resolution_micros: 2000, lag_micros: 100 };
+const ROOMY_BYTES: u64 = 64 << 20;
 const INFO_TIME: &[&[u8]] = &[b"INFO", b"server"];
 const TIME: &[&[u8]] = &[b"TIME"];
 
@@ -33,6 +34,8 @@ pub(super) struct Traits {
     pub(super) has_idempotent_streams: bool,
     pub(super) counts_frequency: bool,
     pub(super) is_full: bool,
+    /// For longer replies than usual.
+    pub(super) has_room: bool,
     pub(super) time_command: &'static [&'static [u8]],
     /// How often the status has been read, and the least time that it took.
     pub(super) readings: usize,
@@ -151,6 +154,7 @@ impl Redis {
             has_idempotent_streams: !is_valkey && version >= [8, 6, 0],
             counts_frequency: info.text("maxmemory_policy").ends_with("lfu"),
             is_full: status.capacity.as_ref().is_some_and(|it| it.free_bytes == 0),
+            has_room: status.capacity.as_ref().is_none_or(|it| it.free_bytes > ROOMY_BYTES),
             time_command: if info.0.contains_key("server_time_usec") { INFO_TIME } else { TIME },
             readings: self.traits.map_or(1, |it| it.readings + 1),
             round_trip: self.traits.map_or(took, |it| it.round_trip.min(took)),

@@ -22,10 +22,13 @@ pub struct Follower {
 
 type Listener = Box<dyn Fn(&Standing) + Send + Sync>;
 
+/// A Sentinel's claim or its excuse, once it has been asked.
+type LastAnswer = Option<Result<Claim, String>>;
+
 struct State {
     access: Access,
     /// Each with its last answer: a claim, or words that follow its address.
-    sentinels: Vec<(Arc<Watcher>, Option<Result<Claim, String>>)>,
+    sentinels: Vec<(Arc<Watcher>, LastAnswer)>,
     /// `None` until every Sentinel has answered or failed once, since the first might be out of date.
     standing: Option<Standing>,
 }

@@ -447,8 +447,8 @@ impl World for Model {
         self.copy_fields(numbered(key), changes).await
     }
 
-    fn has_expired_fields(&self, _: &[u8]) -> bool {
-        false
+    async fn has_lost_fields_to_expiry(&mut self, _: &[u8], _: bool) -> Result<bool> {
+        Ok(false)
     }
 
     async fn unlike_copies(&mut self) -> Result<Vec<Key>> {

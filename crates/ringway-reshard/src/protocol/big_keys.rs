@@ -95,29 +95,29 @@ impl BigKeys {
 
     /// Ends a round of notes and reports. A server reports a key just the same for a write that a
     /// proxy has described and for one that none could, such as a script's to a key that it made up.
-    /// `now` is `None` in the hold, when no write is in flight.
+    /// `now` is `None` in the hold, when no write is in flight. Returns the keys whose reports no
+    /// proxy accounts for.
     pub(super) fn judge_reports(
         &mut self,
         scripted_nodes: &BTreeSet<usize>,
         now: Option<Duration>,
-        has_expired_fields: impl Fn(&[u8]) -> bool,
-    ) {
+    ) -> Vec<Key> {
+        let is_overdue = |since: &mut Duration| now.is_none_or(|now| now >= *since + NOTING_TIME);
+        let mut unexplained = Vec::new();
         for (key, big) in &mut self.keys {
             if std::mem::take(&mut big.is_noted) {
                 big.unexplained_since = None;
             }
-            let is_overdue =
-                |since: &mut Duration| now.is_none_or(|now| now >= *since + NOTING_TIME);
-            let is_unexplained = big.unexplained_since.take_if(is_overdue).is_some()
-                && Rule::DistrustUnexplainedReports.holds()
-                && !has_expired_fields(key);
-            let may_be_scripted = Rule::DistrustScripts.holds()
-                && (self.has_earlier_proxy
-                    || big.node.is_some_and(|it| scripted_nodes.contains(&it)));
-            if is_unexplained || (big.is_reported && may_be_scripted) {
+            let may_be_scripted =
+                self.has_earlier_proxy || big.node.is_some_and(|it| scripted_nodes.contains(&it));
+            if big.is_reported && may_be_scripted && Rule::DistrustScripts.holds() {
                 big.spoil();
             }
+            if big.unexplained_since.take_if(is_overdue).is_some() && big.is_sound {
+                unexplained.push(key.clone());
+            }
         }
+        unexplained
     }
 
     /// Those that need a whole copy.
@@ -149,6 +149,10 @@ impl BigKey {
 
     pub(super) fn is_sound(&self) -> bool {
         self.is_sound
+    }
+
+    pub(super) fn is_behind(&self) -> bool {
+        self.changes.is_some()
     }
 
     fn note(&mut self, changes: Changes) {

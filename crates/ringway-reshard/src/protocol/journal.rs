@@ -24,7 +24,7 @@ pub struct Journal {
     /// For big keys, the writes that say what they change.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty", with = "by_key")]
     changes: BTreeMap<Key, Changes>,
-    /// While there are big keys: the old nodes that have run a script that may make up keys.
+    /// The old nodes that have run a script that may make up keys.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) scripted_nodes: BTreeSet<usize>,
     /// As the copier last named them.
@@ -81,7 +81,7 @@ impl Journal {
     }
 
     pub fn note_script(&mut self, node: usize) {
-        self.scripted_nodes.extend((!self.big_keys.is_empty()).then_some(node));
+        self.scripted_nodes.insert(node);
     }
 
     fn add_changes(&mut self, key: Key, changes: Changes) {

@@ -177,6 +177,10 @@ impl Member {
         let mut handed = Journal::default();
         if request.term == self.record.term && self.record.phase.keeps_journals() {
             self.acknowledged = self.acknowledged.max(request.received.unwrap_or(0));
+            // They bear on big keys alone, and a copier of an earlier release would not count them.
+            if journal.big_keys.is_empty() && request.big_keys.is_empty() {
+                journal.scripted_nodes.clear();
+            }
             self.hand_overs += u64::from(!journal.is_empty());
             handed = std::mem::take(journal);
             // A pass begins with none, and its copier may be of a release that knows of none.

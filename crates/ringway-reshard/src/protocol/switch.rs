@@ -19,7 +19,7 @@ const QUICK_ROUND: Duration = Duration::from_millis(5);
 const COLLECT_EVERY: Duration = Duration::from_millis(100);
 /// Replicas that are merely far away are not worth a word.
 const QUIET_WAIT: Duration = Duration::from_millis(500);
-const KEYS_A_STEP: u64 = 8192;
+const KEYS_A_STEP: u64 = 16_384;
 
 impl<W: World> Copier<'_, W> {
     pub(super) async fn copy_and_commit(&mut self) -> Result {
@@ -272,7 +272,14 @@ impl<W: World> Copier<'_, W> {
         }
         let now = Some(now).filter(|_| self.snapshot.record.phase != Phase::Holding);
         let scripted_nodes = mem::take(&mut self.dirty.scripted_nodes);
-        self.big.judge_reports(&scripted_nodes, now, |key| self.world.has_expired_fields(key));
+        for key in self.big.judge_reports(&scripted_nodes, now) {
+            let is_behind = self.big.get(&key).is_behind();
+            if Rule::DistrustUnexplainedReports.holds()
+                && !self.world.has_lost_fields_to_expiry(&key, is_behind).await?
+            {
+                self.big.get(&key).spoil();
+            }
+        }
         Ok(())
     }
 

@@ -70,8 +70,9 @@ pub trait World {
     async fn abandon_big_copy(&mut self) -> Result;
     /// Reads again what has changed of a big key. Returns `false` if that cannot mend its copy.
     async fn catch_up(&mut self, key: &[u8], changes: &Changes) -> Result<bool>;
-    /// Whether time alone may have changed a big key.
-    fn has_expired_fields(&self, key: &[u8]) -> bool;
+    /// Whether fields of a big key have expired since it was last looked at. If it `is_behind` writes
+    /// that were noted, its length cannot tell.
+    async fn has_lost_fields_to_expiry(&mut self, key: &[u8], is_behind: bool) -> Result<bool>;
     /// The big keys whose copies differ from them in length or deadline.
     async fn unlike_copies(&mut self) -> Result<Vec<Key>>;
 

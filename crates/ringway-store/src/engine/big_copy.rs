@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ringway_backend::{Outline, Piece, Reading};
+use ringway_backend::{Kind, Outline, Piece, Reading};
 
 use super::transfer::Halt;
 use super::{Fingerprint, Run};
@@ -19,6 +19,8 @@ pub(crate) struct BigCopy {
     /// The source, as it was last read.
     pub(super) outline: Outline,
     read_at: Instant,
+    /// How much has been written, of a string or a list.
+    written_length: u64,
     /// Of the fields that have been copied: how many expire, and the first and last deadline.
     expiring_fields: u64,
     field_deadlines: Option<[i64; 2]>,
@@ -30,6 +32,8 @@ pub(crate) struct BigCopy {
 pub struct Writes {
     /// The fields, members, blocks or entries that they have named.
     pub members: Vec<Vec<u8>>,
+    /// Whether they may have changed a stream's pending entries.
+    pub may_change_pending: bool,
     /// Of the times to live that they gave it, in milliseconds.
     pub shortest_ttl: Option<i64>,
     /// Of the deadlines that they gave it, on its server's clock.
@@ -39,7 +43,16 @@ pub struct Writes {
 impl BigCopy {
     pub(super) fn new(from: usize, entry: Entry, outline: Outline, read_at: Instant) -> Self {
         let (expiring_fields, field_deadlines, has_lasting_field) = (0, None, false);
-        Self { from, entry, outline, read_at, expiring_fields, field_deadlines, has_lasting_field }
+        Self {
+            from,
+            entry,
+            outline,
+            read_at,
+            written_length: outline.length,
+            expiring_fields,
+            field_deadlines,
+            has_lasting_field,
+        }
     }
 
     pub(crate) fn db(&self) -> ringway_backend::Db {
@@ -69,6 +82,13 @@ impl BigCopy {
         }
     }
 
+    /// Catching up adds whatever a string or a list lacks at its end, which would hide the loss of
+    /// its start to an eviction.
+    pub(super) fn has_all_that_was_written(&self, copy: Option<&Outline>) -> bool {
+        !matches!(self.outline.kind, Kind::String | Kind::List)
+            || copy.is_some_and(|copy| copy.length == self.written_length)
+    }
+
     fn has_expired_fields(&self, horizon: i64) -> bool {
         self.field_deadlines.is_some_and(|[first, _]| first <= horizon)
     }
@@ -90,9 +110,20 @@ impl Run {
         self.copied(copy.from).push(&Entry { seen: Some(seen), ..copy.entry.clone() })
     }
 
-    /// Whether time alone may have changed it.
-    pub(crate) fn has_expired_fields(&self, copy: &BigCopy) -> bool {
-        copy.has_expired_fields(self.job.horizon(copy.from))
+    /// A server reports a key for that as it does for a write.
+    pub(crate) fn has_lost_fields_to_expiry(
+        &self,
+        copy: &mut BigCopy,
+        is_behind: bool,
+    ) -> Result<bool> {
+        if copy.expiring_fields == 0 {
+            return Ok(false);
+        }
+        let source = self.outline(copy.from, &copy.entry, &copy.entry.key);
+        let Some(source) = source.map_err(Halt::into_error)? else { return Ok(false) };
+        let before = std::mem::replace(&mut copy.outline.length, source.length);
+        Ok(source.length < before
+            || (is_behind && copy.has_expired_fields(self.job.horizon(copy.from))))
     }
 
     /// Reads again what was written. Returns `false` if the whole key must be copied again.
@@ -108,9 +139,11 @@ impl Run {
         let (from, entry, read_at) = (copy.from, copy.entry.clone(), Instant::now());
         let source = self.outline(from, &entry, &entry.key)?.ok_or(Halt::Changed)?;
         let held = self.outline(entry.to, &entry, &entry.key)?.ok_or(Halt::Changed)?;
-        let reading = Reading::changes(&source, entry.bytes, &held, writes.members.clone());
-        let mut reading = reading.ok_or(Halt::Changed)?;
-        if source.kind == ringway_backend::Kind::String && !self.fits(&entry, source.length)? {
+        let (members, with_pending) = (writes.members.clone(), writes.may_change_pending);
+        let reading = Reading::changes(&source, entry.bytes, &held, members, with_pending);
+        let is_whole = copy.has_all_that_was_written(Some(&held));
+        let mut reading = reading.filter(|_| is_whole).ok_or(Halt::Changed)?;
+        if source.kind == Kind::String && !self.fits(&entry, source.length)? {
             return Err(Halt::Dropped);
         }
         while !reading.is_done() {
@@ -127,7 +160,7 @@ impl Run {
             return Err(Halt::Changed);
         }
         let has_new_deadline = source.deadline != copy.outline.deadline;
-        (copy.outline, copy.read_at) = (source, read_at);
+        (copy.outline, copy.read_at, copy.written_length) = (source, read_at, source.length);
         if has_new_deadline || copy.expiring_fields > 0 {
             self.note_copy(copy)?;
         }

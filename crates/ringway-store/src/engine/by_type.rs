@@ -61,6 +61,8 @@ impl Run {
                 }
                 Contents::Absent => {}
                 Contents::Changed => changed.push(key),
+                // The `DUMP` that was rejected may have been an odd one out.
+                Contents::Opaque(_) if self.understands(to, key.1)? => *key.2 = Some(key.1.clone()),
                 Contents::Opaque(cause) => return Err(self.unconvertible(from, key.0, &cause)),
             }
         }

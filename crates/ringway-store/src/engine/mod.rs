@@ -196,11 +196,12 @@ impl Run {
         work: impl Fn(Vec<Entry>) -> Result + Sync,
     ) -> Result {
         let sources = (0..self.servers.len()).filter(|&place| self.job.is_source(place)).count();
-        let at_once =
-            if self.round_trip < FAR { 1 } else { LEAST_BATCHES_IN_FLIGHT / sources.max(1) };
+        // With two, a source is read while its last batch is written.
+        let when_far = (LEAST_BATCHES_IN_FLIGHT / sources.max(1)).max(2);
+        let at_once = if self.round_trip < FAR { 1 } else { when_far };
         let batches = Mutex::new(batches);
         let next = || if has_failed.load(Relaxed) { None } else { lock(&batches).next() };
-        let worked = parallel::try_map(&vec![(); at_once.max(1)], |_, ()| {
+        let worked = parallel::try_map(&vec![(); at_once], |_, ()| {
             let worked = std::iter::from_fn(next).try_for_each(|batch| work(batch?));
             worked.inspect_err(|_| has_failed.store(true, Relaxed))
         });

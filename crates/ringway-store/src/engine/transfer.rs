@@ -57,6 +57,11 @@ impl Transfer {
         self.entry.bytes
     }
 
+    /// If it is this key's, and has begun.
+    pub(crate) fn copy_of(&mut self, key: &[u8]) -> Option<&mut BigCopy> {
+        self.under_way.as_mut().map(|(_, copy)| copy).filter(|copy| copy.entry.key == key)
+    }
+
     pub(crate) fn copied_bytes(&self) -> u64 {
         let share = self.under_way.as_ref().map_or(0.0, |(reading, _)| reading.share());
         (self.entry.bytes as f64 * share) as u64
@@ -188,12 +193,13 @@ impl Run {
             it.kind == copy.outline.kind && copy.outline.deadline.is_none_or(|at| at >= now)
         };
         copy.outline = outline.filter(is_same).ok_or(Halt::Changed)?;
-        // Under traffic it has yet to catch up, and is compared in the hold.
-        if self.job.writers == Writers::Stopped {
-            let built = self.outline(entry.to, &entry, &temporary)?;
-            if !copy.has_length(built.as_ref(), self.job.horizon(from)) {
-                return Err(if self.job.options.cache { Halt::Dropped } else { Halt::Changed });
-            }
+        let built = self.outline(entry.to, &entry, &temporary)?;
+        match self.job.writers {
+            Writers::Stopped if copy.has_length(built.as_ref(), self.job.horizon(from)) => {}
+            Writers::Stopped if self.job.options.cache => return Err(Halt::Dropped),
+            // It has yet to catch up, and is compared in the hold.
+            Writers::Proxied if copy.has_all_that_was_written(built.as_ref()) => {}
+            _ => return Err(Halt::Changed),
         }
         self.note_write(entry.to);
         let installed = self

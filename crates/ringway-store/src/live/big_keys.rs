@@ -93,10 +93,18 @@ impl LiveMove {
         Ok(is_current)
     }
 
-    /// Whether time alone may have changed it.
-    pub fn has_expired_fields(&self, key: &[u8]) -> bool {
-        let mut copies = self.big.copies.get(key).into_iter().flatten();
-        self.run.as_ref().is_some_and(|run| copies.any(|copy| run.has_expired_fields(copy)))
+    /// Whether fields of it have expired since it was last looked at. If it `is_behind` writes that
+    /// were noted, its length cannot tell.
+    pub fn has_lost_fields_to_expiry(&mut self, key: &[u8], is_behind: bool) -> Result<bool> {
+        let (Some(run), BigKeys { copies, transfers }) = (&self.run, &mut self.big) else {
+            return Ok(false);
+        };
+        let under_way = transfers.iter_mut().filter_map(|transfer| transfer.copy_of(key));
+        let mut has_lost = false;
+        for copy in copies.get_mut(key).into_iter().flatten().chain(under_way) {
+            has_lost |= run.has_lost_fields_to_expiry(copy, is_behind)?;
+        }
+        Ok(has_lost)
     }
 
     /// The big keys whose copies differ from them in length or deadline.

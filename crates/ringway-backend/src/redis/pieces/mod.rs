@@ -5,6 +5,8 @@ mod read_stream;
 mod write;
 mod write_stream;
 
+use std::collections::HashSet;
+
 use self::write::Writes;
 use super::Redis;
 use super::reply::Reply;
@@ -154,19 +156,23 @@ impl Pieces for Redis {
             let start = writes.len();
             writes.unlink(temporary);
             let added = pieces.iter().try_for_each(|piece| writes.add(temporary, piece));
-            writes.dump(temporary);
-            counts.push((writes.len() - start, added));
+            writes.read(b"DUMP", temporary);
+            // An eviction between two commands would leave only the later elements.
+            let (command, least) = least_length(pieces);
+            writes.read(command, temporary);
+            counts.push((writes.len() - start, added, least));
         }
         writes.unlink(temporary);
         let mut replies = self.send_writes(&writes)?.into_iter();
-        let serialized = counts.into_iter().map(|(count, added)| {
+        let serialized = counts.into_iter().map(|(count, added, least)| {
             let mut own: Vec<_> = replies.by_ref().take(count).collect();
+            let is_whole = own.pop().unwrap_or_default().integer().map(|it| it >= least as i64);
             let payload = own.pop().unwrap_or_default().optional_bytes();
             let built = added.map_err(Fault::Failed);
             let built = built.and_then(|()| own.into_iter().try_for_each(write::check));
-            match built.and_then(|()| Ok(payload?)) {
-                Ok(payload) => Serialized::Payload(payload),
-                Err(Fault::Changed) => Serialized::Changed,
+            match built.and_then(|()| Ok((payload?, is_whole?))) {
+                Ok((payload, true)) => Serialized::Payload(payload),
+                Ok((_, false)) | Err(Fault::Changed) => Serialized::Changed,
                 Err(Fault::Failed(error)) => Serialized::Refused(error.to_string()),
             }
         });
@@ -225,6 +231,27 @@ impl Redis {
     /// Sends one command that reads.
     fn ask(&mut self, words: &[&[u8]]) -> Result<Reply, Fault> {
         of_same_key(self.wire.reply_to(words)?)
+    }
+}
+
+/// The command that tells the length of a key made of these pieces, and the least that it may say.
+fn least_length(pieces: &[Piece]) -> (&'static [u8], usize) {
+    match pieces.last().map(|piece| &piece.content) {
+        Some(Content::Elements(elements)) => (b"LLEN", elements.len()),
+        Some(Content::Members { kind: Kind::Set, present, .. }) => (b"SCARD", present.len()),
+        Some(Content::Members { kind: Kind::SortedSet, present, .. }) => (b"ZCARD", present.len()),
+        Some(Content::Members { present, .. }) => {
+            let lasting = present.iter().filter(|field| field.deadline.is_none());
+            (b"HLEN", HashSet::<_>::from_iter(lasting.map(|field| &field.name)).len())
+        }
+        Some(Content::Positions(_)) => {
+            let entries = pieces.iter().filter_map(|piece| match &piece.content {
+                Content::Entries(span) => Some(span.entries.values()),
+                _ => None,
+            });
+            (b"XLEN", entries.flatten().filter(|words| !words.is_empty()).count())
+        }
+        _ => (b"EXISTS", 1),
     }
 }
 

@@ -23,6 +23,9 @@ impl Redis {
                 reading.go_on_with(Step::Blocks(rest));
                 self.read_blocks(key, &blocks)
             }
+            Step::Compared(range) => {
+                Ok(Content::Compared { parts: self.read_parts(key, kind, &range)?, kind, range })
+            }
             Step::Scan { cursor } => self.scan_members(key, &cursor, reading),
             Step::Members(mut names) => {
                 let names = {
@@ -34,7 +37,9 @@ impl Redis {
                 reading.note(present.len() as u64, bytes_of(&present));
                 Ok(Content::Members { kind, present, absent })
             }
-            Step::Groups { copied } => self.read_groups(key, copied, reading),
+            Step::Groups { copied, with_pending } => {
+                self.read_groups(key, copied, with_pending, reading)
+            }
             Step::Pending { group, ids } => self.read_pending(key, group, ids, reading),
             Step::Entries { after } => self.read_entries(key, after, reading),
             Step::Deleted(mut ids) => {
@@ -55,18 +60,29 @@ impl Redis {
         let is_string = reading.kind == Kind::String;
         let most = if is_string { PIECE_BYTES } else { reading.count as u64 };
         let end = range.end.min(range.start + most);
-        let command: &[u8] = if is_string { b"GETRANGE" } else { b"LRANGE" };
-        let reply = self.ask(&[command, key, &word(range.start), &word(end - 1)])?;
-        let (length, bytes, content) = if is_string {
-            let bytes = reply.bytes()?;
-            (bytes.len(), bytes.len(), Content::Tail(bytes))
-        } else {
-            let elements = reply.list_of_bytes()?;
-            (elements.len(), elements.iter().map(Vec::len).sum(), Content::Elements(elements))
+        let mut parts = self.read_parts(key, reading.kind, &(range.start..end))?;
+        let bytes: usize = parts.iter().map(Vec::len).sum();
+        let (length, content) = match is_string {
+            true => (bytes, Content::Tail(parts.remove(0))),
+            false => (parts.len(), Content::Elements(parts)),
         };
         reading.note(length as u64, bytes as u64);
         reading.go_on_with(Step::Range(end..range.end));
         if length as u64 == end - range.start { Ok(content) } else { Err(Fault::Changed) }
+    }
+
+    /// A list's elements, or one run of a string's bytes.
+    pub(super) fn read_parts(
+        &mut self,
+        key: &[u8],
+        kind: Kind,
+        range: &Range<u64>,
+    ) -> Result<Vec<Vec<u8>>, Fault> {
+        let [first, last] = [range.start, range.end - 1].map(word);
+        Ok(match kind {
+            Kind::String => vec![self.ask(&[b"GETRANGE", key, &first, &last])?.bytes()?],
+            _ => self.ask(&[b"LRANGE", key, &first, &last])?.list_of_bytes()?,
+        })
     }
 
     fn read_blocks(&mut self, key: &[u8], blocks: &[Range<u64>]) -> Result<Content, Fault> {

@@ -18,6 +18,7 @@ impl Redis {
         &mut self,
         key: &[u8],
         copied: Option<Id>,
+        with_pending: bool,
         reading: &mut Reading,
     ) -> Result<Content, Fault> {
         let info = self.ask(&[b"XINFO", b"STREAM", key])?;
@@ -38,7 +39,8 @@ impl Redis {
         if copied > Some(head.last_id) {
             return Err(Fault::Changed);
         }
-        for (group, last) in head.groups.iter().filter_map(|group| Some((group, copied?))) {
+        let compared = copied.filter(|_| with_pending);
+        for (group, last) in head.groups.iter().filter_map(|group| Some((group, compared?))) {
             let ids = [Id::default(), last];
             reading.go_on_with(Step::Pending { group: group.name.clone(), ids });
         }

@@ -20,6 +20,32 @@ pub(super) struct Writes {
 }
 
 impl Redis {
+    /// Adds to `writes` what depends on the copy as it is.
+    pub(super) fn make_way(
+        &mut self,
+        key: &[u8],
+        content: &Content,
+        writes: &mut Writes,
+    ) -> Result<(), Fault> {
+        match content {
+            Content::Groups(head) if head.is_update => {
+                let held = self.groups(key)?;
+                writes.change_groups(key, &held, &head.groups);
+                Ok(())
+            }
+            Content::Pending { group, ids, entries } => {
+                self.change_pending(key, group, *ids, entries, writes)
+            }
+            Content::Compared { kind, range, parts }
+                if self.read_parts(key, *kind, range)? != *parts =>
+            {
+                Err(Fault::Changed)
+            }
+            Content::Positions(head) => self.trim_most(key, head),
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn send_writes(&mut self, writes: &Writes) -> Result<Vec<Reply>> {
         let replies = self.wire.send(&writes.pipeline)?;
         let denied = replies.iter().filter(|reply| reply.is_denial()).count() as u64;
@@ -47,8 +73,9 @@ impl Writes {
         self.pipeline.push(&[b"UNLINK", key]);
     }
 
-    pub(super) fn dump(&mut self, key: &[u8]) {
-        self.pipeline.push(&[b"DUMP", key]);
+    /// For a command that the server counts as no write.
+    pub(super) fn read(&mut self, command: &[u8], key: &[u8]) {
+        self.pipeline.push(&[command, key]);
     }
 
     pub(super) fn add(&mut self, key: &[u8], piece: &Piece) -> Result {
@@ -75,8 +102,8 @@ impl Writes {
             }
             Content::Groups(head) => self.add_groups(key, head)?,
             Content::Entries(span) => self.add_entries(key, span),
-            // What it takes depends on the copy, and has been added.
-            Content::Pending { .. } => {}
+            // What these take depends on the copy, and has been done.
+            Content::Pending { .. } | Content::Compared { .. } => {}
             Content::Deleted(ids) => self.push_ids(&[b"XDEL", key], ids.iter().copied()),
             Content::Positions(head) => self.add_positions(key, head),
         }

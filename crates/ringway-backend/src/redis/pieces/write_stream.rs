@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashSet};
 use super::read_stream::end_of_full_page;
 use super::write::{Writes, check};
 use super::{Fault, word};
-use crate::pieces::Content;
 use crate::pieces::stream::{Group, Head, Id, Pending, Span};
 use crate::redis::Redis;
 use crate::redis::reply::Reply;
@@ -16,28 +15,7 @@ const IDLE_SLACK_MS: u64 = 250;
 const TRIMMED_AT_ONCE: &[u8] = b"10000";
 
 impl Redis {
-    /// Adds to `writes` what depends on the copy as it is.
-    pub(super) fn make_way(
-        &mut self,
-        key: &[u8],
-        content: &Content,
-        writes: &mut Writes,
-    ) -> Result<(), Fault> {
-        match content {
-            Content::Groups(head) if head.is_update => {
-                let held = self.groups(key)?;
-                writes.change_groups(key, &held, &head.groups);
-                Ok(())
-            }
-            Content::Pending { group, ids, entries } => {
-                self.change_pending(key, group, *ids, entries, writes)
-            }
-            Content::Positions(head) => self.trim_most(key, head),
-            _ => Ok(()),
-        }
-    }
-
-    fn change_pending(
+    pub(super) fn change_pending(
         &mut self,
         key: &[u8],
         group: &[u8],
@@ -68,7 +46,7 @@ impl Redis {
     }
 
     /// In short steps, so that the exact trim that follows has little to do.
-    fn trim_most(&mut self, key: &[u8], head: &Head) -> Result<(), Fault> {
+    pub(super) fn trim_most(&mut self, key: &[u8], head: &Head) -> Result<(), Fault> {
         let ((rule, bound), mut writes) = (trim_of(head), Writes::new(self)?);
         writes.push(&[b"XTRIM", key, rule, b"~", &bound, b"LIMIT", TRIMMED_AT_ONCE]);
         loop {
@@ -101,7 +79,7 @@ impl Writes {
         Ok(())
     }
 
-    fn change_groups(&mut self, key: &[u8], held: &[Group], wanted: &[Group]) {
+    pub(super) fn change_groups(&mut self, key: &[u8], held: &[Group], wanted: &[Group]) {
         let mut held: BTreeMap<_, _> = held.iter().map(|it| (&it.name, &it.consumers)).collect();
         for Group { name, consumers, .. } in wanted {
             let earlier = held.remove(name);

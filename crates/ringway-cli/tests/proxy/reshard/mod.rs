@@ -18,6 +18,7 @@ mod own_connections;
 mod parting;
 mod real_servers;
 mod records;
+mod sampling;
 mod stress;
 mod support;
 mod upgrade;

@@ -100,7 +100,13 @@ fn changes_of(name: &str, command: Command<'_>) -> Option<Changes> {
         places.map(|at| command.word(at).to_vec()).collect()
     };
     let members = match name {
-        "hset" | "hmset" | "hsetnx" | "hsetex" | "hincrby" | "hincrbyfloat" => words(2, 2),
+        "hset" | "hmset" | "hsetnx" | "hincrby" | "hincrbyfloat" => words(2, 2),
+        // Its options may come on either side of its fields.
+        "hsetex" => {
+            let at = (2..command.len() - 1).find(|&at| command.word_is(at, "fields"))?;
+            let fields = command.words_from(at + 2).step_by(2).take(number(command.word(at + 1))?);
+            fields.map(<[u8]>::to_vec).collect()
+        }
         "zadd" | "zincrby" => words(1, 2),
         "geoadd" => words(1, 3),
         "hdel" | "hgetdel" | "hgetex" | "hexpire" | "hexpireat" | "hpexpire" | "hpexpireat"
@@ -119,13 +125,17 @@ fn changes_of(name: &str, command: Command<'_>) -> Option<Changes> {
                 ..Changes::default()
             });
         }
-        // Catching up always reads the deadline, the end, and a stream's start and groups.
+        // Catching up always reads the deadline, the end, and where a stream starts.
         "persist" | "append" | "rpush" | "rpushx" | "xadd" | "xtrim" | "xreadgroup" | "xack"
         | "xclaim" | "xautoclaim" => BTreeSet::new(),
         _ if name.starts_with("xgroup|") || POPS.contains(&name) => BTreeSet::new(),
         _ => return None,
     };
-    Some(Changes { members, ..Changes::default() })
+    let may_change_pending = match name {
+        "xadd" | "xtrim" => (2..command.len()).any(|at| command.word_is(at, "delref")),
+        _ => name.starts_with('x') && name != "xdel",
+    };
+    Some(Changes { members, may_change_pending, ..Changes::default() })
 }
 
 fn blocks(offset: u64, length: u64) -> Option<BTreeSet<Vec<u8>>> {
@@ -164,7 +174,8 @@ mod tests {
     fn a_write_names_its_members_and_not_its_values() {
         for (line, named) in [
             ("hset k a 1 b 2", Some("a b")),
-            ("hsetex k EX 9 FIELDS 1 a value", Some("EX FIELDS a")),
+            ("hsetex k EX 9 FIELDS 1 a value", Some("a")),
+            ("hsetex k FIELDS 2 a 1 b 2 KEEPTTL", Some("a b")),
             ("zadd k 1 a 2 b", Some("a b")),
             ("zadd k GT 1 a", Some("GT a")),
             ("geoadd k 1 2 a 3 4 b", Some("a b")),

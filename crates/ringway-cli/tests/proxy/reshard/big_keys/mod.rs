@@ -208,30 +208,58 @@ fn a_script_that_makes_up_the_key_is_noticed_among_writes_by_member() {
     assert_eq!(counts[0] + 1, counts[1]);
 }
 
+/// Makes writes while the copier is frozen, just after a big key's copy has landed. Those that start
+/// with `!` go past the proxy.
+fn assert_noticed(kind: &str, before: Option<&str>, writes: &[&str]) {
+    let (site, plain) = (one_node(1), Redis::start());
+    for port in [site.ports[0], plain.port] {
+        build_key(&mut connect(port), "big", kind, BIG);
+        before.inspect(|command| drop(Wire::to(port).ask(command)));
+    }
+    for name in ["one", "two", "three"] {
+        build_key(&mut connect(site.ports[0]), name, "hash", 6000);
+    }
+    let mut copier = start_move(&site, "--byte-rate 15mb --max-pause 30");
+    eventually(|| Wire::to(site.ports[1]).ask("EXISTS big") == ":1");
+    copier.signal("STOP");
+    for write in writes {
+        let direct = write.strip_prefix('!');
+        let port = direct.map_or(site.proxies[0].port, |_| site.ports[0]);
+        let write = direct.unwrap_or(write);
+        assert_eq!(Wire::to(port).ask(write), Wire::to(plain.port).ask(write));
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    copier.signal("CONT");
+    assert_succeeds(&mut copier);
+    let [moved, expected] = [site.ports[1], plain.port].map(connect);
+    let [moved, expected] = [moved, expected].map(|mut it| describe_key(&mut it, "big"));
+    assert_eq!(moved, expected, "{writes:?}");
+}
+
 #[test]
-fn a_write_past_the_proxy_and_an_expiry_before_a_new_start_are_noticed() {
-    for (is_direct, writes) in [
-        (true, &["SETRANGE big 5 !"][..]),
-        (false, &["PEXPIRE big 1", "SETRANGE big 9999999 !"][..]),
-    ] {
-        let (site, plain) = (one_node(1), Redis::start());
-        for port in [site.ports[0], plain.port] {
-            build_key(&mut connect(port), "big", "string", BIG);
-        }
-        build_key(&mut connect(site.ports[0]), "smaller", "hash", 8000);
-        let mut copier = start_move(&site, "--byte-rate 10mb --max-pause 30");
-        eventually(|| Wire::to(site.ports[1]).ask("EXISTS big") == ":1");
-        copier.signal("STOP");
-        for write in writes {
-            let port = if is_direct { site.ports[0] } else { site.proxies[0].port };
-            assert_eq!(Wire::to(port).ask(write), Wire::to(plain.port).ask(write));
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        copier.signal("CONT");
+fn a_write_past_the_proxy_is_noticed() {
+    assert_noticed("string", None, &["!SETRANGE big 5 !"]);
+    assert_noticed("list", None, &["RPUSH big j1", "!LPOP big", "RPUSH big j2"]);
+    // Where the server has no such command, this is a hash like any other.
+    assert_noticed("hash", Some("HPEXPIRE big 300 FIELDS 1 m9"), &["!HSET big m1 x added 1"]);
+}
+
+#[test]
+fn a_key_that_expires_and_is_made_anew_keeps_nothing_of_before() {
+    assert_noticed("string", None, &["PEXPIRE big 1", "SETRANGE big 9999999 !"]);
+}
+
+#[test]
+fn pieces_that_are_evicted_are_not_made_up_for_at_the_end() {
+    for (kind, write) in [("list", "RPUSH big x"), ("string", "APPEND big x")] {
+        let site = one_node(1);
+        build_key(&mut connect(site.ports[0]), "big", kind, BIG);
+        let mut copier = start_move(&site, "--cache --byte-rate 10mb --max-pause 30");
+        eventually(|| Wire::to(site.ports[1]).ask("UNLINK __ringway__:transfer") == ":1");
+        Wire::to(site.proxies[0].port).ask(write);
+        let expected = describe_key(&mut connect(site.ports[0]), "big");
         assert_succeeds(&mut copier);
-        let [moved, expected] = [site.ports[1], plain.port].map(connect);
-        let [moved, expected] = [moved, expected].map(|mut it| describe_key(&mut it, "big"));
-        assert_eq!(moved, expected);
+        assert_eq!(describe_key(&mut connect(site.ports[1]), "big"), expected);
     }
 }
 

@@ -28,6 +28,7 @@ pub fn by_member(kind: &str) -> &'static [&'static str] {
             "HGETDEL K FIELDS 1 M",
             "HGETEX K EX T FIELDS 1 M",
             "HSETEX K EX T FIELDS 2 M N M N",
+            "HSETEX K FIELDS 1 M N KEEPTTL",
             "HDEL K M;HSET K M N",
         ],
         "set" => &["SADD K M M", "SREM K M", "SPOP K", "SPOP K 2", "SMOVE K O M", "SMOVE O K M"],
