@@ -14,6 +14,7 @@ mod groups;
 mod load;
 mod measure;
 mod migrate;
+mod observing;
 mod proxy;
 mod proxy_memory;
 mod proxy_pipeline;
@@ -52,6 +53,9 @@ const SECTIONS: &[(&str, fn())] = &[
     ("proxy-memory", proxy_memory::resident),
     ("proxy-delivery", delivery::times),
     ("proxy-slow-subscriber", slow_subscriber::closed),
+    ("observe-cpu", observing::cost),
+    ("observe-memory", observing::memory),
+    ("observe-hot-key", observing::hot_key),
     ("failover-follow", failover::follow),
     ("failover-switchover", failover::switchover),
     ("reshard-crowd", crowd::moved),

@@ -50,6 +50,8 @@ enum Command {
     Proxy(Box<commands::proxy::Args>),
     #[cfg(unix)]
     Advise(commands::advise::Args),
+    #[cfg(unix)]
+    Top(Box<commands::top::Args>),
     Reshard(Box<reshard::Args>),
     Switchover(switchover::Args),
     /// Print a completion script for a shell
@@ -74,6 +76,8 @@ fn main() -> ExitCode {
         Command::Proxy(args) => commands::proxy::run(&args),
         #[cfg(unix)]
         Command::Advise(args) => commands::advise::run(&args),
+        #[cfg(unix)]
+        Command::Top(args) => commands::top::run(&args),
         Command::Reshard(args) => reshard::run(&args),
         Command::Switchover(args) => switchover::run(&args),
         Command::Completions { shell } => print_completions(shell),

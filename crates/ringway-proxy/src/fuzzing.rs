@@ -70,7 +70,9 @@ fn decide(
     for piece in pieces {
         inbox.extend(piece);
         loop {
-            match session.next(&mut inbox, &mut Route::new(pool, &view, false, pool.started)) {
+            let keys = &mut Default::default();
+            match session.next(&mut inbox, &mut Route::new(pool, &view, keys, false, pool.started))
+            {
                 Decision::Incomplete => break,
                 // Its parts are checked, and it is then answered as if by nodes that refuse all.
                 Decision::Ask(question) => {

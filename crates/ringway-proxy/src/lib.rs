@@ -19,11 +19,13 @@ mod wire;
 pub use config::listen::Listen;
 pub use config::memory::{MemoryLimit, parse_bytes};
 pub use config::settings::{
-    Admin, CONNECT_TIME, Ejection, EtcdSettings, Keeping, PoolSettings, Secret, Settings,
+    Admin, CONNECT_TIME, Ejection, EtcdSettings, Keeping, PoolSettings, SLOW_REQUEST, Secret,
+    Settings,
 };
 pub use config::tls::Identity;
 pub use engine::{CommandTable, LONGEST_SOURCE, Role, Usage};
 pub use observe::admin::describe_nutcracker_stats;
+pub use observe::overview;
 pub use proxy::Proxy;
 use ringway_backend::lock;
 

@@ -1,9 +1,11 @@
-//! The copier's side of a proxy's admin port.
+//! The command line's side of a proxy's admin port.
 
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use ureq::http::Response;
+use ureq::{Body, RequestBuilder};
 
 use crate::{Error, Phase, Progress, Record, Result};
 
@@ -78,25 +80,42 @@ impl AdminClient {
         body: &impl Serialize,
         timeout: Duration,
     ) -> Result<T> {
-        let mut request =
-            self.agent.post(format!("http://{address}{route}")).content_type("application/json");
+        let request = self.agent.post(format!("http://{address}{route}"));
+        let request = self.prepare(request, timeout).content_type("application/json");
+        let body =
+            serde_json::json!({ "pool": self.pool, "member": member, "body": body }).to_string();
+        Self::read(request.send(body))
+    }
+
+    /// For a route that takes a GET, with the pool in its query.
+    pub fn get<T: DeserializeOwned>(
+        &self,
+        address: &str,
+        route: &str,
+        timeout: Duration,
+    ) -> Result<T> {
+        let request = self.agent.get(format!("http://{address}{route}"));
+        let pool = self.pool.iter().map(|pool| ("pool", pool));
+        Self::read(self.prepare(request, timeout).query_pairs(pool).call())
+    }
+
+    fn prepare<B>(&self, mut request: RequestBuilder<B>, timeout: Duration) -> RequestBuilder<B> {
         if let Some(token) = &self.token {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
-        let body =
-            serde_json::json!({ "pool": self.pool, "member": member, "body": body }).to_string();
+        request.config().timeout_global(Some(timeout)).build()
+    }
+
+    fn read<T: DeserializeOwned>(
+        response: std::result::Result<Response<Body>, ureq::Error>,
+    ) -> Result<T> {
         let unreachable = |error: ureq::Error| match error {
             ureq::Error::Http(_) | ureq::Error::BadUri(_) => Error::Invalid(
                 "cannot be asked; check its address and the token's characters".into(),
             ),
             error => Error::Unreachable(format!("does not answer on its admin port ({error})")),
         };
-        let mut response = request
-            .config()
-            .timeout_global(Some(timeout))
-            .build()
-            .send(body)
-            .map_err(unreachable)?;
+        let mut response = response.map_err(unreachable)?;
         let answer = response
             .body_mut()
             .with_config()
@@ -118,7 +137,7 @@ impl AdminClient {
             409 => Err(Error::Failed(words())),
             503 => Err(Error::Unreachable(words())),
             status => Err(Error::Failed(format!(
-                "answered HTTP {status}; is that a Ringway proxy's admin port?"
+                "answered HTTP {status}; is that the admin port of a Ringway proxy of this release?"
             ))),
         }
     }

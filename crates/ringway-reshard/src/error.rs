@@ -16,6 +16,12 @@ pub enum Error {
 }
 
 impl Error {
+    /// For a proxy that serves these pools. The words follow its name.
+    pub fn name_a_pool<'a>(pools: impl Iterator<Item = &'a str>) -> Self {
+        let names: Vec<_> = pools.map(|name| format!("{name:?}")).collect();
+        Self::Invalid(format!("serves {}; name one with --pool", names.join(" and ")))
+    }
+
     pub(crate) fn failed(message: impl Into<String>) -> Self {
         Self::Failed(message.into())
     }

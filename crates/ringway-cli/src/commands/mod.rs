@@ -14,3 +14,5 @@ pub mod proxy;
 pub mod reshard;
 pub mod show;
 pub mod switchover;
+#[cfg(unix)]
+pub mod top;

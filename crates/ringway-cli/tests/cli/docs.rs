@@ -115,7 +115,7 @@ fn every_command_has_examples_that_run() {
     for command in commands().into_iter().chain([String::new()]) {
         let (sandbox, _servers) = with_servers();
         let admin = free_port();
-        let _proxy = (command == "reshard").then(|| {
+        let _proxy = matches!(&*command, "reshard" | "top").then(|| {
             let mut proxy = Command::new(BINARY);
             proxy.arg("proxy").arg(sandbox.path("examples/redis-three.toml"));
             proxy.args(format!("--listen 0 --admin {admin} --state state").split(' '));

@@ -93,7 +93,7 @@ fn the_json_fields_and_the_metrics_are_as_listed() {
     add("audit", &report(site.ringway("audit several.toml")));
     fs::write(site.path("capture.txt"), sandbox.read("examples/capture.txt")).unwrap();
     add("advise", &report(site.ringway("advise abc.toml --capture capture.txt")));
-    site.add_proxy("abc.toml");
+    site.add_proxy("abc.toml --slow-ms 0");
     add("reshard", &report(site.reshard("abd.toml --yes")));
     let _copier = Process::spawn(|_| site.reshard("abc.toml --yes --rate 2"));
     eventually(|| {
@@ -104,6 +104,9 @@ fn the_json_fields_and_the_metrics_are_as_listed() {
     });
     let admin = |path| http_get(site.proxies[0].admin, path, "").1;
     add("/status", &serde_json::from_str(&admin("/status")).unwrap());
+    let mut client = redis::Client::open(("127.0.0.1", site.proxies[0].port)).unwrap();
+    redis::cmd("GET").arg("key").exec(&mut client).unwrap();
+    add("top", &report(site.ringway(&format!("top --admin {}", site.proxies[0].admin))));
     let (_sentinels, port) = (sandbox.with_sentinels(), free_port());
     let mut proxy = sandbox.command(&format!("proxy --listen 0 --admin {port}"));
     proxy.arg(sandbox.path("examples/sentinel.toml"));

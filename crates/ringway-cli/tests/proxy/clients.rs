@@ -1,16 +1,9 @@
 //! Common client libraries, with their default settings.
 
-use std::path::Path;
-use std::process::Command;
-
 use redis::Commands;
 use ringway_testkit::tool;
 
 use crate::support::*;
-
-fn script(name: &str) -> std::path::PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/proxy").join(name)
-}
 
 #[test]
 fn redis_py_and_pymemcache_work() {
@@ -24,9 +17,8 @@ fn redis_py_and_pymemcache_work() {
 fn ioredis_and_node_redis_work() {
     let ((_servers, open), (_others, locked)) =
         (with_redis(""), with_redis("--password-env SECRET"));
-    let mut node = Command::new("node");
-    node.arg(script("clients.js")).args([open.port, locked.port].map(|port| port.to_string()));
-    node.env("NODE_PATH", script("../../../../target/tools/node/node_modules"));
+    let mut node = node("clients.js");
+    node.args([open.port, locked.port].map(|port| port.to_string()));
     assert_eq!(succeeded(node.output()), "done\n");
 }
 

@@ -15,6 +15,7 @@ mod memcached_cas;
 mod memcached_stats;
 mod memory;
 mod node_errors;
+mod observing;
 mod operation;
 mod own_connections;
 mod redis_commands;

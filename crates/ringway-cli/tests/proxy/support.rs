@@ -1,6 +1,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::Duration;
 
@@ -82,6 +83,16 @@ pub fn with_one_redis(arguments: &[&str], flags: &str) -> (Redis, Proxy) {
     let server = Redis::with(arguments);
     let proxy = Proxy::start(pool("redis", [server.address()]), &patient(flags));
     (server, proxy)
+}
+
+pub fn script(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/proxy").join(name)
+}
+
+pub fn node(name: &str) -> Command {
+    let mut node = Command::new("node");
+    node.arg(script(name)).env("NODE_PATH", script("../../../../target/tools/node/node_modules"));
+    node
 }
 
 pub fn with_descriptors(limit: &str) -> Command {
@@ -201,7 +212,7 @@ pub fn encoded(command: &str) -> String {
 }
 
 /// Returns the paths of a new certificate and its key.
-pub fn certificate(folder: &std::path::Path, name: &str) -> [String; 2] {
+pub fn certificate(folder: &Path, name: &str) -> [String; 2] {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     [(".pem", made.cert.pem()), (".key", made.signing_key.serialize_pem())].map(|(end, pem)| {
         let path = folder.join(name.to_owned() + end);

@@ -14,6 +14,8 @@ use crate::{Identity, Listen, MemoryLimit};
 /// How long connecting may take in a pool that has no time-out.
 pub const CONNECT_TIME: Duration = Duration::from_secs(10);
 
+pub const SLOW_REQUEST: Duration = Duration::from_millis(10);
+
 pub struct Settings {
     pub pools: Vec<PoolSettings>,
     pub admin: Option<Admin>,
@@ -62,6 +64,10 @@ pub struct PoolSettings {
     pub max_clients: Option<NonZeroUsize>,
     pub client_password: Option<Secret>,
     pub client_tls: Option<Identity>,
+    /// A request that takes this long goes into the slow log.
+    pub slow_request: Duration,
+    /// Whether operators are shown no key.
+    pub hides_keys: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -131,6 +137,8 @@ impl PoolSettings {
             max_clients: None,
             client_password: None,
             client_tls: None,
+            slow_request: SLOW_REQUEST,
+            hides_keys: false,
         }
     }
 

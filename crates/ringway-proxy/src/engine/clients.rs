@@ -9,14 +9,14 @@ use bytes::Bytes;
 use slab::Slab;
 use tracing::{debug, warn};
 
-use super::client::{Client, ClientQuery, End, Pause, Verb, unless_silent};
-use super::connections::{Connections, Table, UnblockOutcome};
+use super::client::{Client, ClientQuery, End, Pause, Verb};
+use super::connections::{Connections, PoolConnections, Table, UnblockOutcome};
 use super::failure::Failure;
 use super::hold::Pending;
 use super::request_queue::Request;
 use super::window::note_length;
 use super::{Action, Context, Received, Sent};
-use crate::routing::{ClientPermit, Pool, View};
+use crate::routing::{ClientPermit, Pool};
 use crate::wire::Inbox;
 
 #[derive(Default)]
@@ -43,8 +43,13 @@ enum Entry {
 }
 
 impl Clients {
-    pub(super) fn add(&mut self, permit: ClientPermit, view: &View, now: Instant) -> usize {
-        let client = Box::new(Client::new(self.entries.vacant_key(), permit, view, now));
+    pub(super) fn add(
+        &mut self,
+        permit: ClientPermit,
+        nodes: &PoolConnections,
+        cx: &Context,
+    ) -> usize {
+        let client = Box::new(Client::new(self.entries.vacant_key(), permit, nodes, cx));
         self.entries.insert(Entry::Open { client, is_marked: false, is_watched: false })
     }
 
@@ -197,7 +202,9 @@ impl Clients {
             return inbox.skip(length);
         };
         client.window.note_reply(request, length);
-        client.replies.receive(request.ticket, inbox, length, cx.account.largest_reply());
+        let most = cx.account.largest_reply();
+        let answered = client.replies.receive(request.ticket, inbox, length, most);
+        client.count(answered, cx);
     }
 
     /// Gives a request an answer that is not as the node sent it.
@@ -210,8 +217,7 @@ impl Clients {
         let unblocked = request.ticket.unblocked_connection();
         cx.unblock_outcomes.extend(unblocked.map(|id| (id, UnblockOutcome::Unknown)));
         if let Some(client) = self.redeem(request) {
-            let answer = unless_silent(request.expect, answer);
-            client.replies.fill(request.ticket, answer, cx.account.largest_reply());
+            client.answer(request, answer, cx.account.largest_reply(), cx);
         }
     }
 
@@ -245,6 +251,7 @@ impl Clients {
         if let Some(end) = client.end(cx) {
             return self.finish(id, end, table, cx);
         }
+        client.update_gauges(true);
         let bytes = client.held_bytes();
         cx.account.charge(&mut client.charge, bytes);
         // In one turn, every client could double its buffer.
@@ -308,6 +315,7 @@ impl Clients {
         let Entry::Open { mut client, .. } = entry else { return None };
         client.release_buffer(&mut cx.spare);
         client.give_back_all(table, cx);
+        client.update_gauges(false);
         cx.account.charge(&mut client.charge, 0);
         Some(client.permit)
     }

@@ -10,6 +10,7 @@ mod batching;
 mod budget;
 mod client;
 mod clients;
+mod commands;
 mod connection;
 mod connections;
 mod failure;
@@ -19,6 +20,7 @@ mod redis;
 mod reply_queue;
 mod request_queue;
 pub(crate) mod session;
+mod timing;
 mod unconfirmed;
 mod window;
 
@@ -36,12 +38,15 @@ pub(crate) use self::budget::Budget;
 use self::client::Client;
 pub(crate) use self::client::ClientQuery;
 use self::clients::Clients;
+pub(crate) use self::commands::command_names;
 use self::connections::{Connections, UnblockOutcome};
 pub(crate) use self::failure::Fault;
 use self::hold::Hold;
 pub(crate) use self::redis::uses_only_declared_keys;
 pub use self::redis::{CommandTable, LONGEST_SOURCE, Role, Usage};
+use self::timing::Moment;
 use self::unconfirmed::Unfenced;
+use crate::observe::keys::RequestKeys;
 use crate::routing::{ClientPermit, Pool};
 use crate::wire::{Rope, Spare};
 
@@ -49,11 +54,15 @@ pub(crate) struct Engine {
     clients: Clients,
     connections: Connections,
     cx: Context,
+    started: Instant,
 }
 
 /// What the clients and the connections share.
 struct Context {
     now: Instant,
+    /// The same time, in a form that is cheap to keep with each request.
+    moment: Moment,
+    keys: RequestKeys,
     actions: VecDeque<Action>,
     hold: Hold,
     account: Account,
@@ -73,6 +82,8 @@ impl Engine {
     pub(crate) fn new(budget: Arc<Budget>, now: Instant) -> Self {
         let cx = Context {
             now,
+            moment: Moment::default(),
+            keys: RequestKeys::default(),
             actions: VecDeque::new(),
             hold: Hold::default(),
             account: Account::new(budget),
@@ -84,18 +95,18 @@ impl Engine {
             unblock_outcomes: VecDeque::new(),
             unwritten_message_bytes: 0,
         };
-        Self { clients: Clients::default(), connections: Connections::default(), cx }
+        Self { clients: Clients::default(), connections: Connections::default(), cx, started: now }
     }
 
     /// The time of the events that follow.
     pub(crate) fn set_time(&mut self, now: Instant) {
-        self.cx.now = now;
+        (self.cx.now, self.cx.moment) = (now, Moment::after(now - self.started));
     }
 
     /// All must be carried out before another client is accepted, since ids are used again.
     #[inline]
     pub(crate) fn next_action(&mut self) -> Option<Action> {
-        let Self { clients, connections, cx } = self;
+        let Self { clients, connections, cx, .. } = self;
         cx.unwritten_message_bytes = 0;
         while cx.actions.is_empty()
             && (connections.note_next_unblock(cx)
@@ -162,8 +173,8 @@ impl Engine {
 impl Engine {
     /// Returns the client's id.
     pub(crate) fn accept(&mut self, permit: ClientPermit) -> usize {
-        let view = Arc::clone(&self.connections.of(&permit.pool, &mut self.cx).0.view);
-        self.clients.add(permit, &view, self.cx.now)
+        let (nodes, _) = self.connections.of(&permit.pool, &mut self.cx);
+        self.clients.add(permit, nodes, &self.cx)
     }
 
     /// Where to read to; [`Self::client_received`] must follow at once. After `None`, the client is

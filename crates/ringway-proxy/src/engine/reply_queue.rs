@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::failure::Failure;
 use super::session::{Answer, Merge};
+use super::timing::Arrival;
 use crate::wire::{Dialect, Inbox, Rope};
 
 /// How far one client may run ahead of the nodes. The rest of its pipeline waits in its socket.
@@ -61,12 +62,19 @@ impl Ticket {
 }
 
 enum Slot {
-    Awaited(Dialect),
+    Awaited(Dialect, Arrival),
     Ready(Bytes),
     Gathering(Box<Gathering>),
 }
 
+/// A request that has got the last of its replies.
+pub(super) struct Answered {
+    pub(super) arrival: Arrival,
+    pub(super) is_error: bool,
+}
+
 struct Gathering {
+    arrival: Arrival,
     replies: Vec<Bytes>,
     /// The parts whose replies are the proxy's own.
     failures: Vec<(usize, Failure)>,
@@ -102,19 +110,26 @@ impl ReplyQueue {
         self.first.wrapping_sub(request).cast_signed() >= 0
     }
 
-    pub(super) fn await_one(&mut self, dialect: Dialect) {
+    pub(super) fn await_one(&mut self, dialect: Dialect, arrival: Arrival) {
         // Most clients never have two.
         if self.slots.capacity() == 0 {
             self.slots.reserve_exact(1);
         }
-        self.slots.push_back(Slot::Awaited(dialect));
+        self.slots.push_back(Slot::Awaited(dialect, arrival));
     }
 
-    pub(super) fn await_parts(&mut self, parts: usize, merge: Merge) {
+    pub(super) fn await_parts(&mut self, parts: usize, merge: Merge, arrival: Arrival) {
         let (replies, failures) = (vec![Bytes::new(); parts], Vec::new());
         self.waiting_bytes += merge.held_bytes() + parts * size_of::<Bytes>();
-        let gathering =
-            Gathering { replies, failures, missing: parts, bytes: 0, is_too_large: false, merge };
+        let gathering = Gathering {
+            arrival,
+            replies,
+            failures,
+            missing: parts,
+            bytes: 0,
+            is_too_large: false,
+            merge,
+        };
         self.slots.push_back(Slot::Gathering(Box::new(gathering)));
     }
 
@@ -160,21 +175,26 @@ impl ReplyQueue {
         inbox: &mut Inbox,
         length: usize,
         most: usize,
-    ) {
-        if ticket.request == self.first && matches!(self.slots.front(), Some(Slot::Awaited(_))) {
+    ) -> Option<Answered> {
+        if ticket.request == self.first
+            && let Some(&Slot::Awaited(dialect, arrival)) = self.slots.front()
+        {
+            let is_error = dialect.is_error(&inbox[..length]);
             inbox.move_to(length, &mut self.outbox);
             self.pop();
-            return self.collect();
+            self.collect();
+            return Some(Answered { arrival, is_error });
         }
-        self.fill(ticket, Ok(inbox.take(length)), most);
+        self.fill(ticket, Ok(inbox.take(length)), most)
     }
 
-    pub(super) fn fill(&mut self, ticket: Ticket, answer: Answer, most: usize) {
+    pub(super) fn fill(&mut self, ticket: Ticket, answer: Answer, most: usize) -> Option<Answered> {
         let Some(slot) = self.slots.get_mut(ticket.request.wrapping_sub(self.first) as usize)
         else {
-            return self.answer(ticket.part, answer);
+            self.answer(ticket.part, answer);
+            return None;
         };
-        match slot {
+        let answered = match slot {
             Slot::Gathering(all) => {
                 let reply = answer.unwrap_or_else(|failure| {
                     all.failures.push((ticket.part as usize, failure.clone()));
@@ -187,15 +207,22 @@ impl ReplyQueue {
                     self.waiting_bytes += reply.len();
                     all.replies[ticket.part as usize] = reply;
                 }
+                (all.missing == 0).then(|| {
+                    let has_error = all.replies.iter().any(|it| all.merge.dialect().is_error(it));
+                    Answered { arrival: all.arrival, is_error: has_error || all.is_too_large }
+                })
             }
-            &mut Slot::Awaited(dialect) => {
+            &mut Slot::Awaited(dialect, arrival) => {
                 let reply = answer.unwrap_or_else(|failure| failure.reply(dialect));
                 self.waiting_bytes += reply.len();
+                let is_error = dialect.is_error(&reply);
                 *slot = Slot::Ready(reply);
+                Some(Answered { arrival, is_error })
             }
             Slot::Ready(_) => unreachable!("a ticket is redeemed once"),
-        }
+        };
         self.collect();
+        answered
     }
 
     fn collect(&mut self) {
@@ -241,7 +268,8 @@ mod tests {
     #[test]
     fn parts_that_add_up_to_over_the_limit_give_an_error() {
         let mut replies = ReplyQueue::default();
-        replies.await_parts(3, Merge::Memcached(crate::engine::memcached::Merge::Same));
+        let arrival = Arrival { command: Default::default(), at: Default::default() };
+        replies.await_parts(3, Merge::Memcached(crate::engine::memcached::Merge::Same), arrival);
         for part in 0..3 {
             replies.fill(Ticket { client: 0, request: 0, part }, Ok(vec![0; 40].into()), 100);
         }

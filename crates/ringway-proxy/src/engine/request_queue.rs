@@ -8,6 +8,7 @@ use bytes::{Bytes, BytesMut};
 use super::Fault;
 use super::budget::Account;
 use super::reply_queue::Ticket;
+use super::timing::{Arrival, Moment, Trace, Traces};
 use crate::observe::counters::Traffic;
 use crate::wire::{Dialect, Expect, Framed, Framer, Inbox, Rope, Spare};
 
@@ -18,6 +19,7 @@ const MOST_ANSWERED_BYTES: u64 = 32 << 10;
 pub(super) struct RequestQueue {
     pub(super) outbox: Rope,
     pub(super) inbox: Inbox,
+    pub(super) traces: Traces,
     queue: VecDeque<Queued>,
     reply: Arriving,
     /// The requests' own lengths, and those guessed for their replies.
@@ -61,6 +63,7 @@ pub(super) struct Queued {
     /// How many requests and bytes the connection had been given before it.
     pub(super) number: u64,
     start: u64,
+    pub(super) trace: Trace,
 }
 
 impl Queued {
@@ -110,6 +113,7 @@ impl RequestQueue {
         Self {
             outbox: Rope::default(),
             inbox: Inbox::default(),
+            traces: Traces::default(),
             queue: VecDeque::new(),
             reply: Arriving::new(dialect),
             expected_bytes: 0,
@@ -135,7 +139,8 @@ impl RequestQueue {
         let sent = self.kept.as_ref().map_or(0, |it| {
             (it.bytes.len() + (self.position - it.end) as usize).saturating_sub(self.outbox.len())
         });
-        sent + self.outbox.len() + self.inbox.held_bytes() + self.len() * size_of::<Queued>()
+        let queued = self.len() * size_of::<Queued>() + self.traces.held_bytes();
+        sent + self.outbox.len() + self.inbox.held_bytes() + queued
     }
 
     /// How many requests there have been.
@@ -150,12 +155,7 @@ impl RequestQueue {
 
     #[inline]
     pub(super) fn push(&mut self, request: Request, write: &mut dyn FnMut(&mut Rope)) {
-        self.queue.push_back(Queued {
-            request,
-            resends: 0,
-            number: self.started(),
-            start: self.position,
-        });
+        self.queue.push_back(self.queued(request, self.started()));
         let before = self.outbox.len();
         write(&mut self.outbox);
         if request.expect == Expect::Quiet {
@@ -168,19 +168,42 @@ impl RequestQueue {
         self.position += length;
     }
 
+    #[inline]
+    fn queued(&self, request: Request, number: u64) -> Queued {
+        Queued { request, resends: 0, number, start: self.position, trace: self.traces.untimed() }
+    }
+
+    #[inline]
+    pub(super) fn trace_last(&mut self, arrival: Arrival, key: Option<&[u8]>) {
+        if let Some(last) = self.queue.back_mut() {
+            last.trace = self.traces.add(arrival, key);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_write(&mut self, now: Moment) {
+        self.traces.note_write(self.sent_bytes(), now);
+    }
+
+    /// For a request that has left the queue in this turn.
+    pub(super) fn sent_at(&self, queued: &Queued) -> Option<Moment> {
+        self.traces.sent_at(queued.start)
+    }
+
     /// Adds one of the proxy's own that no count includes.
     pub(super) fn push_uncounted(&mut self, ticket: Ticket, bytes: Bytes) {
         let request = Request::of_proxy(ticket, Expect::One);
-        self.push_again(Queued { request, resends: 0, number: self.started(), start: 0 }, bytes);
+        self.push_again(self.queued(request, self.started()), bytes);
     }
 
     /// The same, ahead of all others. None may have been sent.
     pub(super) fn put_first(&mut self, ticket: Ticket, requests: Vec<Bytes>) {
         let (number, request) = (self.ended(), Request::of_proxy(ticket, Expect::One));
         let others = self.recall(&[]);
-        requests
-            .into_iter()
-            .for_each(|it| self.push_again(Queued { request, resends: 0, number, start: 0 }, it));
+        // With the oldest trace, so that the keys of the others are kept.
+        let trace = others.first().map_or(self.traces.untimed(), |it| it.queued.trace.untimed());
+        let queued = Queued { trace, ..self.queued(request, number) };
+        requests.into_iter().for_each(|it| self.push_again(queued, it));
         others.into_iter().for_each(|it| self.push_again(it.queued, it.bytes));
     }
 
@@ -210,6 +233,7 @@ impl RequestQueue {
 
     #[inline]
     pub(super) fn forget_answered(&mut self) {
+        self.traces.forget_before(self.queue.front().map(|it| (it.trace, it.start)));
         let Some(Kept { bytes, end }) = &mut self.kept else { return };
         let needed = self.queue.front().map_or(0, |oldest| end.saturating_sub(oldest.start));
         let answered = bytes.len() as u64 - needed;
@@ -353,10 +377,10 @@ impl RequestQueue {
     }
 
     /// Empties the queue. Each request comes with whether any of it was sent.
-    pub(super) fn take_all(&mut self) -> impl Iterator<Item = (Request, bool)> + use<> {
+    pub(super) fn take_all(&mut self) -> impl Iterator<Item = (Queued, bool)> + use<> {
         let sent = self.sent_bytes();
         self.forget_output();
-        mem::take(&mut self.queue).into_iter().map(move |it| (it.request, it.start < sent))
+        mem::take(&mut self.queue).into_iter().map(move |it| (it, it.start < sent))
     }
 
     pub(super) fn has_sent_none(&self) -> bool {

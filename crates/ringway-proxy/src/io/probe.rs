@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use ringway_backend::{Greeting, Role};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tracing::warn;
 
-use super::dial::{dial, exchange};
+use super::dial::{NodeStream, dial, exchange};
 use super::service::Service;
 use super::worker::Command;
 use crate::engine::{Fault, Target};
@@ -23,6 +24,7 @@ const PROBE_TIME: Duration = Duration::from_secs(1);
 const FIRST_ANSWER_TIME: Duration = Duration::from_secs(3);
 const PROBES_AT_ONCE: usize = 256;
 const LOOK_EVERY: Duration = Duration::from_millis(50);
+const MAX_STATS_BYTES: u64 = 64 << 10;
 const CLUSTER_MODE: &str = "is in cluster mode, so clients will get MOVED and CROSSSLOT; set cluster-enabled no, or use a cluster client without the proxy";
 
 #[derive(Default)]
@@ -33,15 +35,35 @@ pub(crate) struct Health {
     pub(crate) role: Option<Role>,
     /// What its host name has led to.
     pub(crate) present_address: Option<SocketAddr>,
+    pub(crate) memory: Memory,
+}
+
+/// In bytes, if the node was asked and would say.
+#[derive(Default)]
+pub(crate) struct Memory {
+    pub(crate) used: Option<u64>,
+    pub(crate) limit: Option<u64>,
 }
 
 /// For each of the view's members.
 pub(crate) async fn probe_members(view: &Arc<View>) -> Vec<Health> {
-    let (view, nodes) = (Arc::clone(view), futures_util::stream::iter(view.members.clone()));
-    nodes.map(move |node| probe(Arc::clone(&view), node)).buffered(PROBES_AT_ONCE).collect().await
+    probe_each(view, false).await
 }
 
-async fn probe(view: Arc<View>, node: usize) -> Health {
+pub(crate) async fn probe_with_memory(view: &Arc<View>) -> Vec<Health> {
+    probe_each(view, true).await
+}
+
+async fn probe_each(view: &Arc<View>, wants_memory: bool) -> Vec<Health> {
+    let (view, nodes) = (Arc::clone(view), futures_util::stream::iter(view.members.clone()));
+    nodes
+        .map(move |node| probe(Arc::clone(&view), node, wants_memory))
+        .buffered(PROBES_AT_ONCE)
+        .collect()
+        .await
+}
+
+async fn probe(view: Arc<View>, node: usize, wants_memory: bool) -> Health {
     let kind = ConnectionKind { purpose: Purpose::Shared, dialect: view.dialect(), database: 0 };
     let (backend, give_up) = (&view.backends[node], Instant::now() + FIRST_ANSWER_TIME);
     let is_pending = |primary: Arc<Primary>| primary.address.is_err() && primary.is_suspended();
@@ -49,16 +71,21 @@ async fn probe(view: Arc<View>, node: usize) -> Health {
         tokio::time::sleep(LOOK_EVERY / 10).await;
     }
     let target = Target::new(&view, node, kind);
-    let asked =
-        tokio::time::timeout(PROBE_TIME, ask(&target)).await.unwrap_or(Err(Fault::TimedOut));
+    let asked = tokio::time::timeout(PROBE_TIME, ask(&target, wants_memory))
+        .await
+        .unwrap_or(Err(Fault::TimedOut));
     asked.unwrap_or_else(|fault| Health { fault: Some(fault), ..Health::default() })
 }
 
-async fn ask(target: &Target) -> Result<Health, Fault> {
+async fn ask(target: &Target, wants_memory: bool) -> Result<Health, Fault> {
     let (mut stream, Greeting { role, .. }) = dial(target, &[]).await?;
     let present_address = stream.socket().peer_addr().ok().and_then(|it| it.as_socket());
+    let memory = match wants_memory {
+        true => ask_memory(&mut stream, target.kind.dialect).await?,
+        false => Memory::default(),
+    };
     if target.kind.dialect == Dialect::Memcached {
-        return Ok(Health { present_address, ..Health::default() });
+        return Ok(Health { present_address, memory, ..Health::default() });
     }
     // Every user may send HELLO, which is not so of INFO or ROLE.
     let requests = [encode(["PING"]), encode(["HELLO", "2"])].concat();
@@ -75,8 +102,31 @@ async fn ask(target: &Target) -> Result<Health, Fault> {
         fault: role.as_ref().is_some_and(|it| it.is_replica).then_some(Fault::Replica),
         role,
         present_address,
+        memory,
         warning: says("mode", "cluster").then_some(CLUSTER_MODE),
     })
+}
+
+async fn ask_memory(stream: &mut NodeStream, dialect: Dialect) -> Result<Memory, Fault> {
+    let (lines, names): (Vec<String>, _) = if dialect == Dialect::Memcached {
+        stream.write_all(b"stats\r\n").await?;
+        stream.flush().await?;
+        let (mut reply, mut stats) =
+            (BufReader::new(stream.take(MAX_STATS_BYTES)).lines(), Vec::new());
+        while let Some(line) = reply.next_line().await?.filter(|it| it.starts_with("STAT ")) {
+            stats.push(line);
+        }
+        (stats, ["STAT bytes ", "STAT limit_maxbytes "])
+    } else {
+        let reply = exchange(stream, dialect, &encode(["INFO", "memory"]), 1).await?.concat();
+        (
+            String::from_utf8_lossy(&reply).lines().map(String::from).collect(),
+            ["used_memory:", "maxmemory:"],
+        )
+    };
+    let [used, limit] =
+        names.map(|name| lines.iter().find_map(|it| it.strip_prefix(name)?.parse().ok()));
+    Ok(Memory { used, limit: limit.filter(|&limit| limit > 0) })
 }
 
 /// Logs what would otherwise show only in clients' errors.
@@ -104,8 +154,10 @@ pub(crate) async fn keep_probing_ejected(pool: Arc<Pool>, service: Arc<Service>)
         let due = view.ejected.iter().filter(|(_, probe_at)| *probe_at <= Instant::now());
         join_all(due.map(async |&(node, _)| {
             // A pool of replicas serves reads.
-            let has_answered =
-                matches!(probe(Arc::clone(&view), node).await.fault, None | Some(Fault::Replica));
+            let has_answered = matches!(
+                probe(Arc::clone(&view), node, false).await.fault,
+                None | Some(Fault::Replica)
+            );
             pool.note_probe(&view.backends[node], has_answered, Instant::now());
             if has_answered {
                 service.tell_workers(|| Command::Refresh(Arc::clone(&pool)));

@@ -2,12 +2,16 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::histogram::Histogram;
+
 #[derive(Default)]
 pub(crate) struct Counter(AtomicU64);
 
 #[derive(Default)]
 pub(crate) struct PoolCounters {
     pub(crate) clients: Counter,
+    pub(crate) blocked_clients: Counter,
+    pub(crate) subscribers: Counter,
     pub(crate) own_connections: Counter,
     pub(crate) accepted: Counter,
     pub(crate) refused: Counter,
@@ -19,6 +23,7 @@ pub(crate) struct PoolCounters {
     pub(crate) failed_requests: Counter,
     pub(crate) fragments: Counter,
     pub(crate) resent_requests: Counter,
+    pub(crate) slow_requests: Counter,
 }
 
 #[derive(Default)]
@@ -30,6 +35,7 @@ pub(crate) struct NodeCounters {
     /// In microseconds since 1970.
     pub(crate) ejected_at: Counter,
     pub(crate) traffic: Traffic<Counter>,
+    pub(crate) latency: Histogram,
 }
 
 /// A connection counts its own in plain numbers, and publishes them once a batch.
@@ -49,6 +55,12 @@ impl Counter {
     /// Returns the new count.
     pub(crate) fn add(&self, amount: u64) -> u64 {
         self.0.fetch_add(amount, Relaxed).wrapping_add(amount)
+    }
+
+    /// Cheaper, for one that no other thread changes.
+    #[inline]
+    pub(crate) fn add_alone(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
     }
 
     pub(crate) fn subtract(&self, amount: u64) {

@@ -11,6 +11,8 @@ use super::ties::Ties;
 use super::{Purpose, Scripts, View};
 use crate::lock;
 use crate::observe::counters::{Counter, PoolCounters};
+use crate::observe::recorder::Recorder;
+use crate::observe::slow_log::SlowLog;
 use crate::wire::Dialect;
 use crate::wire::redis::command_info::CommandInfo;
 
@@ -21,9 +23,12 @@ pub(crate) struct Pool {
     pub(crate) started: Instant,
     started_in_unix_time: Duration,
     pub(crate) counters: PoolCounters,
+    /// One for each thread.
+    pub(crate) recorders: Mutex<Vec<Arc<Recorder>>>,
+    pub(crate) slow_log: Mutex<SlowLog>,
     pub(crate) scripts: Mutex<Scripts>,
-    /// Those that the proxy's table lacks, by name.
-    pub(crate) learned_commands: Mutex<HashMap<String, Arc<CommandInfo>>>,
+    /// Those that the proxy's table lacks, by name, each after how many were learned before it.
+    pub(crate) learned_commands: Mutex<HashMap<String, (usize, Arc<CommandInfo>)>>,
     pub(crate) ties: Ties,
     /// What any thread has needed. All keep such connections ready, where they may not always open one.
     pub(crate) connection_kinds: Mutex<BTreeSet<ConnectionKind>>,
@@ -64,6 +69,8 @@ impl Pool {
             started: Instant::now(),
             started_in_unix_time: unix_time(),
             counters: PoolCounters::default(),
+            recorders: Mutex::default(),
+            slow_log: Mutex::default(),
             scripts: Mutex::default(),
             learned_commands: Mutex::default(),
             ties: Ties::default(),
@@ -79,6 +86,12 @@ impl Pool {
 
     pub(crate) fn view(&self) -> Arc<View> {
         Arc::clone(&lock(&self.view))
+    }
+
+    pub(crate) fn add_recorder(&self) -> Arc<Recorder> {
+        let recorder = Arc::default();
+        lock(&self.recorders).push(Arc::clone(&recorder));
+        recorder
     }
 
     pub(crate) fn serial(&self) -> u64 {

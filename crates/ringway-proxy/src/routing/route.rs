@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use ringway_reshard::Gate;
 
 use super::{Pool, Tracked, View};
+use crate::observe::keys::RequestKeys;
+use crate::observe::recorder::CommandId;
 use crate::wire::Effect;
 
 pub(crate) struct Route<'a> {
@@ -28,6 +30,9 @@ pub(crate) struct Route<'a> {
     pub(crate) purpose: Purpose,
     /// Whether the request may change anything.
     pub(crate) is_write: bool,
+    pub(crate) command: CommandId,
+    /// Those that [`Self::owner`] has been asked about.
+    keys: &'a mut RequestKeys,
     /// Under random distribution, the one node for all the request's keys.
     drawn: Option<usize>,
     /// Once the request is known to bear on a move.
@@ -70,9 +75,11 @@ impl<'a> Route<'a> {
     pub(crate) fn new(
         pool: &'a Pool,
         view: &'a Arc<View>,
+        keys: &'a mut RequestKeys,
         has_earlier: bool,
         now: Instant,
     ) -> Self {
+        keys.clear();
         Self {
             pool,
             view,
@@ -85,6 +92,8 @@ impl<'a> Route<'a> {
             is_leaving: false,
             purpose: Purpose::Shared,
             is_write: false,
+            command: CommandId::OTHER,
+            keys,
             drawn: None,
             tracked: None,
         }
@@ -93,6 +102,7 @@ impl<'a> Route<'a> {
     #[inline]
     pub(crate) fn owner(&mut self, key: &[u8], effect: Effect) -> Result<usize, Refusal> {
         let node = self.peek(key)?;
+        self.keys.add(key, node);
         self.is_write |= effect == Effect::Write;
         if self.view.stage.movement.as_ref().is_some_and(|movement| movement.moves(node, key)) {
             self.join_move()

@@ -350,4 +350,15 @@ impl Progress {
         let Self { keys, total_keys, bytes, total_bytes, .. } = *self;
         Count { keys, total_keys, bytes, total_bytes }
     }
+
+    /// How long the step has taken. A copier of an earlier release gives only the rate.
+    pub fn seconds_taken(&self, keys_per_second: f64) -> f64 {
+        self.seconds.unwrap_or(self.keys as f64 / keys_per_second).max(0.001)
+    }
+
+    pub fn seconds_left(&self, keys_per_second: f64) -> Option<f64> {
+        let (done, total) = self.count().work();
+        let left = total.filter(|_| done > 0)?.saturating_sub(done);
+        Some(left as f64 * self.seconds_taken(keys_per_second) / done as f64)
+    }
 }

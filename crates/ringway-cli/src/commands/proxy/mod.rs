@@ -121,11 +121,17 @@ struct ClientFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Monitoring")]
 struct WatchFlags {
-    /// Serve /metrics, /healthz and /status here; off loopback it needs a token
+    /// Serve the live page, /metrics, /healthz and /status here; off loopback it needs a token
     #[arg(long, value_name = "ADDR")]
     admin: Option<Listen>,
     #[command(flatten)]
     token: crate::secrets::TokenFlags,
+    /// Put requests that take this many milliseconds into the slow log [default: 10]
+    #[arg(long, value_name = "MS", value_parser = parse_milliseconds)]
+    slow_ms: Option<Duration>,
+    /// Show no key on the live page, in `ringway top` or in SLOWLOG
+    #[arg(long)]
+    hide_keys: bool,
     /// Serve twemproxy's statistics on this port [default: 22222 with -c, or else none]
     #[arg(short = 's', long, value_name = "PORT")]
     stats_port: Option<u16>,
@@ -138,6 +144,11 @@ struct WatchFlags {
     /// Describe twemproxy's statistics, and exit
     #[arg(short = 'D', long)]
     describe_stats: bool,
+}
+
+fn parse_milliseconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse().ok().and_then(|ms: f64| Duration::try_from_secs_f64(ms / 1e3).ok());
+    time.ok_or("write a number of milliseconds, such as 10 or 0.5")
 }
 
 pub fn run(args: &Args) -> Result {

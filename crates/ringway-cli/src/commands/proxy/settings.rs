@@ -41,6 +41,8 @@ pub fn load(args: &Args) -> Result<Settings> {
         pool.ejection = args.eject_after.map(ejection).or(pool.ejection);
         pool.client_password = password.clone().map(Secret::new).or(pool.client_password.take());
         pool.client_tls.clone_from(&identity);
+        pool.slow_request = args.watching.slow_ms.unwrap_or(pool.slow_request);
+        pool.hides_keys = args.watching.hide_keys;
         pool.check().map_err(|cause| Failure::in_file(path, None, cause))?;
     }
 
@@ -101,6 +103,8 @@ fn topology_pool(path: &Path, args: &Args) -> Result<PoolSettings> {
         max_clients: None,
         client_password: None,
         client_tls: None,
+        slow_request: ringway_proxy::SLOW_REQUEST,
+        hides_keys: false,
         access,
     })
 }

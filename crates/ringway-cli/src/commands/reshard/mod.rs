@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::ArgGroup;
 use ringway_reshard::{AdminClient, Error, Etcd, LoneProxy, Registry, forget};
 
+pub use self::status::words_for;
 use crate::etcd::EtcdFlags;
 use crate::failure::{Failure, Result};
 use crate::input::Opener;

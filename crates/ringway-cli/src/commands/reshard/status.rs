@@ -108,11 +108,6 @@ pub fn words_for(step: Activity) -> &'static str {
 
 impl Progress {
     fn new((told, keys_per_second): (ringway_reshard::Progress, f64)) -> Self {
-        // A copier of an earlier release gives only the rate.
-        let seconds = told.seconds.unwrap_or(told.keys as f64 / keys_per_second).max(0.001);
-        let (done, total) = told.count().work();
-        let left = total.filter(|_| done > 0).map(|all| all.saturating_sub(done));
-        let seconds_left = left.map(|left| left as f64 * seconds / done as f64);
         Self {
             step: told.step,
             keys: told.keys,
@@ -120,8 +115,8 @@ impl Progress {
             keys_per_second,
             bytes: told.bytes,
             total_bytes: told.total_bytes,
-            bytes_per_second: told.bytes as f64 / seconds,
-            seconds_left,
+            bytes_per_second: told.bytes as f64 / told.seconds_taken(keys_per_second),
+            seconds_left: told.seconds_left(keys_per_second),
         }
     }
 }

@@ -112,6 +112,8 @@ fn settings(name: Text, mut pool: Pool, service: Service) -> Result<PoolSettings
         max_clients: nonzero(max_clients),
         client_password: password.map(Secret::new),
         client_tls: None,
+        slow_request: ringway_proxy::SLOW_REQUEST,
+        hides_keys: false,
     })
 }
 

@@ -139,7 +139,10 @@ impl Client {
             {
                 return false;
             }
-            borrowed.blocking.drain(..).for_each(|id| table.give_back(id, true, cx.now));
+            for id in borrowed.blocking.drain(..) {
+                table.give_back(id, true, cx.now);
+                self.input.timed_from = cx.moment;
+            }
         }
         let answers = self.replies.take_answers();
         self.session.redis_mut().expect("only Redis's session asks").answers = answers;

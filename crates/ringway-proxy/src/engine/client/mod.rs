@@ -1,29 +1,32 @@
 //! One client: when to read it, take its requests and write its replies.
 
 mod asking;
+mod counting;
 mod lateness;
 mod listing;
 mod sending;
 mod subscriber;
 mod waiting;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 
 use self::asking::Borrowed;
 use self::lateness::Lateness;
 pub(crate) use self::listing::{ClientQuery, ClientType, Filter, Verb};
 use self::sending::Sending;
 use super::budget::Charge;
-use super::connections::Connections;
-use super::failure::Failure;
+use super::connections::{Connections, PoolConnections};
 use super::reply_queue::ReplyQueue;
 use super::session::{Decision, Session};
+use super::timing::{Arrival, Moment};
 use super::window::Window;
 use super::{Action, Context, Received, Sent, Stop};
-use crate::routing::{ClientPermit, Route, View};
-use crate::wire::{Dialect, Expect, Inbox, Spare};
+use crate::observe::recorder::Recorder;
+use crate::routing::{ClientPermit, Route};
+use crate::wire::{Dialect, Inbox, Spare};
 
 /// With this much unread, a client that has not authenticated gets no more requests taken.
 const MAX_STRANGER_BACKLOG: usize = 16 << 10;
@@ -59,11 +62,16 @@ pub(super) struct Client {
     /// During a move, when it began to wait for that batch.
     waiting_since: Option<Instant>,
     pub(super) charge: Charge,
+    recorder: Arc<Recorder>,
+    /// Whether the gauges have it as blocked, and as a subscriber.
+    counted_as: [bool; 2],
 }
 
 struct Input {
     inbox: Inbox,
     read_at: Instant,
+    /// The same, or when it stopped blocking if that was later. Its requests are timed from then.
+    timed_from: Moment,
     /// The driver has been told not to read.
     is_stopped: bool,
     /// Once it has hung up: when that was, or when it last took a reply.
@@ -107,14 +115,21 @@ pub(super) enum End {
 }
 
 impl Client {
-    pub(super) fn new(id: usize, permit: ClientPermit, view: &View, now: Instant) -> Self {
+    pub(super) fn new(
+        id: usize,
+        permit: ClientPermit,
+        nodes: &PoolConnections,
+        cx: &Context,
+    ) -> Self {
+        let now = cx.now;
         Self {
             id,
-            session: Session::new(view, permit.id),
+            session: Session::new(&nodes.view, permit.id),
             permit,
             input: Input {
                 inbox: Inbox::default(),
                 read_at: now,
+                timed_from: cx.moment,
                 is_stopped: false,
                 hung_up_at: None,
             },
@@ -131,6 +146,8 @@ impl Client {
             batch_end: 0,
             waiting_since: None,
             charge: Charge::default(),
+            recorder: Arc::clone(&nodes.recorder),
+            counted_as: [false; 2],
         }
     }
 
@@ -166,7 +183,10 @@ impl Client {
     #[inline]
     pub(super) fn received(&mut self, received: Received, cx: &mut Context) {
         match received {
-            Received::Bytes(_) => self.input.read_at = cx.now,
+            Received::Bytes(bytes) => {
+                (self.input.read_at, self.input.timed_from) = (cx.now, cx.moment);
+                self.recorder.received_bytes.add_alone(bytes as u64);
+            }
             Received::Nothing => self.input.inbox.settle(&mut cx.spare),
             Received::End => self.input.hung_up_at = Some(cx.now),
         }
@@ -215,8 +235,8 @@ impl Client {
             if let Some(pause) = pause {
                 return pause;
             }
-            let mut route =
-                Route::new(&self.permit.pool, &nodes.view, self.window.parts() > 0, cx.now);
+            let (pool, has_earlier) = (&self.permit.pool, self.window.parts() > 0);
+            let mut route = Route::new(pool, &nodes.view, &mut cx.keys, has_earlier, cx.now);
             route.earlier_node = self.window.only_node.map(usize::from);
             route.read_at = self.input.read_at;
             route.written_nodes = self.window.written_nodes;
@@ -224,14 +244,18 @@ impl Client {
             route.is_leaving =
                 cx.stop.is_some() || self.is_dismissed || self.input.hung_up_at.is_some();
             let decision = self.session.next(&mut self.input.inbox, &mut route);
-            let Route { is_write, purpose, tracked, unreplicated, .. } = route;
+            let Route { is_write, purpose, tracked, unreplicated, command, .. } = route;
             self.window.unreplicated = unreplicated;
             let is_sent = matches!(
                 decision,
                 Decision::Forward { .. } | Decision::Scatter(..) | Decision::Ask(_)
             );
+            if is_sent && !cx.keys.is_empty() {
+                self.recorder.note_keys(&cx.keys, command, &nodes.view);
+            }
+            let arrival = Arrival { command, at: self.input.timed_from };
             let pending = tracked.filter(|_| is_sent).map(|it| cx.hold.start_request(it));
-            let mut sending = Sending::new(under, purpose, is_write, pending);
+            let mut sending = Sending::new(under, purpose, is_write, pending, arrival);
             let pause = self.carry_out(decision, &mut sending, nodes, table, cx);
             if let Some(pending) = pending {
                 cx.end(pending);
@@ -312,6 +336,7 @@ impl Client {
     #[inline]
     pub(super) fn sent(&mut self, sent: Sent, now: Instant) {
         if sent.bytes > 0 {
+            self.recorder.sent_bytes.add_alone(sent.bytes as u64);
             self.input.hung_up_at = self.input.hung_up_at.and(Some(now));
         }
         self.output = match self.output {
@@ -370,12 +395,4 @@ impl Client {
     pub(super) fn release_buffer(&mut self, spare: &mut Spare) {
         self.input.inbox.settle(spare);
     }
-}
-
-/// Under `noreply` a client hears of no failure either.
-pub(super) fn unless_silent(
-    expect: Expect,
-    answer: Result<Bytes, Failure>,
-) -> Result<Bytes, Failure> {
-    if expect == Expect::Silence { Ok(Bytes::new()) } else { answer }
 }

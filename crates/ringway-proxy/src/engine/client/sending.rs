@@ -2,14 +2,17 @@
 
 use std::mem;
 
-use super::{Client, Pause, unless_silent};
+use bytes::Bytes;
+
+use super::{Client, Pause};
 use crate::engine::Context;
 use crate::engine::connection::Connection;
 use crate::engine::connections::{Key, PoolConnections, Table};
 use crate::engine::hold::Pending;
-use crate::engine::reply_queue::Ticket;
+use crate::engine::reply_queue::{Answered, Ticket};
 use crate::engine::request_queue::Request;
-use crate::engine::session::{Decision, Part};
+use crate::engine::session::{Answer, Decision, Part};
+use crate::engine::timing::Arrival;
 use crate::routing::{ConnectionKind, Purpose, Unreplicated};
 use crate::wire::{Dialect, Expect, Rope};
 
@@ -19,6 +22,7 @@ pub(super) struct Sending {
     pub(super) kind: ConnectionKind,
     is_write: bool,
     pending: Option<Pending>,
+    arrival: Arrival,
     /// The client has been put in line for a connection.
     pub(super) is_congested: bool,
 }
@@ -30,9 +34,10 @@ impl Sending {
         purpose: Purpose,
         is_write: bool,
         pending: Option<Pending>,
+        arrival: Arrival,
     ) -> Self {
         let kind = ConnectionKind { purpose, dialect, database };
-        Self { view_serial, kind, is_write, pending, is_congested: false }
+        Self { view_serial, kind, is_write, pending, arrival, is_congested: false }
     }
 }
 
@@ -59,19 +64,15 @@ impl Client {
             Decision::Forward { node, length, expect } => {
                 self.sent_under = under;
                 let request = self.request(0, expect, length, sending, cx);
-                self.replies.await_one(dialect);
+                self.replies.await_one(dialect, sending.arrival);
                 let connection = self.shared(node, sending.kind, nodes, table);
                 let forward =
                     &mut |out: &mut Rope| self.session.forward(&mut self.input.inbox, length, out);
                 match connection.queue(request, self.input.read_at, sending.pending, forward, cx) {
-                    Ok(()) => self.note_sent(request, connection, sending),
+                    Ok(()) => self.note_sent(request, connection, sending, cx),
                     Err(failure) => {
                         self.input.inbox.skip(length);
-                        self.replies.fill(
-                            request.ticket,
-                            unless_silent(expect, Err(failure)),
-                            usize::MAX,
-                        );
+                        self.answer(request, Err(failure), usize::MAX, cx);
                     }
                 }
             }
@@ -81,25 +82,46 @@ impl Client {
                     self.permit.pool.counters.fragments.add(parts.len() as u64);
                 }
                 let number = self.replies.next();
-                self.replies.await_parts(parts.len(), merge);
+                self.replies.await_parts(parts.len(), merge, sending.arrival);
                 for (part, place) in parts.into_iter().zip(0..) {
                     let connection = self.shared(part.node, sending.kind, nodes, table);
                     self.send_part(part, (number, place), connection, sending, cx);
                 }
             }
             Decision::Reply(reply) => {
-                self.replies.add_own(reply);
+                self.reply(reply, sending, cx);
                 if self.borrowed.is_some() {
                     self.give_back_unused(table, cx);
                 }
             }
             Decision::ReplyAndClose(reply) => {
-                self.replies.add_own(reply);
+                self.reply(reply, sending, cx);
                 self.give_back_all(table, cx);
                 return Some(Pause::Closing);
             }
         }
         None
+    }
+
+    fn reply(&mut self, reply: Bytes, sending: &Sending, cx: &Context) {
+        let is_error = sending.kind.dialect.is_error(&reply) || *reply == *b"ERROR\r\n";
+        self.count(Some(Answered { arrival: sending.arrival, is_error }), cx);
+        self.replies.add_own(reply);
+    }
+
+    /// The parts of one request may add up to `most` bytes.
+    pub(in crate::engine) fn answer(
+        &mut self,
+        request: Request,
+        answer: Answer,
+        most: usize,
+        cx: &Context,
+    ) {
+        let has_failed = answer.is_err();
+        // Under `noreply` a client hears of no failure either.
+        let answer = if request.expect == Expect::Silence { Ok(Bytes::new()) } else { answer };
+        let answered = self.replies.fill(request.ticket, answer, most);
+        self.count(answered.map(|it| Answered { is_error: it.is_error || has_failed, ..it }), cx);
     }
 
     /// A client keeps to one connection to a node, so its requests there stay in order.
@@ -128,10 +150,8 @@ impl Client {
         request.ticket.request = number;
         let write = &mut |out: &mut Rope| out.append(mem::take(&mut bytes));
         match connection.queue(request, self.input.read_at, sending.pending, write, cx) {
-            Ok(()) => self.note_sent(request, connection, sending),
-            Err(failure) => {
-                self.replies.fill(request.ticket, unless_silent(expect, Err(failure)), usize::MAX);
-            }
+            Ok(()) => self.note_sent(request, connection, sending, cx),
+            Err(failure) => self.answer(request, Err(failure), usize::MAX, cx),
         }
     }
 
@@ -151,7 +171,16 @@ impl Client {
     }
 
     #[inline]
-    fn note_sent(&mut self, request: Request, connection: &mut Connection, sending: &mut Sending) {
+    fn note_sent(
+        &mut self,
+        request: Request,
+        connection: &mut Connection,
+        sending: &mut Sending,
+        cx: &Context,
+    ) {
+        if connection.own.as_ref().is_none_or(|own| own.block_time.is_none()) {
+            connection.trace(sending.arrival, cx);
+        }
         let written_bit = if request.is_write { connection.target.backend().bit } else { 0 };
         if request.is_write && !matches!(self.window.unreplicated, Unreplicated::Since(_)) {
             self.window.unreplicated = Unreplicated::Since(self.input.read_at);

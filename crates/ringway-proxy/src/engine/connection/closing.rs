@@ -10,7 +10,7 @@ use super::{Connection, STALLED, State};
 use crate::engine::batching::Batching;
 use crate::engine::clients::Clients;
 use crate::engine::failure::{Applied, Failure};
-use crate::engine::request_queue::Request;
+use crate::engine::request_queue::{Queued, Request};
 use crate::engine::{Action, Context, Fault};
 use crate::routing::Purpose;
 
@@ -147,9 +147,11 @@ impl Connection {
             self.pool.note_failure(backend, fault, cx.now);
         }
         self.abandon_recall(clients, cx);
-        for (request, was_sent) in self.requests.take_all() {
+        for (queued @ Queued { request, .. }, was_sent) in self.requests.take_all() {
+            self.note_ended(&queued, 0, cx);
             clients.answer(request, Err(self.failure(request, fault, was_sent)), cx);
         }
+        self.publish_latency();
     }
 
     #[cold]

@@ -5,6 +5,7 @@
 
 mod closing;
 mod failover;
+mod latency;
 mod opening;
 mod own;
 
@@ -18,6 +19,7 @@ use ringway_backend::ConnectionId;
 use ringway_reshard::{Drain, Rule};
 
 use self::failover::Recall;
+use self::latency::Latency;
 use self::opening::Search;
 pub(super) use self::own::{Own, Unblock};
 use super::batching::Batching;
@@ -27,9 +29,11 @@ use super::failure::Failure;
 use super::hold::Pending;
 use super::reply_queue::Ticket;
 use super::request_queue::{Answer, Request, RequestQueue};
+use super::timing::Arrival;
 use super::unconfirmed::UnconfirmedWrites;
 use super::{Action, Context, Fault, Received, Sent, Target};
 use crate::observe::counters::Traffic;
+use crate::observe::recorder::Recorder;
 use crate::routing::{Lease, Pool, Purpose};
 use crate::wire::{Dialect, Expect, Rope, Spare, redis};
 
@@ -64,6 +68,7 @@ pub(super) struct Connection {
     waiters: VecDeque<usize>,
     capacity: usize,
     published: Traffic,
+    latency: Latency,
     charge: Charge,
 }
 
@@ -95,7 +100,7 @@ struct Timer {
 }
 
 impl Connection {
-    pub(super) fn new(id: usize, pool: Arc<Pool>, target: Target) -> Self {
+    pub(super) fn new(id: usize, pool: Arc<Pool>, recorder: Arc<Recorder>, target: Target) -> Self {
         Self {
             id,
             requests: RequestQueue::new(target.kind.dialect),
@@ -115,6 +120,7 @@ impl Connection {
             waiters: VecDeque::new(),
             capacity: NEAR_CAPACITY,
             published: Traffic::default(),
+            latency: Latency::new(recorder),
             charge: Charge::default(),
         }
     }
@@ -181,6 +187,12 @@ impl Connection {
             self.connect(cx);
         }
         Ok(())
+    }
+
+    /// Has the request that was last queued timed.
+    #[inline]
+    pub(super) fn trace(&mut self, arrival: Arrival, cx: &Context) {
+        self.requests.trace_last(arrival, cx.keys.first_on(self.target.node));
     }
 
     /// A write that timed out on another connection must not land after those sent on this one.
@@ -273,6 +285,7 @@ impl Connection {
                 }
             }
         };
+        self.publish_latency();
         self.requests.inbox.settle(&mut cx.spare);
         if let Err(fault) = outcome {
             self.fail(&fault, clients, cx);
@@ -289,6 +302,8 @@ impl Connection {
             {
                 continue;
             }
+            let reply_bytes = if let Answer::Reply { kept, .. } = answer { kept } else { 0 };
+            self.note_ended(&queued, reply_bytes, cx);
             match answer {
                 Answer::Reply { kept, .. } if self.was_interrupted(request, kept) => {
                     self.requests.inbox.skip(kept);
@@ -366,6 +381,9 @@ impl Connection {
     pub(super) fn sent(&mut self, sent: Sent, cx: &mut Context) {
         if let State::Open { is_blocked, .. } = &mut self.state {
             *is_blocked = sent.is_blocked;
+        }
+        if sent.bytes > 0 {
+            self.requests.note_write(cx.moment);
         }
         // A frozen node's system still takes bytes, so only a long request's count.
         if self.requests.were_of_oldest(sent.bytes) {

@@ -138,8 +138,8 @@ impl Connection {
         self.unconfirmed.forget_writes(cx);
         self.fenced_socket = 0;
         self.abandon_recall(clients, cx);
-        for (request, _) in self.requests.take_all() {
-            clients.answer(request, Err(self.interruption()), cx);
+        for (queued, _) in self.requests.take_all() {
+            clients.answer(queued.request, Err(self.interruption()), cx);
         }
     }
 

@@ -110,7 +110,7 @@ impl PoolConnections {
         cx: &mut Context,
     ) -> usize {
         let has_descriptor = self.pool.sockets() < self.pool.most_sockets.get();
-        let id = table.insert(&self.pool, Target::new(&self.view, node, kind));
+        let id = table.insert(&self.pool, &self.recorder, Target::new(&self.view, node, kind));
         self.pool.counters.own_connections.add(1);
         let stock = table.lender.stock(&self.view.backends[node]);
         let fault = match stock.crowded_until {

@@ -18,6 +18,7 @@ use super::connection::Connection;
 use super::hold::Pending;
 use super::{Context, Target};
 use crate::lock;
+use crate::observe::recorder::Recorder;
 use crate::routing::{Backend, ConnectionKind, Pool, Purpose, View};
 use crate::wire::Dialect;
 
@@ -33,6 +34,7 @@ pub(super) struct PoolConnections {
     pub(super) pool: Arc<Pool>,
     pub(super) view: Arc<View>,
     pub(super) serial: u64,
+    pub(super) recorder: Arc<Recorder>,
     ids: FxHashMap<Key, usize>,
 }
 
@@ -82,7 +84,8 @@ impl Connections {
     ) -> (&mut PoolConnections, &mut Table) {
         let own = self.pools.entry(pool.id).or_insert_with(|| {
             let (view, ids) = (pool.view(), FxHashMap::default());
-            PoolConnections { pool: Arc::clone(pool), view, serial: u64::MAX, ids }
+            let recorder = pool.add_recorder();
+            PoolConnections { pool: Arc::clone(pool), view, serial: u64::MAX, recorder, ids }
         });
         if own.serial != pool.serial() {
             own.follow_view(&mut self.table, cx);
@@ -210,9 +213,10 @@ impl Table {
         &mut self.entries[id].connection
     }
 
-    fn insert(&mut self, pool: &Arc<Pool>, target: Target) -> usize {
+    fn insert(&mut self, pool: &Arc<Pool>, recorder: &Arc<Recorder>, target: Target) -> usize {
+        let (pool, recorder) = (Arc::clone(pool), Arc::clone(recorder));
         lock(&pool.connection_kinds).insert(target.kind);
-        let connection = Connection::new(self.entries.vacant_key(), Arc::clone(pool), target);
+        let connection = Connection::new(self.entries.vacant_key(), pool, recorder, target);
         self.entries.insert(Entry {
             connection,
             is_marked: false,
@@ -240,7 +244,11 @@ impl PoolConnections {
 
     #[cold]
     fn add(&mut self, key: Key, table: &mut Table) -> usize {
-        let id = table.insert(&self.pool, Target::new(&self.view, key.node.into(), key.kind));
+        let id = table.insert(
+            &self.pool,
+            &self.recorder,
+            Target::new(&self.view, key.node.into(), key.kind),
+        );
         self.ids.insert(key, id);
         id
     }

@@ -48,7 +48,8 @@ impl Table {
         // On another server, the id would be a stranger's.
         let primary = Arc::as_ptr(&target.primary).addr();
         let unblocker = self.unblockers.get(&primary).copied();
-        let unblocker = unblocker.unwrap_or_else(|| self.insert(&pool, target));
+        let recorder = Arc::clone(self.get(id).recorder());
+        let unblocker = unblocker.unwrap_or_else(|| self.insert(&pool, &recorder, target));
         self.unblockers.insert(primary, unblocker);
         self.get(unblocker).pin();
         self.retire(unblocker);

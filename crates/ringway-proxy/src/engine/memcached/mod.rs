@@ -5,4 +5,4 @@ mod session;
 mod tokens;
 
 pub(super) use retrieval::Merge;
-pub(super) use session::Session;
+pub(super) use session::{COMMANDS, Session};

@@ -6,11 +6,39 @@ use ringway_reshard::Gate;
 use super::retrieval::Merge;
 use super::tokens::Salt;
 use crate::VERSION;
+use crate::engine::commands::command_id;
 use crate::engine::session::{self, Decision, MAX_WRONG_PASSWORDS, Part, UNSETTLED};
 use crate::routing::{Refusal, Route};
 use crate::wire::memcached::request::{Keyed, Line, Request};
 use crate::wire::{Dialect, Expect, Inbox, Limits, Rope, line};
 
+pub(in crate::engine) const COMMANDS: [&str; 25] = [
+    "get",
+    "set",
+    "mg",
+    "ms",
+    "gets",
+    "gat",
+    "gats",
+    "add",
+    "replace",
+    "append",
+    "prepend",
+    "cas",
+    "incr",
+    "decr",
+    "touch",
+    "delete",
+    "md",
+    "ma",
+    "me",
+    "mn",
+    "flush_all",
+    "verbosity",
+    "stats",
+    "version",
+    "quit",
+];
 const MAX_GET_BYTES: usize = 32 << 20;
 /// Of any other line, which gets an error if it is over memcached's own limit.
 const MAX_READ_BYTES: usize = 16 << 10;
@@ -54,6 +82,8 @@ impl Session {
         }
         let Some(frame) = inbox.get(..length) else { return Decision::Incomplete };
         (self.searched, self.line_length) = (0, line_length);
+        let name = self.spelled.split(|&byte| byte == b' ').next().unwrap_or_default();
+        route.command = command_id(COMMANDS.iter().position(|it| it.as_bytes() == name));
 
         let expect = if is_noreply { Expect::Silence } else { Expect::One };
         let decision = match request {

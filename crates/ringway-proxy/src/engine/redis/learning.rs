@@ -7,6 +7,7 @@ use super::keys::Keys;
 use super::state::{State, Step};
 use super::table::{self, Kind, Spec};
 use super::{ask, lookup, pass_on, shown};
+use crate::engine::commands::command_id;
 use crate::engine::session::{Decision, Part, Question};
 use crate::lock;
 use crate::routing::Route;
@@ -42,7 +43,7 @@ impl State {
     pub(super) fn learn(
         &mut self,
         command: Command<'_>,
-        route: &Route<'_>,
+        route: &mut Route<'_>,
     ) -> Result<Learned, String> {
         let is_name =
             |it: &&str| it.len() <= LONGEST_NAME && !it.contains('|') && self.is_authenticated;
@@ -66,9 +67,12 @@ impl State {
                     Err(_) => Ok(Learned::NotYet(pass_on(answers[0].clone()))),
                 };
             };
-            lock(&route.pool.learned_commands).insert(name.clone(), Arc::new(info));
+            let mut learned = lock(&route.pool.learned_commands);
+            let place = learned.len();
+            learned.entry(name.clone()).or_insert_with(|| (place, Arc::new(info)));
         }
-        if let Some(info) = lock(&route.pool.learned_commands).get(&name) {
+        if let Some((place, info)) = lock(&route.pool.learned_commands).get(&name) {
+            route.command = command_id(Some(table::TABLE.len() + place));
             return Ok(Learned::Command(Arc::clone(info)));
         } else if route.has_earlier {
             return Ok(Learned::NotYet(Decision::AfterEarlier));

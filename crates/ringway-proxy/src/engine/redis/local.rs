@@ -1,7 +1,9 @@
-//! The commands about a client's own connection, which the proxy answers itself.
+//! The commands that the proxy answers itself, most of them about a client's own connection.
 
 use super::state::{State, Step};
-use super::{OK, Planned, SYNTAX_ERROR, ask, client_commands, databases, lookup, server, shown};
+use super::{
+    OK, Planned, SYNTAX_ERROR, ask, client_commands, databases, lookup, server, shown, slow_log,
+};
 use crate::engine::session::{Decision, MAX_WRONG_PASSWORDS, Part, Question};
 use crate::routing::Route;
 use crate::wire::redis::request::Command;
@@ -23,6 +25,7 @@ pub(super) enum Local {
     Quit,
     Reset,
     Select,
+    SlowLog(slow_log::Subcommand),
     Unwatch,
     Watch,
     WhoAmI,
@@ -73,6 +76,9 @@ impl State {
                 self.database = databases::named(command.word(1), route.view)?;
                 Decision::reply(OK)
             }
+            // Its own requests may yet prove slow.
+            (Local::SlowLog(_), _) if route.has_earlier => Decision::AfterEarlier,
+            (Local::SlowLog(subcommand), _) => subcommand.answer(command, route)?,
             (Local::Quit, _) => Decision::ReplyAndClose(OK.into()),
             (Local::Reset, _) if let Some(unfinished) = self.unsubscribe_from_all(route) => {
                 unfinished

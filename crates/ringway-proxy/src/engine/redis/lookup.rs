@@ -6,11 +6,12 @@ use rustc_hash::FxHashMap;
 
 use super::shown;
 use super::table::{HELP, Kind, REFUSED, Spec, TABLE};
+use crate::lock;
+use crate::routing::Pool;
 use crate::wire::redis::request::Command;
 
 /// The refused commands that have a `HELP`.
-const REFUSED_FAMILIES: &[&str] =
-    &["cluster", "commandlog", "debug", "hotkeys", "latency", "slowlog"];
+const REFUSED_FAMILIES: &[&str] = &["cluster", "commandlog", "debug", "hotkeys", "latency"];
 const LONGEST_NAME: usize = 24;
 /// How much of an unknown command Redis repeats.
 const SHOWN_BYTES: usize = 128;
@@ -30,6 +31,15 @@ pub(super) fn find(command: Command<'_>) -> Result<Option<&'static Spec<'static>
         Some(spec) => Err(wrong_arity(spec.name)),
         None => not_found(command),
     }
+}
+
+/// The table's, and then those that the nodes have described.
+pub(in crate::engine) fn command_names(pool: &Pool) -> Vec<String> {
+    let learned = lock(&pool.learned_commands);
+    let mut learned: Vec<_> = learned.iter().map(|(name, (place, _))| (place, &**name)).collect();
+    learned.sort_unstable();
+    let names = TABLE.iter().map(|spec| spec.name).chain(learned.into_iter().map(|it| it.1));
+    names.map(String::from).collect()
 }
 
 pub(super) fn wrong_arity(name: &str) -> String {

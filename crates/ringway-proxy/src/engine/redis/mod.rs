@@ -17,6 +17,7 @@ mod pubsub;
 mod repeatable;
 mod server;
 mod session;
+mod slow_log;
 mod spread;
 mod state;
 mod table;
@@ -28,6 +29,7 @@ mod usage;
 mod wait;
 mod watch;
 
+pub(super) use lookup::command_names;
 pub use lua::LONGEST_SOURCE;
 pub(crate) use lua::uses_only_declared_keys;
 pub(super) use merge::Merge;

@@ -10,8 +10,9 @@ use super::local::{Local, NO_AUTH};
 use super::merge::Merge;
 use super::spread::{Shares, Span};
 use super::state::{Replies, State};
-use super::table::{Kind, Spec};
+use super::table::{Kind, Spec, TABLE};
 use super::{changes, databases, key_scan, lookup, pubsub, ties};
+use crate::engine::commands::command_id;
 use crate::engine::session::{self, Decision, Part, UNSETTLED};
 use crate::routing::Route;
 use crate::wire::redis::request::{Command, Parser};
@@ -134,6 +135,7 @@ fn plan(state: &mut State, command: Command<'_>, route: &mut Route<'_>) -> Resul
     state.last_command = "unknown";
     let Some(spec) = lookup::find(command)? else { return plan_unknown(state, command, route) };
     state.last_command = spec.name;
+    route.command = command_id(TABLE.element_offset(spec));
     if state.is_authenticated {
         ties::note_script(spec.name, command, route);
     }

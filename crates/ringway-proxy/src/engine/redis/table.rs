@@ -7,6 +7,7 @@ use super::keys::Keys::{
 };
 use super::local::Local;
 use super::pubsub::Topic::{self, Channel, Pattern, ShardChannel};
+use super::slow_log;
 use super::spread::{Span, Split};
 use crate::wire::Effect::{self, Read, Write};
 
@@ -46,7 +47,7 @@ const KEY: Keys = At(1);
 const ALL: Keys = From(1, 1);
 
 #[rustfmt::skip]
-pub(super) const TABLE: &[Spec] = &[
+pub(super) static TABLE: &[Spec] = &[
     // Keys of any type
     other("copy", -3, Write, Kind::ToDatabase(FirstTwo)), other("move", 3, Write, Kind::ToDatabase(KEY)),
     split("del", -2, Write, Split::Count), read("dump", 2, KEY),
@@ -166,6 +167,9 @@ pub(super) const TABLE: &[Spec] = &[
     family("config"), span("config|get", -3, Read, Span::Settings),
     family("module"), read("module|list", 2, Keys::None),
     other("wait", 3, Read, Kind::Wait), other("waitaof", 4, Read, Kind::Wait),
+    family("slowlog"), local("slowlog|get", -2, Local::SlowLog(slow_log::Subcommand::Get)),
+    local("slowlog|len", 2, Local::SlowLog(slow_log::Subcommand::Len)),
+    local("slowlog|reset", 2, Local::SlowLog(slow_log::Subcommand::Reset)),
     // The connection
     local("auth", -2, Local::Auth), local("discard", 1, Local::Discard), local("echo", 2, Local::Echo),
     local("exec", 1, Local::Exec), local("hello", -1, Local::Hello), local("watch", -2, Local::Watch),
@@ -198,7 +202,7 @@ pub(super) const REFUSED: &[(&str, &str)] = &[
     (ADMINISTRATION,
      "acl bgrewriteaof bgsave client|no-evict client|no-touch client|pause client|unpause commandlog config \
       debug hotkeys latency memory|malloc-stats memory|purge module monitor pfdebug pfselftest save \
-      script|debug shutdown slowlog"),
+      script|debug shutdown"),
     ("Redis 7.0 replaced it; use LCS there, or connect to a node", "stralgo"),
 ];
 impl<'a> Spec<'a> {

@@ -1,21 +1,32 @@
 //! `/metrics`, for Prometheus.
 
+use std::collections::BTreeMap;
+
+use prometheus::proto::{self, Bucket, LabelPair, MetricFamily, MetricType};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use ringway_backend::Role;
 use ringway_reshard::{Follower, MemberStatus, Phase, Summary};
 
 use super::status::{Checkup, check_up};
+use crate::engine::command_names;
 use crate::io::probe::Health;
 use crate::io::service::Service;
 use crate::observe::counters::{NodeCounters, PoolCounters};
+use crate::observe::histogram::{BOUNDS, Histogram};
+use crate::observe::recorder::{CommandCounts, Recorder, sum_commands};
 use crate::routing::{Backend, Pool};
 use crate::{VERSION, lock};
 
 /// A name, what it means, and how to read it. A name that ends in `_total` is a counter's.
 type Metric<T, V = u64> = (&'static str, &'static str, fn(&T) -> V);
 
-const OF_POOLS: [Metric<PoolCounters>; 8] = [
+const OF_POOLS: [Metric<PoolCounters>; 11] = [
     ("clients", "Clients connected now", |it| it.clients.get()),
+    ("blocked_clients", "Clients that wait in a blocking command", |it| it.blocked_clients.get()),
+    ("subscribers", "Clients that are subscribed", |it| it.subscribers.get()),
+    ("slow_requests_total", "Requests to nodes that took --slow-ms or longer", |it| {
+        it.slow_requests.get()
+    }),
     ("clients_accepted_total", "Clients accepted", |it| it.accepted.get()),
     ("clients_refused_total", "Clients refused at the limit", |it| it.refused.get()),
     ("client_errors_total", "Clients lost or dropped on an error", |it| it.client_errors.get()),
@@ -28,6 +39,26 @@ const OF_POOLS: [Metric<PoolCounters>; 8] = [
     }),
     ("ejections_total", "Times that a node was ejected", |it| it.ejections.get()),
 ];
+
+const OF_THREADS: [Metric<Recorder>; 2] = [
+    ("client_received_bytes_total", "Bytes read from clients", |it| it.received_bytes.get()),
+    ("client_sent_bytes_total", "Bytes written to clients", |it| it.sent_bytes.get()),
+];
+
+const OF_COMMANDS: [Metric<CommandCounts, f64>; 3] = [
+    ("command_requests_total", "Clients' requests that have been answered", |it| {
+        it.requests as f64
+    }),
+    ("command_errors_total", "Those that got an error", |it| it.errors as f64),
+    ("command_seconds_total", "The time that they took, apart from blocking", |it| {
+        it.micros as f64 / 1e6
+    }),
+];
+
+/// Which of each decade's ten buckets Prometheus gets: those of 1, 2.5 and 5.
+const EXPORTED_BUCKETS: [usize; 3] = [0, 4, 7];
+/// That of 100 µs.
+const FIRST_EXPORTED_BUCKET: usize = 10;
 
 const OF_NODES: [Metric<NodeCounters>; 8] = [
     ("node_connections", "Connections open to the node", |it| it.connections.get()),
@@ -123,7 +154,68 @@ pub(super) async fn report(service: &Service) -> String {
     page.add("buffer_limit_bytes", "The most that those may hold", [], [([], limit)]);
     add_primaries(&page, &checkups);
     add_records(&page, &checkups);
-    TextEncoder::new().encode_to_string(&page.0.gather()).expect("a string takes any write")
+    add_traffic(&page, &checkups);
+    let durations = nodes()
+        .map(|(labels, view, node, _)| durations(labels, &view.backends[node].counters.latency));
+    let mut family = MetricFamily::default();
+    family.set_name("ringway_request_duration_seconds".into());
+    family
+        .set_help("From reading a request to the node's reply, apart from those that block".into());
+    family.set_field_type(MetricType::HISTOGRAM);
+    family.set_metric(durations.collect());
+    let families = [page.0.gather(), vec![family]].concat();
+    TextEncoder::new().encode_to_string(&families).expect("a string takes any write")
+}
+
+fn durations([pool, node]: [&str; 2], latency: &Histogram) -> proto::Metric {
+    let (mut buckets, mut requests) = (Vec::new(), 0);
+    for (at, count) in latency.counts().into_iter().enumerate() {
+        requests += count;
+        if (FIRST_EXPORTED_BUCKET..BOUNDS.len()).contains(&at)
+            && EXPORTED_BUCKETS.contains(&(at % 10))
+        {
+            let bucket = buckets.push_mut(Bucket::default());
+            bucket.set_upper_bound(f64::from(BOUNDS[at]) / 1e6);
+            bucket.set_cumulative_count(requests);
+        }
+    }
+    let mut histogram = proto::Histogram::default();
+    histogram.set_bucket(buckets);
+    histogram.set_sample_count(requests);
+    histogram.set_sample_sum(latency.micros.get() as f64 / 1e6);
+    let labels = [("node", node), ("pool", pool)].map(|(name, value)| {
+        let mut label = LabelPair::default();
+        label.set_name(name.into());
+        label.set_value(value.into());
+        label
+    });
+    let mut metric = proto::Metric::from_label(labels.into());
+    metric.set_histogram(histogram);
+    metric
+}
+
+fn add_traffic(page: &Page, checkups: &[Checkup]) {
+    let pools: Vec<_> =
+        checkups.iter().map(|it| (&*it.pool, lock(&it.pool.recorders).clone())).collect();
+    for (name, help, read) in OF_THREADS {
+        let values = pools.iter().map(|(pool, recorders)| {
+            ([&*pool.name], recorders.iter().map(|it| read(it)).sum::<u64>() as f64)
+        });
+        page.add(name, help, ["pool"], values);
+    }
+    let mut commands = BTreeMap::new();
+    for (pool, recorders) in &pools {
+        let counts = sum_commands(recorders.iter().map(|it| &**it));
+        let used = command_names(pool).into_iter().zip(counts).enumerate();
+        // `other` is always there, so that the metrics are.
+        let used = used.filter(|(id, (_, counts))| *id == 0 || counts.requests > 0);
+        commands.extend(used.map(|(_, (command, counts))| ((&*pool.name, command), counts)));
+    }
+    for (name, help, read) in OF_COMMANDS {
+        let values =
+            commands.iter().map(|((pool, command), counts)| ([*pool, command], read(counts)));
+        page.add(name, help, ["pool", "command"], values);
+    }
 }
 
 fn add_primaries(page: &Page, checkups: &[Checkup]) {

@@ -116,10 +116,7 @@ fn choose(service: &Service, wanted: Option<&str>) -> Result<Arc<Pool>> {
     let pools = service.pools();
     let chosen =
         pools.iter().find(|pool| wanted.map_or(pools.len() == 1, |name| name == pool.name));
-    chosen.cloned().ok_or_else(|| {
-        let names: Vec<_> = pools.iter().map(|pool| format!("{:?}", pool.name)).collect();
-        Error::Invalid(format!("serves {}; name one with --pool", names.join(" and ")))
-    })
+    chosen.cloned().ok_or_else(|| Error::name_a_pool(pools.iter().map(|it| &*it.name)))
 }
 
 fn parse<T: DeserializeOwned>(body: Value) -> Result<T> {

@@ -63,7 +63,7 @@ fn pool(Checkup { pool, view, health, membership }: &Checkup) -> Value {
 }
 
 fn node(pool: &Pool, view: &View, place: usize, health: &Health) -> Value {
-    let (backend, Health { fault, warning, role, present_address }) =
+    let (backend, Health { fault, warning, role, present_address, .. }) =
         (&view.backends[place], health);
     let (failovers, last_failover) = {
         let succession = lock(&backend.succession);
