@@ -57,16 +57,21 @@ def main() -> None:
         each(ring.get_node, keys),
         each(placement.locate, keys),
         lambda: placement.locate_many(keys),
+        each(dict(zip(keys, placement.locate_many(keys))).get, keys),
     )
-    theirs, get_node, locate, locate_many = (seconds * 1e9 / KEYS for seconds in lookups)
+    theirs, get_node, locate, locate_many, in_dict = (seconds * 1e9 / KEYS for seconds in lookups)
     our_build, their_build = interleaved(
         lambda: ringway.HashRing(many_nodes), lambda: uhashring.HashRing(many_nodes)
     )
     print("| Call | Ringway | uhashring | Speed-up | Target |\n|---|---|---|---|---|")
-    row("`HashRing.get_node`, same owners", get_node, theirs, "ns", 7)
+    row("`HashRing.get_node`, same owners", get_node, theirs, "ns", 10)
     row("`Placement.locate`", locate, theirs, "ns", 20)
     row("`Placement.locate_many`, a key", locate_many, theirs, "ns", 50)
     row("Building a `HashRing` of 1,000 nodes", our_build * 1e3, their_build * 1e3, "ms", 10)
+    print(
+        "\n| `Placement.locate` | `dict.get` of the same keys | Ratio | Target |\n|---|---|---|---|"
+    )
+    print(f"| {locate:.0f} ns | {in_dict:.0f} ns | **{locate / in_dict:.2f}×** | 2× |")
 
 
 if __name__ == "__main__":

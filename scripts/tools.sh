@@ -100,3 +100,15 @@ need_conda() {
   micromamba create --quiet --yes --prefix "$versions/$1" --override-channels --channel conda-forge "$2" >&2
   touch "$versions/$1/unpacked"
 }
+
+release=0b50fe893a19b45393f44254f744035f4bd4947a
+
+# unpack_release FOLDER
+unpack_release() {
+  if ! git cat-file -e "$release^{commit}" 2>/dev/null; then
+    echo "commit $release is not in this copy; use a full clone, or run git fetch --unshallow" >&2
+    exit 1
+  fi
+  mkdir -p "$1"
+  git archive "$release" | tar -x -C "$1"
+}

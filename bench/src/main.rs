@@ -32,6 +32,7 @@ mod writer;
 
 const SECTIONS: &[(&str, fn())] = &[
     ("ring-locate", ring::locate),
+    ("ring-batch", ring::batch),
     ("ring-build", ring::build),
     ("ring-plan", ring::plan),
     ("groups-locate", groups::locate),
@@ -41,6 +42,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("table-locate", schemes::table_locate),
     ("table-balance", schemes::table_balance),
     ("classics", schemes::classics),
+    ("jump-back", schemes::jump_back),
     ("compatible", compatible::locate),
     ("command", command::locate),
     ("python", python::lookups),

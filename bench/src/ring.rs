@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use pingora_ketama::Continuum;
-use ringway::{Plan, Topology};
+use ringway::{Placement, Plan, Topology};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::measure::{header, interleaved, ms, row, speedup};
@@ -33,15 +33,13 @@ pub fn locate() {
         let labels =
             addresses(nodes).into_iter().flat_map(|node| (0..POINTS).map(move |n| (node, n)));
         hashring.batch_add(labels.collect());
-        let table: Vec<u32> = (0..placement.memory() as u32 / 4).collect();
-        let one_load =
-            |key: &[u8]| table[(((xxh3_64(key) >> 32) * table.len() as u64) >> 32) as usize];
+        let one_load = hash_and_one_load(&placement);
 
         let [ours, peer, other, limit] = interleaved([
             &mut || keys.each(|key| placement.locate(key)),
             &mut || keys.each(|key| continuum.node(key)),
             &mut || keys.each(|key| hashring.get(&key)),
-            &mut || keys.each(one_load),
+            &mut || keys.each(&one_load),
         ]);
         let allocations = allocation_counter::measure(|| keys.each(|key| placement.locate(key)));
         let [ours_ns, peer_ns, other_ns, limit_ns] =
@@ -55,6 +53,46 @@ pub fn locate() {
             &other_ns,
             &limit_ns,
             &allocations.count_total,
+        ]);
+    }
+}
+
+/// The limit: one read from a table of the ring's size.
+fn hash_and_one_load(placement: &Placement) -> impl Fn(&[u8]) -> u32 + use<> {
+    let table: Vec<u32> = (0..placement.memory() as u32 / 4).collect();
+    move |key| table[(((xxh3_64(key) >> 32) * table.len() as u64) >> 32) as usize]
+}
+
+pub fn batch() {
+    let keys = Keys::new(1 << 20);
+    let listed: Vec<_> = keys.iter().collect();
+    header(&[
+        "Nodes",
+        "`locate_indexes`",
+        "Hash and one load",
+        "Ratio",
+        "Target",
+        "`locate_index`, one at a time",
+    ]);
+    for nodes in [10, 100, 1_000, 10_000] {
+        let placement = place(&ring(nodes));
+        let one_load = hash_and_one_load(&placement);
+        let [ours, limit, singly] = interleaved([
+            &mut || {
+                listed
+                    .chunks(1024)
+                    .for_each(|batch| drop(black_box(placement.locate_indexes(batch))))
+            },
+            &mut || keys.each(&one_load),
+            &mut || keys.each(|key| placement.locate_index(key)),
+        ]);
+        row(&[
+            &nodes,
+            &keys.ns(ours),
+            &keys.ns(limit),
+            &speedup(limit, ours),
+            &"1.4×",
+            &keys.ns(singly),
         ]);
     }
 }

@@ -136,6 +136,19 @@ pub fn classics() {
     report("`redis-cluster` slot", 3, &keys, &times, &["crc16"], "2×");
 }
 
+pub fn jump_back() {
+    header(&["Nodes", "`jump-back`", "`jump`", "Speed-up", "Target"]);
+    let keys = Keys::new(1 << 20);
+    // Just past a power of two is its worst case.
+    for (nodes, target) in [(10, ""), (1_000, "4×"), (1_025, "")] {
+        let [ours, jump] = [Scheme::JUMP_BACK, Scheme::JUMP].map(|scheme| placement(scheme, nodes));
+        let [ours, jump] = interleaved([&mut || keys.each(|key| ours.locate(key)), &mut || {
+            keys.each(|key| jump.locate(key))
+        }]);
+        row(&[&nodes, &keys.ns(ours), &keys.ns(jump), &speedup(ours, jump), &target]);
+    }
+}
+
 fn rendezvous(nodes: usize) {
     let (keys, ours) = (Keys::new((1 << 21) / nodes), placement(Scheme::RENDEZVOUS, nodes));
     let ids =

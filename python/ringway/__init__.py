@@ -8,11 +8,14 @@ from ._consistent_hashing import ConsistentHashing
 from ._errors import ConflictError, Error, FailedError, InvalidError, UnreachableError
 from ._hash_ring import HashRing
 from ._hasher import Hasher
-from ._native import Group, Node, Placement, Topology
-from ._plan import Flow, Plan, PlannedGroup
+from ._moving import Audit, NodeAudit, audit, migrate
+from ._native import BoundedLoads, Group, LoadGuard, Node, Placement, Topology
+from ._plan import Flow, MovedRange, Plan, PlannedGroup
 from ._store import Store
 
 __all__ = [
+    "Audit",
+    "BoundedLoads",
     "ConflictError",
     "ConsistentHashing",
     "Error",
@@ -22,11 +25,16 @@ __all__ = [
     "HashRing",
     "Hasher",
     "InvalidError",
+    "LoadGuard",
+    "MovedRange",
     "Node",
+    "NodeAudit",
     "Placement",
     "Plan",
     "PlannedGroup",
     "Store",
     "Topology",
     "UnreachableError",
+    "audit",
+    "migrate",
 ]

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ._native import Placement, Topology, plan
+from . import _native
+from ._errors import InvalidError
+from ._native import Placement, Topology
 
 
 class Flow(NamedTuple):
@@ -13,6 +15,15 @@ class Flow(NamedTuple):
     from_node: str
     to_node: str
     share: float
+
+
+class MovedRange(NamedTuple):
+    """The keys whose `Placement.position` is from `first` to `last`, both included."""
+
+    first: int
+    last: int
+    from_node: str
+    to_node: str
 
 
 class PlannedGroup(NamedTuple):
@@ -69,6 +80,28 @@ class Plan:
         keys: Iterable[str | bytes] | None,
     ) -> Plan:
         old, new = (each if isinstance(each, Placement) else Placement(each) for each in (old, new))
-        moved, minimum, exact, count, flows, groups = plan(old, new, keys)
+        moved, minimum, exact, count, flows, groups = _native.Plan(old, new, keys).fields()
         planned = tuple(map(PlannedGroup._make, groups))
-        return cls(moved, minimum, exact, count, tuple(map(Flow._make, flows)), planned)
+        plan = cls(moved, minimum, exact, count, tuple(map(Flow._make, flows)), planned)
+        # Not a field, so that `asdict` and `==` go by the figures alone.
+        vars(plan)["_placements"] = old, new
+        return plan
+
+    def moves(self, key: str | bytes) -> tuple[str, str] | None:
+        """Returns the key's old owner and its new one, or None if it stays or lacks either."""
+        old, new = (placement.locate(key) for placement in self._sides())
+        return (old, new) if old and new and old != new else None
+
+    def ranges(self) -> list[MovedRange] | None:
+        """Returns the ranges of positions whose spread keys move, in rising order.
+
+        It is None unless both sides have positions, and give each key the same one.
+        """
+        ranges = _native.Plan(*self._sides(), ()).ranges()
+        return None if ranges is None else list(map(MovedRange._make, ranges))
+
+    def _sides(self) -> tuple[Placement, Placement]:
+        if "_placements" not in vars(self):
+            raise InvalidError("this plan has only figures; make one with Plan.between")
+        old, new = vars(self)["_placements"]
+        return old, new

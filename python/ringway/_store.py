@@ -1,15 +1,14 @@
 from __future__ import annotations
 
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, MutableMapping, ValuesView
-from datetime import timedelta
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from . import _native
+from ._moving import OnConflict, Seconds, move_settings, seconds
 from ._native import Group, Node, Topology
 
 Key: TypeAlias = str | bytes
 Value: TypeAlias = str | bytes
-Seconds: TypeAlias = float | timedelta
 
 _KEYS_A_BATCH = 1000
 
@@ -39,23 +38,26 @@ class Store(MutableMapping[Key, bytes]):
         timeout: Seconds = 10.0,
         rate: int | None = None,
         byte_rate: int | None = None,
-        on_conflict: Literal["stop", "keep-source", "keep-destination"] = "stop",
+        on_conflict: OnConflict = "stop",
         allow_big_keys: bool = False,
         allow_blocked_clients: bool = False,
         cache: bool = False,
     ) -> None:
         """`in_memory` ignores the topology's servers. The last six are as for `ringway migrate`."""
-        self._store = _native.Store(
-            nodes,
-            in_memory,
-            _seconds(timeout),
-            rate,
-            byte_rate,
-            on_conflict,
-            allow_big_keys,
-            allow_blocked_clients,
-            cache,
+        settings = move_settings(
+            timeout, rate, byte_rate, on_conflict, allow_big_keys, allow_blocked_clients, cache
         )
+        self._store = _native.Store(nodes, in_memory, settings)
+
+    def close(self) -> None:
+        """Closes the connections, and drops any values in memory. Later calls raise."""
+        self._store.close()
+
+    def __enter__(self) -> Store:  # noqa: PYI034 - Python 3.10 has no Self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     @property
     def topology(self) -> Topology:
@@ -76,8 +78,28 @@ class Store(MutableMapping[Key, bytes]):
         """Stores values. After a server's error, some of them may have been stored."""
         self._store.set_many(
             pairs.items() if isinstance(pairs, Mapping) else pairs,
-            None if ttl is None else _seconds(ttl),
+            _ttl(ttl),
         )
+
+    def set_if_absent(self, key: Key, value: Value, ttl: Seconds | None = None) -> bool:
+        """Stores a value only if the key is absent, in one step, and returns whether it did."""
+        return self._store.set_if_absent(key, value, _ttl(ttl))
+
+    def increment(self, key: Key, amount: int = 1) -> int:
+        """Adds to a counter, which starts at 0, and returns it. On memcached it stops at 0."""
+        return self._store.increment(key, amount)
+
+    def expire(self, key: Key, ttl: Seconds | None) -> bool:
+        """Has a key expire after `ttl`, or never, and returns whether it is there."""
+        return self._store.expire(key, _ttl(ttl))
+
+    def command(self, key: Key, *words: Value | float) -> Any:
+        """Runs a Redis command on the key's owner, as in `command("k", "HSET", "k", "f", 1)`.
+
+        It returns None, an int, bytes, or a list of those. Other keys must share the owner.
+        """
+        spelled = (str(word) if isinstance(word, (int, float)) else word for word in words)
+        return self._store.command(key, spelled)
 
     def delete_many(self, keys: Iterable[Key]) -> int:
         """Deletes keys, and returns how many were there."""
@@ -172,5 +194,5 @@ def _batches(store: Store) -> Iterator[list[Key]]:
     return (keys[start : start + _KEYS_A_BATCH] for start in range(0, len(keys), _KEYS_A_BATCH))
 
 
-def _seconds(time: Seconds) -> float:
-    return time.total_seconds() if isinstance(time, timedelta) else time
+def _ttl(ttl: Seconds | None) -> float | None:
+    return None if ttl is None else seconds(ttl)

@@ -4,7 +4,16 @@ import pytest
 
 import ringway
 
-DOCUMENTED = ["ConsistentHashing", "HashRing", "Hasher", "Node", "Placement", "Plan", "Store"]
+DOCUMENTED = [
+    "BoundedLoads",
+    "ConsistentHashing",
+    "HashRing",
+    "Hasher",
+    "Node",
+    "Placement",
+    "Plan",
+    "Store",
+]
 
 
 def run(text, name, names):

@@ -15,5 +15,7 @@ def test_the_public_names_are_as_listed():
 
     names = [f"monkey.{name}" for name in ringway.monkey.__all__]
     for name in ringway.__all__:
-        names += [name, *(f"{name}.{member}" for member in own_names(getattr(ringway, name)))]
+        item = getattr(ringway, name)
+        members = own_names(item) if inspect.isclass(item) else inspect.signature(item).parameters
+        names += [name, *(f"{name}.{member}" for member in members)]
     assert sorted(names) == Path(__file__).with_name("names.txt").read_text().splitlines()

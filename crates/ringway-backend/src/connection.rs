@@ -16,6 +16,21 @@ pub enum Op<'a> {
     Get(&'a [u8]),
     Set(&'a [u8], &'a [u8], Option<Duration>),
     Delete(&'a [u8]),
+    SetIfAbsent(&'a [u8], &'a [u8], Option<Duration>),
+    /// An absent key counts from 0.
+    Increment(&'a [u8], i64),
+    Expire(&'a [u8], Option<Duration>),
+    /// Any Redis command, as its words, for the owner of this key.
+    Command(&'a [u8], &'a [&'a [u8]]),
+}
+
+/// What Redis has answered to a command, unless that was an error.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answered {
+    Nil,
+    Integer(i64),
+    Bytes(Vec<u8>),
+    Array(Vec<Answered>),
 }
 
 /// The answer to an [`Op`]. Only a Redis Cluster gives the last three.
@@ -24,6 +39,8 @@ pub enum Outcome {
     Value(Option<Vec<u8>>),
     /// Whether a key was stored or deleted.
     Done(bool),
+    /// To an increment or a command.
+    Answer(Answered),
     /// The server is a replica, and has changed nothing.
     ReadOnly,
     Moved(String),
@@ -128,6 +145,9 @@ pub trait Values {
 
     /// Stores a small key of Ringway's own, even on a server that is full.
     fn mark(&mut self, key: &[u8], value: &[u8]) -> Result;
+
+    /// For one that is idle: whether the server has not closed it meanwhile. It never waits.
+    fn is_open(&mut self) -> bool;
 }
 
 /// No call counts as a use of a key, or walks a big one.
@@ -274,7 +294,25 @@ pub trait Feed: Send {
 
 impl<'a> Op<'a> {
     pub fn key(self) -> &'a [u8] {
-        let (Self::Get(key) | Self::Set(key, ..) | Self::Delete(key)) = self;
+        let (Self::Get(key)
+        | Self::Set(key, ..)
+        | Self::Delete(key)
+        | Self::SetIfAbsent(key, ..)
+        | Self::Increment(key, _)
+        | Self::Expire(key, _)
+        | Self::Command(key, _)) = self;
         key
+    }
+
+    /// Whether it may be sent again when nobody knows if it was carried out.
+    pub(crate) fn is_repeatable(self) -> bool {
+        !matches!(self, Self::SetIfAbsent(..) | Self::Increment(..) | Self::Command(..))
+    }
+}
+
+impl Outcome {
+    /// Whether the op was carried out, and need not go elsewhere.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Value(_) | Self::Done(_) | Self::Answer(_))
     }
 }

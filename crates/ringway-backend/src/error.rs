@@ -19,6 +19,12 @@ pub enum Error {
     Invalid(String),
 }
 
+impl Error {
+    pub(crate) fn runs_no_commands() -> Self {
+        Self::Invalid("is not a Redis server, and so runs no other commands".to_owned())
+    }
+}
+
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         match error.kind() {

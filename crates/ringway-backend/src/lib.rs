@@ -30,9 +30,9 @@ pub mod tls;
 pub use access::{Access, Endpoint, PASSWORD_ENV, Protocol, Tls};
 pub use capacity::{Capacity, Load};
 pub use connection::{
-    Client, ClientKind, Clients, Collections, Connection, Copying, Databases, Db, Existing, Feed,
-    Fencing, Inspecting, Key, Library, Modules, Need, Notifying, Op, Outcome, Replication,
-    Scanning, Scripting, SlotRange, Stored, Tracking, Values,
+    Answered, Client, ClientKind, Clients, Collections, Connection, Copying, Databases, Db,
+    Existing, Feed, Fencing, Inspecting, Key, Library, Modules, Need, Notifying, Op, Outcome,
+    Replication, Scanning, Scripting, SlotRange, Stored, Tracking, Values,
 };
 pub use error::{Error, Result};
 pub use event_flags::EventFlags;

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use crate::clock::Offset;
 use crate::server::lock;
 use crate::{
-    Clients, Collections, Connection, Copying, Databases, Existing, Fencing, Inspecting, Item, Key,
-    Modules, Need, Notifying, Op, Outcome, Replication, Result, Scanning, Scripting, SlotRange,
-    Status, Stored, Tracking, Values,
+    Answered, Clients, Collections, Connection, Copying, Databases, Error, Existing, Fencing,
+    Inspecting, Item, Key, Modules, Need, Notifying, Op, Outcome, Replication, Result, Scanning,
+    Scripting, SlotRange, Status, Stored, Tracking, Values,
 };
 
 const KEYS_A_PAGE: usize = 1000;
@@ -62,6 +63,19 @@ impl Items {
         self.by_key.insert(key.to_vec(), item);
     }
 
+    fn increment(&mut self, key: &[u8], amount: i64) -> Result<i64> {
+        let item =
+            self.get(key).cloned().unwrap_or(Item { payload: b"0".into(), ..Item::default() });
+        let count = str::from_utf8(&item.payload)
+            .ok()
+            .and_then(|it| it.parse::<i64>().ok()?.checked_add(amount));
+        let count = count.ok_or_else(|| {
+            Error::Refused("holds a value that is no integer, or would overflow".into())
+        })?;
+        self.insert(key, Item { payload: count.to_string().into(), ..item });
+        Ok(count)
+    }
+
     fn remove(&mut self, key: &[u8]) -> bool {
         self.by_key.remove(key).is_some_and(|item| is_alive(&item))
     }
@@ -110,16 +124,39 @@ impl Connection for MemoryConnection {
 impl Values for MemoryConnection {
     fn execute(&mut self, ops: &[Op<'_>], _: bool) -> Result<Vec<Outcome>> {
         let mut items = lock(&self.items);
-        let outcome = |op: &Op<'_>| match *op {
-            Op::Get(key) => Outcome::Value(items.get(key).map(|item| item.payload.clone())),
-            Op::Set(key, value, ttl) => {
-                let deadline = ttl.map(|ttl| now() + ttl.as_micros().div_ceil(1000) as i64);
-                items.insert(key, Item { payload: value.to_vec(), deadline, ..Item::default() });
-                Outcome::Done(true)
-            }
-            Op::Delete(key) => Outcome::Done(items.remove(key)),
+        let deadline =
+            |ttl: Option<Duration>| ttl.map(|ttl| now() + ttl.as_micros().div_ceil(1000) as i64);
+        let outcome = |op: &Op<'_>| {
+            Ok(match *op {
+                Op::Get(key) => Outcome::Value(items.get(key).map(|item| item.payload.clone())),
+                Op::SetIfAbsent(key, ..) if items.get(key).is_some() => Outcome::Done(false),
+                Op::Set(key, value, ttl) | Op::SetIfAbsent(key, value, ttl) => {
+                    items.insert(
+                        key,
+                        Item {
+                            payload: value.to_vec(),
+                            deadline: deadline(ttl),
+                            ..Item::default()
+                        },
+                    );
+                    Outcome::Done(true)
+                }
+                Op::Delete(key) => Outcome::Done(items.remove(key)),
+                Op::Increment(key, amount) => {
+                    Outcome::Answer(Answered::Integer(items.increment(key, amount)?))
+                }
+                Op::Expire(key, ttl) => {
+                    let item = items.by_key.get_mut(key).filter(|item| is_alive(item));
+                    Outcome::Done(item.map(|item| item.deadline = deadline(ttl)).is_some())
+                }
+                Op::Command(..) => return Err(Error::runs_no_commands()),
+            })
         };
-        Ok(ops.iter().map(outcome).collect())
+        ops.iter().map(outcome).collect()
+    }
+
+    fn is_open(&mut self) -> bool {
+        true
     }
 
     fn mark(&mut self, key: &[u8], value: &[u8]) -> Result {

@@ -122,7 +122,7 @@ impl Server {
             outcomes.truncate(first);
             outcomes.extend(self.execute_once(&ops[first..], asking)?);
         }
-        if matches!(outcomes.first(), Some(Outcome::Done(_)))
+        if matches!(outcomes.first(), Some(Outcome::Done(_) | Outcome::Answer(_)))
             && !self.has_taken_writes.load(Relaxed)
         {
             self.has_taken_writes.store(true, Relaxed);
@@ -134,10 +134,14 @@ impl Server {
         if self.follower.is_some() {
             self.primary()?;
         }
-        let kept = lock(&self.idle).pop();
+        let (mut kept, is_repeatable) =
+            (lock(&self.idle).pop(), ops.iter().all(|op| op.is_repeatable()));
+        if !is_repeatable && kept.take_if(|it| !it.connection.is_open()).is_some() {
+            lock(&self.idle).clear();
+        }
         match kept.map(|kept| self.execute_on(kept, ops, asking)) {
             // The server closed it, most likely while it was idle, so nothing on it can land late.
-            Some(Err(Error::Closed(_))) => lock(&self.idle).clear(),
+            Some(Err(Error::Closed(_))) if is_repeatable => lock(&self.idle).clear(),
             Some(Err(Error::Deposed)) if are_reads(ops) => {}
             Some(outcomes) => return outcomes,
             None => {}

@@ -16,7 +16,7 @@ pub fn settings_under(topology: &Topology, scheme: Scheme, keep_tag: bool) -> To
     })
 }
 
-/// The same node without its slots, and without its name unless `keep_name`.
+/// The same node without its slots and its id, and without its name unless `keep_name`.
 pub fn plain_node(node: &Node, keep_name: bool) -> Node {
     let plain = match node.address() {
         Some(address) if keep_name && node.is_named() => {

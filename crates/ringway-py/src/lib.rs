@@ -1,9 +1,11 @@
 //! `ringway._native`. Its types are declared in `python/ringway/_native.pyi`.
 
+mod bounded;
 mod continuum;
 mod errors;
 mod group;
 mod keys;
+mod moving;
 mod node;
 mod placement;
 mod store;
@@ -14,10 +16,12 @@ mod topology;
 mod _native {
     #[pymodule_export]
     use crate::{
+        bounded::{BoundedLoads, LoadGuard},
         continuum::Continuum,
         group::Group,
+        moving::{audit, migrate},
         node::Node,
-        placement::{Placement, plan},
+        placement::{Placement, Plan},
         store::Store,
         topology::Topology,
     };

@@ -14,7 +14,7 @@ pub struct Node(pub ringway::Node);
 #[pymethods]
 impl Node {
     #[new]
-    #[pyo3(signature = (name=None, address=None, weight=1.0, zone=None, slots=None, sentinel_name=None))]
+    #[pyo3(signature = (name=None, address=None, weight=1.0, zone=None, slots=None, sentinel_name=None, id=None))]
     fn new(
         name: Option<&str>,
         address: Option<&str>,
@@ -22,6 +22,7 @@ impl Node {
         zone: Option<&str>,
         slots: Option<&str>,
         sentinel_name: Option<&str>,
+        id: Option<u32>,
     ) -> PyResult<Self> {
         if sentinel_name.is_some() && (address.is_some() || name.is_none()) {
             return Err(invalid("a node with a sentinel_name needs a name, and takes no address"));
@@ -30,6 +31,7 @@ impl Node {
         let node = node.ok_or_else(|| invalid("a node needs a name or an address"))?;
         let node = address.into_iter().fold(node, ringway::Node::with_address);
         let node = sentinel_name.into_iter().fold(node, ringway::Node::with_sentinel_name);
+        let node = id.into_iter().fold(node, ringway::Node::with_id);
         let node = zone.into_iter().fold(node, ringway::Node::with_zone);
         Ok(Self(slots.into_iter().fold(node, ringway::Node::with_slots).with_weight(weight)))
     }
@@ -70,6 +72,12 @@ impl Node {
         self.0.slots()
     }
 
+    /// The server's `id` under `haproxy`, which decides its keys there.
+    #[getter]
+    fn id(&self) -> Option<u32> {
+        self.0.id()
+    }
+
     fn __hash__(&self, py: Python<'_>) -> PyResult<isize> {
         PyString::new(py, self.name()).hash()
     }
@@ -85,6 +93,7 @@ impl Node {
             text("zone=", self.zone()),
             text("slots=", self.slots()),
             text("sentinel_name=", self.sentinel_name()),
+            self.id().map(|id| Ok(format!("id={id}"))),
         ];
         Ok(format!(
             "Node({})",
@@ -103,6 +112,7 @@ impl Node {
             self.zone(),
             self.slots(),
             self.sentinel_name(),
+            self.id(),
         );
         Ok((py.get_type::<Self>(), parts.into_pyobject(py)?))
     }

@@ -19,7 +19,7 @@ use crate::topology::{self, Topology, topology_of};
 /// ['cache-b', 'cache-b']
 #[pyclass(frozen, module = "ringway")]
 pub struct Placement {
-    placement: ringway::Placement,
+    pub placement: ringway::Placement,
     /// Made once, so that a lookup allocates nothing.
     names: Vec<Py<PyString>>,
 }
@@ -53,7 +53,7 @@ impl Placement {
 
     /// Returns the name of the key's owner, or `None` if there are no nodes or all are drained.
     fn locate(&self, key: &Bound<'_, PyAny>) -> PyResult<Option<&Py<PyString>>> {
-        Ok(self.name_of(self.placement.locate(bytes_of(key)?)))
+        Ok(self.placement.locate_index(bytes_of(key)?).and_then(|index| self.names.get(index)))
     }
 
     /// Returns each key's owner, in order. It releases the GIL while it hashes.
@@ -85,6 +85,11 @@ impl Placement {
     /// Returns a spread key's slot under `redis-cluster`, `table` or `maglev`, and otherwise `None`.
     fn slot(&self, key: &Bound<'_, PyAny>) -> PyResult<Option<u32>> {
         Ok(self.placement.slot(bytes_of(key)?))
+    }
+
+    /// Returns where a spread key lies on the ring or among the slots, from 0 to 2**64 - 1, or `None`.
+    fn position(&self, key: &Bound<'_, PyAny>) -> PyResult<Option<u64>> {
+        Ok(self.placement.position(bytes_of(key)?))
     }
 
     /// Returns each node's share of the spread keys, from 0 to 1.
@@ -132,25 +137,50 @@ type FlowFields = (String, String, f64);
 type GroupFields = (String, Option<String>, Option<String>, bool);
 type PlanFields = (f64, f64, bool, Option<u64>, Vec<FlowFields>, Vec<GroupFields>);
 
-/// Returns the fields of a `ringway.Plan`, over `keys` or else over all keys.
-#[pyfunction]
-pub fn plan(
-    py: Python<'_>,
-    old: &Placement,
-    new: &Placement,
-    keys: Option<&Bound<'_, PyAny>>,
-) -> PyResult<PlanFields> {
-    let (old, new, keys) = (&old.placement, &new.placement, keys.map(Keys::of).transpose()?);
-    let plan = py.detach(|| match &keys {
-        Some(keys) => ringway::Plan::for_keys(old, new, keys.iter()),
-        None => ringway::Plan::between(old, new),
-    });
-    let flows =
-        plan.flows().iter().map(|flow| (flow.from().into(), flow.to().into(), flow.share()));
-    let groups = plan.groups().iter().map(|group| {
-        let [from, to] = [group.from(), group.to()].map(|node| node.map(String::from));
-        (group.name().into(), from, to, group.moves())
-    });
-    let (flows, groups) = (flows.collect(), groups.collect());
-    Ok((plan.moved_share(), plan.minimum_share(), plan.is_exact(), plan.keys(), flows, groups))
+/// The calls behind `ringway.Plan`.
+#[pyclass(frozen, module = "ringway._native")]
+pub struct Plan(ringway::Plan);
+
+#[pymethods]
+impl Plan {
+    /// Over `keys`, or else over all keys.
+    #[new]
+    fn new(
+        py: Python<'_>,
+        old: &Placement,
+        new: &Placement,
+        keys: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Self> {
+        let (old, new, keys) = (&old.placement, &new.placement, keys.map(Keys::of).transpose()?);
+        Ok(Self(py.detach(|| match &keys {
+            Some(keys) => ringway::Plan::for_keys(old, new, keys.iter()),
+            None => ringway::Plan::between(old, new),
+        })))
+    }
+
+    fn fields(&self) -> PlanFields {
+        let plan = &self.0;
+        let flows =
+            plan.flows().iter().map(|flow| (flow.from().into(), flow.to().into(), flow.share()));
+        let groups = plan.groups().iter().map(|group| {
+            let [from, to] = [group.from(), group.to()].map(|node| node.map(String::from));
+            (group.name().into(), from, to, group.moves())
+        });
+        (
+            plan.moved_share(),
+            plan.minimum_share(),
+            plan.is_exact(),
+            plan.keys(),
+            flows.collect(),
+            groups.collect(),
+        )
+    }
+
+    fn ranges(&self) -> Option<Vec<(u64, u64, &str, &str)>> {
+        let ranges = self.0.ranges()?.map(|range| {
+            let (first, last) = range.positions().into_inner();
+            (first, last, range.from().name(), range.to().name())
+        });
+        Some(ranges.collect())
+    }
 }

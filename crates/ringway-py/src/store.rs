@@ -1,15 +1,15 @@
-use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
-use ringway_store::{Error, OnConflict, Options};
+use pyo3::types::{PyBytes, PyList, PyString};
+use ringway_store::{Error, Options, Reply};
 
 use crate::errors::{invalid, of_store};
 use crate::group::Grouping;
 use crate::keys::{Keys, bytes_of};
 use crate::lock;
+use crate::moving::{Settings, duration};
 use crate::node::node_of;
 use crate::topology::{Topology, topology_of};
 
@@ -24,7 +24,8 @@ pub struct Store {
 
 #[derive(Clone)]
 struct Opened {
-    store: Arc<ringway_store::Store>,
+    /// `None` once it is closed.
+    store: Option<Arc<ringway_store::Store>>,
     process: u32,
     /// For a child process, which cannot rely on the locks of the store that it inherits.
     topology: ringway::Topology,
@@ -33,33 +34,8 @@ struct Opened {
 #[pymethods]
 impl Store {
     #[new]
-    #[expect(clippy::too_many_arguments, reason = "they are the keywords of `ringway.Store`")]
-    fn new(
-        nodes: &Bound<'_, PyAny>,
-        in_memory: bool,
-        timeout: f64,
-        rate: Option<NonZeroU32>,
-        byte_rate: Option<NonZeroU64>,
-        on_conflict: &str,
-        allow_big_keys: bool,
-        allow_blocked_clients: bool,
-        cache: bool,
-    ) -> PyResult<Self> {
-        let on_conflict = match on_conflict {
-            "stop" => OnConflict::Stop,
-            "keep-source" => OnConflict::KeepSource,
-            "keep-destination" => OnConflict::KeepDestination,
-            _ => return Err(invalid("on_conflict is 'stop', 'keep-source' or 'keep-destination'")),
-        };
-        let options = Options::default()
-            .in_memory(in_memory)
-            .timeout(duration("timeout", timeout)?)
-            .rate(rate)
-            .byte_rate(byte_rate)
-            .on_conflict(on_conflict)
-            .allow_big_keys(allow_big_keys)
-            .allow_blocked_clients(allow_blocked_clients)
-            .cache(cache);
+    fn new(nodes: &Bound<'_, PyAny>, in_memory: bool, settings: Settings) -> PyResult<Self> {
+        let options = settings.options()?.in_memory(in_memory);
         let topology = topology_of(Some(nodes), None, Grouping::default(), None)?;
         let is_in_memory = in_memory || topology.option("protocol").is_none();
         Ok(Self {
@@ -91,6 +67,38 @@ impl Store {
     fn delete_many(&self, keys: &Bound<'_, PyAny>) -> PyResult<u64> {
         let (py, keys) = (keys.py(), Keys::of(keys)?);
         self.call(py, |store| store.delete_many(keys.iter()))
+    }
+
+    fn increment(&self, key: &Bound<'_, PyAny>, amount: i64) -> PyResult<i64> {
+        let (py, key) = (key.py(), bytes_of(key)?);
+        self.call(py, |store| store.increment(key, amount))
+    }
+
+    fn set_if_absent(
+        &self,
+        key: &Bound<'_, PyAny>,
+        value: &Bound<'_, PyAny>,
+        ttl: Option<f64>,
+    ) -> PyResult<bool> {
+        let (py, key, value) = (key.py(), bytes_of(key)?, bytes_of(value)?);
+        let ttl = ttl.map(|ttl| duration("ttl", ttl)).transpose()?;
+        self.call(py, |store| store.set_if_absent(key, value, ttl))
+    }
+
+    fn expire(&self, key: &Bound<'_, PyAny>, ttl: Option<f64>) -> PyResult<bool> {
+        let (py, key, ttl) =
+            (key.py(), bytes_of(key)?, ttl.map(|ttl| duration("ttl", ttl)).transpose()?);
+        self.call(py, |store| store.expire(key, ttl))
+    }
+
+    fn command(&self, key: &Bound<'_, PyAny>, words: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+        let (py, key, words) = (key.py(), bytes_of(key)?, Keys::of(words)?);
+        object_of(py, self.call(py, |store| store.command(key, words.iter()))?)
+    }
+
+    /// A call that is under way keeps its connections until it ends.
+    fn close(&self) {
+        lock(&self.opened).store = None;
     }
 
     fn keys<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
@@ -145,40 +153,43 @@ impl Store {
         py: Python<'_>,
         change: impl FnOnce(&ringway_store::Store) -> Result<u64, Error> + Send,
     ) -> PyResult<u64> {
-        let moved = self.call(py, change);
+        let (store, moved) = (self.store(py)?, self.call(py, change));
         // Even a change that fails may have switched.
-        let topology = self.store(py)?.topology();
-        lock(&self.opened).topology = topology;
+        lock(&self.opened).topology = store.topology();
         moved
     }
 
     /// After a fork, opens the store again: two processes must not share a connection.
     fn store(&self, py: Python<'_>) -> PyResult<Arc<ringway_store::Store>> {
         let opened = lock(&self.opened).clone();
+        let closed = || invalid("the store is closed; open another");
+        let store = opened.store.ok_or_else(closed)?;
         if self.is_in_memory || opened.process == std::process::id() {
-            return Ok(opened.store);
+            return Ok(store);
         }
         let fresh = open(py, opened.topology, &self.options)?;
         let mut opened = lock(&self.opened);
-        if opened.process != fresh.process {
+        if opened.process != fresh.process && opened.store.is_some() {
             *opened = fresh;
         }
-        Ok(Arc::clone(&opened.store))
+        opened.store.clone().ok_or_else(closed)
+    }
+}
+
+fn object_of(py: Python<'_>, reply: Reply) -> PyResult<Py<PyAny>> {
+    match reply {
+        Reply::Integer(number) => number.into_py_any(py),
+        Reply::Bytes(bytes) => PyBytes::new(py, &bytes).into_py_any(py),
+        Reply::Array(replies) => {
+            let objects = replies.into_iter().map(|reply| object_of(py, reply));
+            PyList::new(py, objects.collect::<PyResult<Vec<_>>>()?)?.into_py_any(py)
+        }
+        _ => Ok(py.None()),
     }
 }
 
 fn open(py: Python<'_>, topology: ringway::Topology, options: &Options) -> PyResult<Opened> {
     let store = py.detach(|| ringway_store::Store::open_with(&topology, options));
-    let store = Arc::new(store.map_err(|error| of_store(py, &error))?);
+    let store = Some(Arc::new(store.map_err(|error| of_store(py, &error))?));
     Ok(Opened { store, process: std::process::id(), topology })
-}
-
-fn duration(name: &str, seconds: f64) -> PyResult<Duration> {
-    const LONGEST: f64 = 100.0 * 365.0 * 24.0 * 60.0 * 60.0;
-    Duration::try_from_secs_f64(seconds)
-        .ok()
-        .filter(|_| seconds > 0.0 && seconds <= LONGEST)
-        .ok_or_else(|| {
-            invalid(format!("{name} is {seconds:?}; give seconds, above 0 and within 100 years"))
-        })
 }

@@ -73,6 +73,11 @@ impl Topology {
         self.snapshot().nodes().iter().cloned().map(Node).collect()
     }
 
+    /// Returns the node of this name, or `None`.
+    fn node(&self, name: &str) -> Option<Node> {
+        self.snapshot().node(name).cloned().map(Node)
+    }
+
     /// The groups, in the order given.
     #[getter]
     fn groups(&self) -> Vec<Group> {
@@ -107,6 +112,11 @@ impl Topology {
         lock(&self.0).set_weight(name, weight).map_err(invalid)
     }
 
+    /// Changes a node's address. Its keys stay, unless the scheme hashes addresses.
+    fn set_address(&self, name: &str, address: &str) -> PyResult<()> {
+        lock(&self.0).set_address(name, address).map_err(invalid)
+    }
+
     /// Returns 16 hex digits, which are equal where two clients agree on every key.
     fn fingerprint(&self) -> String {
         self.snapshot().fingerprint()
@@ -130,7 +140,7 @@ impl Topology {
 }
 
 impl Topology {
-    fn snapshot(&self) -> ringway::Topology {
+    pub fn snapshot(&self) -> ringway::Topology {
         lock(&self.0).clone()
     }
 }

@@ -40,7 +40,7 @@ pub use migration::Migration;
 pub use options::{OnConflict, Options};
 pub use progress::Step;
 pub use scan::{StoredKey, scan};
-pub use store::Store;
+pub use store::{Reply, Store};
 
 /// For Ringway's own crates. Any release may change it.
 #[doc(hidden)]

@@ -1,11 +1,12 @@
 //! Consistent hashing with bounded loads (Mirrokni, Thorup and Zadimoghaddam, 2018).
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::lookup::NodeIndex;
-use crate::{Error, Node, Placement};
+use crate::{Error, ErrorKind, Node, Placement};
 
 const MAX_FACTOR: f64 = 1000.0;
 
@@ -30,12 +31,13 @@ pub struct BoundedLoads(Arc<Counts>);
 #[derive(Debug)]
 struct Counts {
     placement: Placement,
+    millifactor: u128,
     /// A node has room while its load × `denominator` is below the total load × its numerator.
     numerators: Box<[u128]>,
     denominator: u128,
     /// Rises before a node's load and falls after it, so it is never below their sum.
-    total: AtomicUsize,
-    loads: Box<[AtomicUsize]>,
+    total: Arc<AtomicUsize>,
+    loads: Box<[Arc<AtomicUsize>]>,
 }
 
 /// One unit of load on a node. Dropping it releases the unit.
@@ -54,19 +56,49 @@ impl BoundedLoads {
     /// If `factor`, which is rounded to 0.001, is not from 1 to 1,000.
     pub fn new(placement: Placement, factor: f64) -> Result<Self, Error> {
         if !(1.0..=MAX_FACTOR).contains(&factor) {
-            return Err(Error::new(format!(
-                "a load factor is from 1 to {MAX_FACTOR}, and {factor} is not; 1.25 is a good start"
-            )));
+            return Err(Error::new(
+                ErrorKind::InvalidOption,
+                format!(
+                    "a load factor is from 1 to {MAX_FACTOR}, and {factor} is not; 1.25 is a good start"
+                ),
+            ));
         }
+        let loads = placement.topology().nodes().iter().map(|_| Arc::default()).collect();
+        Ok(Self::sharing(placement, (factor * 1000.0).round() as u128, Arc::default(), loads))
+    }
+
+    /// Returns the same loads over other nodes. A node of the same name shares its count with this
+    /// one, so guards that are still held go on counting, and both can be used while you swap.
+    /// Load on a node that has gone counts towards the total until it is released.
+    #[must_use]
+    pub fn with_placement(&self, placement: Placement) -> Self {
+        let before = self.placement().topology().nodes().iter().map(Node::name);
+        let before: HashMap<_, _> = before.zip(&self.0.loads).collect();
+        let load = |node: &Node| before.get(node.name()).copied().cloned().unwrap_or_default();
+        let loads = placement.topology().nodes().iter().map(load).collect();
+        Self::sharing(placement, self.0.millifactor, Arc::clone(&self.0.total), loads)
+    }
+
+    /// Returns the placement that it goes by.
+    pub fn placement(&self) -> &Placement {
+        &self.0.placement
+    }
+
+    fn sharing(
+        placement: Placement,
+        millifactor: u128,
+        total: Arc<AtomicUsize>,
+        loads: Box<[Arc<AtomicUsize>]>,
+    ) -> Self {
         let weights: Vec<_> = placement.topology().weights().map(u128::from).collect();
-        let millifactor = (factor * 1000.0).round() as u128;
-        Ok(Self(Arc::new(Counts {
+        Self(Arc::new(Counts {
             numerators: weights.iter().map(|weight| weight * millifactor).collect(),
             denominator: weights.iter().sum::<u128>() * 1000,
-            total: AtomicUsize::new(0),
-            loads: weights.iter().map(|_| AtomicUsize::new(0)).collect(),
+            millifactor,
+            total,
+            loads,
             placement,
-        })))
+        }))
     }
 
     /// Puts one unit of load on the first node in the key's failover order that is under
@@ -118,7 +150,12 @@ impl Counts {
 impl LoadGuard {
     /// Returns the node that carries this unit.
     pub fn node(&self) -> &Node {
-        &self.counts.placement.topology().nodes()[usize::from(self.index)]
+        &self.counts.placement.topology().nodes()[self.index()]
+    }
+
+    /// Returns that node's place in the topology that it was acquired under.
+    pub fn index(&self) -> usize {
+        self.index.into()
     }
 }
 

@@ -1,15 +1,42 @@
 use std::fmt;
 
 /// Why a topology was refused, and how to mend it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
+    kind: ErrorKind,
     message: String,
     line: Option<usize>,
     pub(crate) site: Option<Site>,
 }
 
+/// What sort of mistake an [`Error`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The text is not TOML, or has a key or a type that no topology has.
+    Syntax,
+    /// The file's format is that of a later release.
+    NewerFormat,
+    /// No scheme has that name.
+    UnknownScheme,
+    /// An option, or a load factor, is not one that is taken.
+    InvalidOption,
+    /// A node's name, address, weight or the like is not valid under the scheme.
+    InvalidNode,
+    /// Two nodes have one name, or one id.
+    DuplicateNode,
+    /// No node has that name.
+    UnknownNode,
+    /// A group or a prefix is not valid.
+    InvalidGroup,
+    /// A node cannot go, because a group is pinned to it.
+    PinnedNode,
+    /// There are too many nodes, points or bytes of text.
+    TooLarge,
+}
+
 /// The part of a topology at fault, from which the file reader finds the line.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Site {
     Option(String),
     Node {
@@ -28,12 +55,21 @@ pub(crate) enum Site {
 }
 
 impl Error {
-    pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), line: None, site: None }
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), line: None, site: None }
     }
 
     pub(crate) fn at(site: Site, message: impl Into<String>) -> Self {
-        Self { site: Some(site), ..Self::new(message) }
+        let kind = match site {
+            Site::Option(_) => ErrorKind::InvalidOption,
+            Site::Node { .. } => ErrorKind::InvalidNode,
+            Site::Group { .. } | Site::Prefix { .. } => ErrorKind::InvalidGroup,
+        };
+        Self { site: Some(site), ..Self::new(kind, message) }
+    }
+
+    pub(crate) fn of_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     pub(crate) fn in_option(key: &str, message: impl Into<String>) -> Self {
@@ -46,6 +82,11 @@ impl Error {
 
     pub(crate) fn on_line(self, line: Option<usize>) -> Self {
         Self { line, ..self }
+    }
+
+    /// Returns what sort of mistake it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
     }
 
     /// Returns the cause and the cure, without the line.

@@ -101,6 +101,10 @@ impl Lookup for Grouped {
         self.scheme.slot(key).filter(|_| self.home(key).is_none())
     }
 
+    fn position(&self, key: &[u8]) -> Option<u64> {
+        self.scheme.position(key).filter(|_| self.home(key).is_none())
+    }
+
     fn failover(&self, key: &[u8]) -> Walk<'_> {
         let Some(home) = self.home(key) else { return self.scheme.walk(key) };
         let group = self.group_at(home);

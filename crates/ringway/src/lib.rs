@@ -20,6 +20,8 @@
 //! ```
 //!
 //! The crate does no I/O. A key's owner is the same on every platform and in every release.
+//!
+//! With the Cargo feature `serde`, a [`Topology`] and its parts serialize in the shape of a topology file.
 
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
@@ -29,6 +31,8 @@ mod error;
 mod grouped;
 mod hashes;
 mod lookup;
+mod moves;
+mod node_map;
 mod placement;
 mod plan;
 mod planned_group;
@@ -38,7 +42,9 @@ mod topology;
 mod warnings;
 
 pub use bounded::{BoundedLoads, LoadGuard};
-pub use error::Error;
+pub use error::{Error, ErrorKind};
+pub use moves::MovedRange;
+pub use node_map::NodeMap;
 pub use placement::{Placement, Share};
 pub use plan::{Flow, Plan};
 pub use planned_group::PlannedGroup;

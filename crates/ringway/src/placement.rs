@@ -1,4 +1,5 @@
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::error::Error;
@@ -73,6 +74,13 @@ impl Placement {
         self.node(self.owner(key.as_ref()))
     }
 
+    /// Returns the owner's place in [`Topology::nodes`], with which to index a list of your own.
+    /// [`NodeMap`](crate::NodeMap) keeps such a list for you.
+    #[inline]
+    pub fn locate_index(&self, key: impl AsRef<[u8]>) -> Option<usize> {
+        index(self.owner(key.as_ref()))
+    }
+
     /// Returns the group that `key` is in, or `None` if the key is spread. It never allocates.
     #[inline]
     pub fn group(&self, key: impl AsRef<[u8]>) -> Option<&Group> {
@@ -99,10 +107,38 @@ impl Placement {
         &self,
         keys: impl IntoIterator<Item = K>,
     ) -> Vec<Option<&Node>> {
-        let keys = keys.into_iter();
+        self.map_owners(keys.into_iter(), |index| self.node(index))
+    }
+
+    /// Returns the place of each key's owner in [`Topology::nodes`], in order.
+    pub fn locate_indexes<K: AsRef<[u8]>>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+    ) -> Vec<Option<usize>> {
+        self.map_owners(keys.into_iter(), index)
+    }
+
+    #[inline]
+    fn map_owners<K: AsRef<[u8]>, T>(
+        &self,
+        keys: impl Iterator<Item = K>,
+        map: impl Fn(NodeIndex) -> T,
+    ) -> Vec<T> {
         let mut owners = Vec::with_capacity(keys.size_hint().0);
-        in_batches(keys, |batch| owners.extend(self.owners(batch).map(|index| self.node(index))));
+        in_batches(keys, |batch| {
+            owners.extend(self.owner_array(batch)[..batch.len()].iter().map(|&index| map(index)))
+        });
         owners
+    }
+
+    /// Returns where the key lies on the ring or among the slots, from 0 to `u64::MAX`. A plan's
+    /// [`ranges`](crate::Plan::ranges) are of these. It is the same in every release, and depends on the
+    /// scheme and its options, but not on the nodes.
+    ///
+    /// It is `None` for a key that is in a group or has no owner, and under a scheme that has no
+    /// such space, as `rendezvous`, `jump` and `modulo` have not.
+    pub fn position(&self, key: impl AsRef<[u8]>) -> Option<u64> {
+        self.lookup.position(self.hashed_part(key.as_ref()))
     }
 
     /// Returns every node that is not drained, once each, in failover order: the owner first.
@@ -118,7 +154,15 @@ impl Placement {
         &self,
         key: K,
     ) -> impl Iterator<Item = &Node> + Send + use<'_, K> {
-        self.failover_order(key.as_ref()).map(|index| &self.topology.nodes()[usize::from(index)])
+        self.replica_indexes(key).map(|index| &self.topology.nodes()[index])
+    }
+
+    /// Returns the places of the key's [`replicas`](Self::replicas) in [`Topology::nodes`].
+    pub fn replica_indexes<K: AsRef<[u8]>>(
+        &self,
+        key: K,
+    ) -> impl Iterator<Item = usize> + Send + use<'_, K> {
+        self.failover_order(key.as_ref()).map(usize::from)
     }
 
     /// Returns each node's share of the spread keys, in the topology's order.
@@ -196,12 +240,18 @@ impl Placement {
 
     /// `keys` are one batch from [`in_batches`].
     pub(crate) fn owners<K: AsRef<[u8]>>(&self, keys: &[K]) -> impl Iterator<Item = NodeIndex> {
+        self.owner_array(keys).into_iter().take(keys.len())
+    }
+
+    #[inline]
+    fn owner_array<K: AsRef<[u8]>>(&self, keys: &[K]) -> [NodeIndex; BATCH] {
         let (mut parts, mut owners) = ([&[][..]; BATCH], [0; BATCH]);
-        for (part, key) in parts.iter_mut().zip(keys) {
-            *part = self.hashed_part(key.as_ref());
+        parts.iter_mut().zip(keys).for_each(|(part, key)| *part = key.as_ref());
+        if let Some(tag) = self.tag {
+            parts[..keys.len()].iter_mut().for_each(|part| *part = tag.apply(part));
         }
         self.lookup.owners(&parts[..keys.len()], &mut owners[..keys.len()]);
-        owners.into_iter().take(keys.len())
+        owners
     }
 
     pub(crate) fn failover_order(
@@ -222,9 +272,14 @@ impl Placement {
     }
 
     #[inline]
-    fn node(&self, index: NodeIndex) -> Option<&Node> {
+    pub(crate) fn node(&self, index: NodeIndex) -> Option<&Node> {
         self.topology.nodes().get(usize::from(index))
     }
+}
+
+#[inline]
+fn index(owner: NodeIndex) -> Option<usize> {
+    (owner != NodeIndex::MAX).then_some(owner.into())
 }
 
 /// Hands `keys` to `each` a batch at a time, in constant memory.
@@ -238,6 +293,21 @@ pub(crate) fn in_batches<K>(keys: impl Iterator<Item = K>, mut each: impl FnMut(
             return;
         }
         each(&batch);
+    }
+}
+
+/// Placements are equal if their topologies are.
+impl PartialEq for Placement {
+    fn eq(&self, other: &Self) -> bool {
+        self.topology == other.topology
+    }
+}
+
+impl Eq for Placement {}
+
+impl Hash for Placement {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.topology.hash(state);
     }
 }
 

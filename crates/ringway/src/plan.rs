@@ -3,14 +3,20 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::lookup::{Arcs, HASHES, Layout, NodeIndex, hashes_leaving};
+use crate::lookup::{Arcs, HASHES, HashArc, Layout, NodeIndex, hashes_leaving};
+use crate::moves::{MovedRange, Sides, overlaps};
 use crate::placement::{Placement, in_batches};
 use crate::planned_group::{self, PlannedGroup};
 use crate::topology::{Node, Topology};
 
 /// How many keys a plan draws when it cannot count every hash. Slow lookups get fewer.
-const SAMPLES: RangeInclusive<u64> = 100_000..=1_000_000;
+const SAMPLES: RangeInclusive<u64> = 20_000..=1_000_000;
 const SAMPLING_STEPS: u64 = 2_000_000_000;
+
+/// Counting every hash is given up once keys move between this many pairs of nodes.
+const MOST_FLOWS: usize = 1 << 19;
+/// How many keys are then drawn.
+const SAMPLES_OF_MANY_FLOWS: u64 = 200_000;
 
 /// Two lists of nodes are compared place by place if they repeat within this many hashes.
 const LONGEST_PERIOD: u64 = 1 << 22;
@@ -29,6 +35,7 @@ pub struct Plan {
     keys: Option<u64>,
     flows: Vec<Flow>,
     groups: Vec<PlannedGroup>,
+    sides: Sides,
 }
 
 /// The keys that move from one node to another.
@@ -44,10 +51,19 @@ impl Plan {
     ///
     /// If both are rings or slot maps over one hash, the plan is exact, and takes time linear in
     /// their points or slots. So is one between two `modulo` lists of up to about 2,000 nodes.
-    /// Otherwise it is drawn from a fixed sample: see [`is_exact`](Self::is_exact).
+    /// Otherwise, or if it would have over half a million flows, it is drawn from a fixed sample: see
+    /// [`is_exact`](Self::is_exact).
     pub fn between(old: &Placement, new: &Placement) -> Self {
-        let groups = planned_group::between(old, new);
-        Self { groups, ..Self::for_spread_keys(old.by_scheme(), new.by_scheme()) }
+        Self::for_spread_keys(old.by_scheme(), new.by_scheme()).with_groups(old, new)
+    }
+
+    fn with_groups(self, old: &Placement, new: &Placement) -> Self {
+        let sides = Sides { old: old.clone(), new: new.clone() };
+        Self { groups: planned_group::between(old, new), sides, ..self }
+    }
+
+    fn sampled(old: &Placement, new: &Placement, keys: u64) -> Self {
+        Self { exact: false, ..Self::count(old, new, (0..keys).map(sample_key)) }
     }
 
     fn for_spread_keys(old: &Placement, new: &Placement) -> Self {
@@ -56,8 +72,10 @@ impl Plan {
             (Layout::Arcs { hash, arcs }, Layout::Arcs { hash: new_hash, arcs: new_arcs })
                 if hash == new_hash && old.tag == new.tag =>
             {
-                tally.add_arcs(arcs, new_arcs);
-                tally.finish()
+                match tally.add_arcs(arcs, new_arcs) {
+                    true => tally.finish(),
+                    false => Self::sampled(old, new, SAMPLES_OF_MANY_FLOWS),
+                }
             }
             (
                 Layout::Remainders { hash, hash_bits, list },
@@ -75,8 +93,7 @@ impl Plan {
             }
             _ => {
                 let affordable = SAMPLING_STEPS / (old.lookup.steps() + new.lookup.steps());
-                let keys = (0..affordable.clamp(*SAMPLES.start(), *SAMPLES.end())).map(sample_key);
-                Self { exact: false, ..Self::count(old, new, keys) }
+                Self::sampled(old, new, affordable.clamp(*SAMPLES.start(), *SAMPLES.end()))
             }
         }
     }
@@ -89,7 +106,7 @@ impl Plan {
         new: &Placement,
         keys: impl IntoIterator<Item = K>,
     ) -> Self {
-        Self { groups: planned_group::between(old, new), ..Self::count(old, new, keys.into_iter()) }
+        Self::count(old, new, keys.into_iter()).with_groups(old, new)
     }
 
     fn count<K: AsRef<[u8]>>(
@@ -139,6 +156,22 @@ impl Plan {
     pub fn groups(&self) -> &[PlannedGroup] {
         &self.groups
     }
+
+    /// Returns the key's old owner and its new one, or `None` if it stays or lacks either.
+    ///
+    /// This is exact for any key, even if the plan's shares are from a sample.
+    pub fn moves(&self, key: impl AsRef<[u8]>) -> Option<(&Node, &Node)> {
+        self.sides.of_key(key.as_ref())
+    }
+
+    /// Returns the ranges of [positions](Placement::position) whose keys move, in rising order.
+    /// A store that keeps its keys in that order can stream each range to its new owner.
+    ///
+    /// They cover the keys that are spread in both placements. It is `None` unless both have
+    /// positions, and give each key the same one. The ranges are worked out as they are taken.
+    pub fn ranges(&self) -> Option<impl Iterator<Item = MovedRange<'_>>> {
+        self.sides.ranges()
+    }
 }
 
 impl Flow {
@@ -171,6 +204,7 @@ fn sample_key(number: u64) -> [u8; 16] {
 
 /// Counts keys or hashes by their old and new owner.
 struct Tally<'a> {
+    sides: Sides,
     old: &'a Topology,
     new: &'a Topology,
     /// For each old node, its place in the new topology.
@@ -181,11 +215,12 @@ struct Tally<'a> {
 
 impl<'a> Tally<'a> {
     fn new(old: &'a Placement, new: &'a Placement) -> Self {
+        let sides = Sides { old: old.clone(), new: new.clone() };
         let (old, new) = (old.topology(), new.topology());
         let by_name: HashMap<_, _> =
             new.nodes().iter().map(Node::name).zip(0..=NodeIndex::MAX).collect();
         let new_index = old.nodes().iter().map(|node| by_name.get(node.name()).copied()).collect();
-        Self { old, new, new_index, moved: HashMap::new(), total: 0 }
+        Self { sides, old, new, new_index, moved: HashMap::new(), total: 0 }
     }
 
     #[inline]
@@ -196,19 +231,17 @@ impl<'a> Tally<'a> {
         }
     }
 
-    fn add_arcs(&mut self, mut old: Arcs<'_>, mut new: Arcs<'_>) {
-        let (mut old_arc, mut new_arc) = (old.next(), new.next());
-        while let (Some(from), Some(to)) = (old_arc, new_arc) {
-            let last = from.last.min(to.last);
-            self.add(from.node, to.node, u64::from(last) + 1 - self.total);
-            if from.last == last {
-                old_arc = old.next();
-            }
-            if to.last == last {
-                new_arc = new.next();
+    /// Returns `false` if there are too many flows.
+    fn add_arcs(&mut self, old: Arcs<'_>, new: Arcs<'_>) -> bool {
+        let ends = |arc: HashArc| (arc.last, arc.node);
+        for (last, from, to) in overlaps(old.map(ends), new.map(ends)) {
+            self.add(from, to, u64::from(last) + 1 - self.total);
+            if self.moved.len() > MOST_FLOWS {
+                return false;
             }
         }
         debug_assert_eq!(self.total, HASHES);
+        true
     }
 
     fn finish(&self) -> Plan {
@@ -232,6 +265,7 @@ impl<'a> Tally<'a> {
             keys: None,
             flows: flows.collect(),
             groups: Vec::new(),
+            sides: self.sides.clone(),
         }
     }
 

@@ -7,7 +7,7 @@ use crate::placement::Placement;
 use crate::topology::{Group, Node};
 
 /// Where one group is before and after a [`Plan`](crate::Plan). Groups are matched by name.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PlannedGroup {
     name: String,
     from: Option<Arc<str>>,

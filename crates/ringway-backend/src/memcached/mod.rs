@@ -13,8 +13,8 @@ use wire::{Reply, Requests, Wire};
 
 use crate::server::Peer;
 use crate::{
-    Clients, Collections, Connection, Databases, Error, Fencing, Key, Modules, Notifying, Op,
-    Outcome, Replication, Result, Scanning, Scripting, Tracking, Values,
+    Answered, Clients, Collections, Connection, Databases, Error, Fencing, Key, Modules, Notifying,
+    Op, Outcome, Replication, Result, Scanning, Scripting, Tracking, Values,
 };
 
 /// The server takes a longer time to live for a date.
@@ -139,6 +139,28 @@ impl Values for Memcached {
                     Some(value),
                 )?,
                 Op::Delete(key) => requests.push("md", key, format_args!(""), None)?,
+                Op::SetIfAbsent(key, value, ttl) => requests.push(
+                    "ms",
+                    key,
+                    format_args!(" ME T{}", self.expiry(ttl, &mut now)?),
+                    Some(value),
+                )?,
+                Op::Expire(key, ttl) => requests.push(
+                    "mg",
+                    key,
+                    format_args!(" T{}", self.expiry(ttl, &mut now)?),
+                    None,
+                )?,
+                Op::Increment(key, amount) => {
+                    let (mode, step) = (if amount < 0 { 'D' } else { 'I' }, amount.unsigned_abs());
+                    requests.push(
+                        "ma",
+                        key,
+                        format_args!(" N0 J{} D{step} M{mode} v", amount.max(0)),
+                        None,
+                    )?
+                }
+                Op::Command(..) => return Err(Error::runs_no_commands()),
             }
         }
         self.wire.send(&requests, |place, reply| match (ops[place], reply.checked()?) {
@@ -146,8 +168,21 @@ impl Values for Memcached {
             (Op::Set(..), reply) if !reply.is_hit() => {
                 Err(Error::Refused("did not store a value; check its memory".to_owned()))
             }
-            (Op::Set(..) | Op::Delete(_), reply) => Ok(Outcome::Done(reply.is_hit())),
+            (Op::Increment(..), reply) => {
+                let count = reply
+                    .value
+                    .as_deref()
+                    .and_then(|it| str::from_utf8(it).ok()?.trim_end().parse().ok());
+                let refusal =
+                    || Error::Refused("holds a value that is no integer below 2^63".to_owned());
+                count.map(|count| Outcome::Answer(Answered::Integer(count))).ok_or_else(refusal)
+            }
+            (_, reply) => Ok(Outcome::Done(reply.is_hit())),
         })
+    }
+
+    fn is_open(&mut self) -> bool {
+        self.wire.is_open()
     }
 
     fn mark(&mut self, key: &[u8], value: &[u8]) -> Result {

@@ -165,6 +165,10 @@ impl Wire {
         Ok(())
     }
 
+    pub(super) fn is_open(&mut self) -> bool {
+        self.stream.has_input().is_ok_and(|has_input| !has_input)
+    }
+
     pub(super) fn await_close(&mut self) -> Result {
         self.stream.await_close()
     }

@@ -103,6 +103,8 @@ impl Redis {
             match reply.error_code() {
                 Some("MOVED") => return Ok(Outcome::Moved(target)),
                 Some("ASK") => return Ok(Outcome::Ask(target)),
+                // A script may have written before it met this.
+                Some("READONLY") if matches!(op, Op::Command(..)) && text.contains("script") => {}
                 Some("READONLY") => return Ok(Outcome::ReadOnly),
                 Some("TRYAGAIN" | "CLUSTERDOWN") => return Ok(Outcome::TryAgain),
                 _ => {}
@@ -111,7 +113,9 @@ impl Redis {
         match op {
             Op::Get(_) => reply.optional_bytes().map(Outcome::Value),
             Op::Set(..) => reply.checked().map(|_| Outcome::Done(true)),
-            Op::Delete(_) => reply.integer().map(|count| Outcome::Done(count > 0)),
+            Op::Delete(_) | Op::Expire(..) => reply.integer().map(|count| Outcome::Done(count > 0)),
+            Op::SetIfAbsent(..) => reply.checked().map(|reply| Outcome::Done(reply != Reply::Nil)),
+            Op::Increment(..) | Op::Command(..) => reply.answered().map(Outcome::Answer),
         }
     }
 }
@@ -178,6 +182,16 @@ impl Values for Redis {
                     pipeline.push(&[b"SET", key, value, b"PX", &milliseconds(ttl)])
                 }
                 Op::Delete(key) => pipeline.push(&[b"DEL", key]),
+                Op::SetIfAbsent(key, value, None) => pipeline.push(&[b"SET", key, value, b"NX"]),
+                Op::SetIfAbsent(key, value, Some(ttl)) => {
+                    pipeline.push(&[b"SET", key, value, b"NX", b"PX", &milliseconds(ttl)])
+                }
+                Op::Increment(key, amount) => {
+                    pipeline.push(&[b"INCRBY", key, amount.to_string().as_bytes()])
+                }
+                Op::Expire(key, Some(ttl)) => pipeline.push(&[b"PEXPIRE", key, &milliseconds(ttl)]),
+                Op::Expire(key, None) => pipeline.push(&[b"PERSIST", key]),
+                Op::Command(_, words) => pipeline.push(words),
             }
         }
         let replies = self
@@ -191,6 +205,10 @@ impl Values for Redis {
 
     fn mark(&mut self, key: &[u8], value: &[u8]) -> Result {
         self.mark_then(key, value, None).map(drop)
+    }
+
+    fn is_open(&mut self) -> bool {
+        self.wire.has_input().is_ok_and(|has_input| !has_input)
     }
 }
 

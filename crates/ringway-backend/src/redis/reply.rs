@@ -1,7 +1,7 @@
 //! A reply in RESP2. No error quotes one, since it may be a user's value.
 
 use crate::stream::{Reader, read_line, read_value};
-use crate::{Error, Result};
+use crate::{Answered, Error, Result};
 
 const LONGEST_LINE: usize = 64 << 10;
 const DEEPEST: usize = 16;
@@ -19,6 +19,19 @@ pub(super) enum Reply {
 }
 
 impl Reply {
+    /// An error at any depth is the whole reply's.
+    pub(super) fn answered(self) -> Result<Answered> {
+        Ok(match self.checked()? {
+            Self::Integer(number) => Answered::Integer(number),
+            Self::Bytes(bytes) => Answered::Bytes(bytes),
+            Self::Ok => Answered::Bytes(b"OK".into()),
+            Self::Array(replies) => {
+                Answered::Array(replies.into_iter().map(Self::answered).collect::<Result<_>>()?)
+            }
+            Self::Nil | Self::Error(_) => Answered::Nil,
+        })
+    }
+
     /// `line` is scratch space.
     pub(super) fn read(reader: &mut Reader, line: &mut Vec<u8>) -> Result<Self> {
         Self::read_nested(reader, line, 0)

@@ -70,5 +70,9 @@ pub fn read(text: &str, _pool: Option<&str>) -> Result<Imported, Fault> {
     masters.sort_by(|a, b| (a.0, a.1.name()).cmp(&(b.0, b.1.name())));
     let builder = Topology::builder().scheme(Scheme::REDIS_CLUSTER).option("protocol", "redis");
     let topology = builder.nodes(masters.into_iter().map(|(_, node)| node)).build();
-    Ok(Imported { topology: topology.map_err(|error| Fault::anywhere(error.message()))?, notes })
+    Ok(Imported {
+        topology: topology.map_err(|error| Fault::anywhere(error.message()))?,
+        notes,
+        warnings: Vec::new(),
+    })
 }

@@ -3,6 +3,8 @@
 //! Such files hold passwords, so no message repeats text that is not known to be something else.
 
 mod cluster_nodes;
+mod haproxy;
+mod haproxy_syntax;
 mod nginx;
 mod nginx_syntax;
 pub mod twemproxy;
@@ -15,6 +17,8 @@ pub struct Imported {
     pub topology: Topology,
     /// What the file says that the topology does not.
     pub notes: Vec<String>,
+    /// Where the system may send keys elsewhere than the topology does.
+    pub warnings: Vec<String>,
 }
 
 pub struct Fault {
@@ -34,6 +38,8 @@ pub fn importer(path: &Path, text: &str) -> Option<Importer> {
         Some(cluster_nodes::read)
     } else if lines().any(|line| line.starts_with("servers:")) {
         Some(twemproxy::read)
+    } else if lines().any(haproxy::starts_a_pool) {
+        Some(haproxy::read)
     } else if lines().any(|line| {
         line.split([' ', '\t', '{', '}', ';']).any(|word| word == "upstream")
             && !line.starts_with("nodes")
@@ -42,6 +48,7 @@ pub fn importer(path: &Path, text: &str) -> Option<Importer> {
     } else {
         match path.extension()?.to_str()? {
             "yml" | "yaml" => Some(twemproxy::read),
+            "cfg" => Some(haproxy::read),
             "conf" => Some(nginx::read),
             _ => None,
         }

@@ -19,6 +19,8 @@ const IDLE_PARAMETERS: [&str; 8] = [
     "drain",
 ];
 
+const RESOLVING_PARAMETERS: [&str; 2] = ["resolve", "service"];
+
 struct Upstream {
     line: usize,
     statements: Vec<Statement>,
@@ -29,7 +31,7 @@ pub fn read(text: &str, pool: Option<&str>) -> Result<Imported, Fault> {
     let mut notes =
         vec![format!("a key is the value of `{}`", hashed_key(&upstream)?.escape_debug())];
     let (mut nodes, mut places) = (Vec::<(usize, Node)>::new(), HashMap::new());
-    let mut idle_weight = 0.0;
+    let (mut idle_weight, mut warnings) = (0.0, Vec::new());
     for Statement { line, words, .. } in &upstream.statements {
         match (words[0].as_str(), &words[1..]) {
             ("include", _) => {
@@ -41,6 +43,13 @@ pub fn read(text: &str, pool: Option<&str>) -> Result<Imported, Fault> {
             ("server", []) => return Err(Fault::at(*line, "a server has no address; write one")),
             ("server", [address, parameters @ ..]) => {
                 let (weight, is_live) = weight_and_state(parameters, *line)?;
+                let names = parameters.iter().filter_map(|it| it.split('=').next());
+                warnings.extend(names.filter(|name| RESOLVING_PARAMETERS.contains(name)).map(|name| {
+                    format!(
+                        "with `{name}`, {} stands for every server that DNS gives, and they count as one node here; list them by address",
+                        address.escape_debug()
+                    )
+                }));
                 if !is_live {
                     idle_weight += weight;
                     notes.push(format!(
@@ -70,7 +79,7 @@ pub fn read(text: &str, pool: Option<&str>) -> Result<Imported, Fault> {
     }
     let empty =
         Topology::builder().scheme(Scheme::NGINX).build().expect("it has nothing to refuse");
-    Ok(Imported { topology: with_nodes(empty, nodes)?, notes })
+    Ok(Imported { topology: with_nodes(empty, nodes)?, notes, warnings })
 }
 
 fn upstreams(text: &str) -> Result<Vec<(String, Upstream)>, Fault> {

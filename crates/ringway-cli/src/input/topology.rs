@@ -5,12 +5,12 @@ use toml_edit::{DocumentMut, Value, value};
 
 use crate::failure::{Failure, Result};
 use crate::figures::live_nodes;
-use crate::{import, variants};
+use crate::{import, output, variants};
 
 /// How every command opens its topologies.
 #[derive(clap::Args)]
 pub struct Opener {
-    /// The pool or upstream to use, if the file is twemproxy's or nginx's and has several
+    /// The pool, upstream or backend to use, if the file is twemproxy's, nginx's or HAProxy's and has several
     #[arg(long, value_name = "NAME")]
     pub pool: Option<String>,
 }
@@ -22,6 +22,8 @@ pub struct TopologyFile {
     pub topology: Topology,
     /// For another system's file, what it says that the topology does not.
     pub import_notes: Option<Vec<String>>,
+    /// They have been printed.
+    pub import_warnings: Vec<String>,
 }
 
 impl Opener {
@@ -36,10 +38,9 @@ impl Opener {
         let (file, refusal) = match self.parse(path, text.clone()) {
             Ok(file) => (file, None),
             Err(refusal) => match under_another_scheme(&text) {
-                Some(topology) => (
-                    TopologyFile { path: path.to_owned(), text, topology, import_notes: None },
-                    Some(refusal),
-                ),
+                Some(topology) => {
+                    (TopologyFile::own(path.to_owned(), text, topology), Some(refusal))
+                }
                 None => return Err(refusal),
             },
         };
@@ -52,16 +53,22 @@ impl Opener {
         let lines = import::with_line_feeds(&text);
         let Some(read) = import::importer(&path, &lines) else {
             let topology = text.parse().map_err(|error| refused(&path, &error))?;
-            return Ok(TopologyFile { path, text, topology, import_notes: None });
+            return Ok(TopologyFile::own(path, text, topology));
         };
         let imported = read(&lines, self.pool.as_deref())
             .map_err(|fault| Failure::in_file(&path, fault.line, fault.message))?;
         let (text, topology) = (imported.topology.to_string(), imported.topology);
-        Ok(TopologyFile { path, text, topology, import_notes: Some(imported.notes) })
+        imported.warnings.iter().for_each(output::warn);
+        let (import_notes, import_warnings) = (Some(imported.notes), imported.warnings);
+        Ok(TopologyFile { path, text, topology, import_notes, import_warnings })
     }
 }
 
 impl TopologyFile {
+    fn own(path: PathBuf, text: String, topology: Topology) -> Self {
+        Self { path, text, topology, import_notes: None, import_warnings: Vec::new() }
+    }
+
     /// Builds the placement, which then has an owner for every key.
     pub fn place(&self) -> Result<Placement> {
         let placement =

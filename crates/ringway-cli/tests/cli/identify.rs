@@ -1,7 +1,11 @@
 use crate::support::*;
 
-/// The recording's nodes, with nothing to say what scheme they were under.
+/// The recording's nodes, with nothing to say what scheme they were under. Ids and sizes cannot be guessed.
 fn bare_nodes(recording: &Recording) -> String {
+    if ["\nid = ", "_size = "].iter().any(|part| recording.topology.contains(part)) {
+        let is_kept = |line: &&str| !line.starts_with("hash") && !line.starts_with("key_hash");
+        return recording.topology.lines().filter(is_kept).flat_map(|line| [line, "\n"]).collect();
+    }
     let nodes = &recording.topology[recording.topology.find("[[nodes]]").unwrap()..];
     nodes.lines().filter(|line| !line.starts_with("slots")).flat_map(|line| [line, "\n"]).collect()
 }

@@ -4,6 +4,7 @@ mod advise;
 mod compare;
 mod docs;
 mod groups;
+mod haproxy;
 mod html;
 mod identify;
 mod import;

@@ -111,7 +111,7 @@ impl Cluster {
         for (place, (op, outcome)) in ops.iter().zip(outcomes).enumerate() {
             let slot = || self.placement.slot(op.key()).unwrap_or(0) as usize;
             let group = match outcome {
-                Outcome::Value(_) | Outcome::Done(_) => continue,
+                Outcome::Value(_) | Outcome::Done(_) | Outcome::Answer(_) => continue,
                 Outcome::Ask(address) => (map.place_of(address, &self.access), true),
                 Outcome::Moved(address) => {
                     let owner = map.place_of(address, &self.access);

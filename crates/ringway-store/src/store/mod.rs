@@ -1,4 +1,5 @@
 mod cluster;
+mod commands;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -7,6 +8,7 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
 use cluster::Cluster;
+pub use commands::Reply;
 use ringway::{Group, Node, Scheme, Topology};
 use ringway_backend::{Access, Op, Outcome, Protocol, RESERVED, is_reserved, quoted_key};
 
@@ -147,11 +149,7 @@ impl Store {
         pairs: impl IntoIterator<Item = (K, V)>,
         ttl: Option<Duration>,
     ) -> Result {
-        if ttl.is_some_and(|ttl| ttl.is_zero() || ttl > LONGEST_TTL) {
-            return Err(Error::invalid(
-                "a time to live is more than zero and at most 100 years; give none to keep a value for ever",
-            ));
-        }
+        check_ttl(ttl)?;
         let pairs: Vec<(K, V)> = pairs.into_iter().collect();
         self.write(
             pairs.iter().map(|(key, value)| Op::Set(key.as_ref(), value.as_ref(), ttl)).collect(),
@@ -314,13 +312,14 @@ impl Store {
             ops.reverse();
             ops.retain(|op| seen.insert(op.key()));
         }
+        Ok(self.execute_writes(&ops)?.iter().filter(|it| matches!(it, Outcome::Done(true))).count()
+            as u64)
+    }
+
+    fn execute_writes(&self, ops: &[Op<'_>]) -> Result<Vec<Outcome>> {
         let _shared = shared(&self.writing);
         self.has_written.store(true, Ordering::Relaxed);
-        Ok(self
-            .execute(&ops)?
-            .iter()
-            .filter(|outcome| matches!(outcome, Outcome::Done(true)))
-            .count() as u64)
+        self.execute(ops)
     }
 
     fn execute(&self, ops: &[Op<'_>]) -> Result<Vec<Outcome>> {
@@ -353,7 +352,7 @@ impl Store {
         let mut outcomes = vec![Outcome::TryAgain; ops.len()];
         for ((host, places), replies) in batches.iter().zip(replies) {
             for (&place, outcome) in places.iter().zip(replies) {
-                if !matches!(outcome, Outcome::Value(_) | Outcome::Done(_)) {
+                if !outcome.is_final() {
                     return Err(host.blame(Error::invalid(
                         "is in cluster mode; use scheme = \"redis-cluster\"",
                     )));
@@ -363,6 +362,15 @@ impl Store {
         }
         Ok(outcomes)
     }
+}
+
+fn check_ttl(ttl: Option<Duration>) -> Result {
+    if ttl.is_some_and(|ttl| ttl.is_zero() || ttl > LONGEST_TTL) {
+        return Err(Error::invalid(
+            "a time to live is more than zero and at most 100 years; give none to keep a value for ever",
+        ));
+    }
+    Ok(())
 }
 
 /// Sends the ops at `places` to one host.

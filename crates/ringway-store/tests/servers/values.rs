@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use ringway::{Node, Placement, Topology};
-use ringway_store::{ErrorKind, Options, Store};
+use ringway_store::{ErrorKind, Options, Reply, Store};
 use ringway_testkit::{Memcached, Redis, Relay, eventually, pool};
 
 use crate::support::*;
@@ -179,4 +179,93 @@ fn a_write_that_timed_out_cannot_undo_a_later_one() {
         }
         assert_eq!(store.get("k").unwrap(), Some(b"newer".to_vec()));
     }
+}
+
+#[test]
+fn counters_and_claims_are_atomic_on_every_backend() {
+    for servers in Servers::all() {
+        let store = Store::open(&servers.topology(3)).unwrap();
+        let claims = std::thread::scope(|scope| {
+            let work = || {
+                (0..50).for_each(|_| _ = store.increment("count", 2).unwrap());
+                store.set_if_absent("lock", "mine", None).unwrap()
+            };
+            [(); 4].map(|()| scope.spawn(work)).map(|it| it.join().unwrap())
+        });
+        assert_eq!(claims.iter().filter(|&&won| won).count(), 1);
+        assert_eq!(store.increment("count", -399).unwrap(), 1);
+        let floor =
+            if servers.topology(1).option("protocol") == Some("memcached") { 0 } else { -5 };
+        assert_eq!(store.increment("new", -5).unwrap(), floor);
+        store.add_node(servers.fourth()).unwrap();
+        assert_eq!(store.increment("count", 0).unwrap(), 1);
+        assert_eq!(store.increment("lock", 1).unwrap_err().kind(), ErrorKind::Failed);
+        assert_eq!(store.get("lock").unwrap().unwrap(), b"mine");
+    }
+}
+
+#[test]
+fn an_expiry_can_be_given_and_taken_away() {
+    let brief = Some(Duration::from_secs(3));
+    let stores: Vec<_> =
+        Servers::all().map(|it| (Store::open(&it.topology(2)).unwrap(), it)).collect();
+    for (store, _) in &stores {
+        store.set("kept", "v", brief).unwrap();
+        assert!(store.expire("kept", None).unwrap() && store.expire("kept", None).unwrap());
+        assert!(store.set_if_absent("claimed", "v", brief).unwrap());
+        store.increment("count", 1).unwrap();
+        assert!(store.expire("count", brief).unwrap());
+        store.increment("count", 1).unwrap();
+        assert!(!store.expire("absent", brief).unwrap() && !store.expire("absent", None).unwrap());
+        assert_eq!(
+            store.expire("kept", Some(Duration::ZERO)).unwrap_err().kind(),
+            ErrorKind::Invalid
+        );
+    }
+    for (store, _) in &stores {
+        eventually(|| store.get_many(["claimed", "count"]).unwrap() == [None, None]);
+        assert!(store.get("kept").unwrap().is_some());
+    }
+}
+
+#[test]
+fn any_redis_command_runs_on_its_keys_owner() {
+    let servers = redis_servers::<3>();
+    let (topology, bytes) = (on_redis(&servers), |text: &str| Reply::Bytes(text.into()));
+    let (store, placement) = (Store::open(&topology).unwrap(), Placement::new(&topology).unwrap());
+    for key in keys(10) {
+        assert_eq!(store.command(&key, ["HSET", &key, "f", "1"]).unwrap(), Reply::Integer(1));
+        assert!(
+            servers[placement.locate_index(&key).unwrap()].ask::<bool>(&format!("EXISTS {key}"))
+        );
+        let fields = store.command(&key, ["HMGET", &key, "f", "g"]).unwrap();
+        assert_eq!(fields, Reply::Array(vec![bytes("1"), Reply::Nil]));
+        assert_fails(store.command(&key, ["LPOP", &key]), &["WRONGTYPE"]);
+    }
+    assert_eq!(store.command("k", ["SET", "k", "v"]).unwrap(), bytes("OK"));
+    assert_fails(store.command("k", ["GET"]), &["is not in the command"]);
+    assert_fails(store.command("k", [""; 0]), &["is not in the command"]);
+    assert_fails(store.command("1", ["select", "1"]), &["would change a connection"]);
+    let memcached = Memcached::start();
+    let store = Store::open(&pool("memcached", [memcached.address()]).build().unwrap()).unwrap();
+    assert_fails(store.command("k", ["GET", "k"]), &["not a Redis server"]);
+}
+
+#[test]
+fn an_increment_is_never_sent_twice_yet_outlives_a_closed_idle_connection() {
+    let server = Redis::start();
+    let relay = Relay::to(server.address());
+    let store = Store::open(&pool("redis", [relay.address()]).build().unwrap()).unwrap();
+    store.increment("count", 1).unwrap();
+    relay.hold(b"INCRBY");
+    std::thread::scope(|scope| {
+        let sent = scope.spawn(|| store.increment("count", 1));
+        eventually(|| relay.is_holding());
+        relay.discard();
+        assert_eq!(sent.join().unwrap().unwrap_err().kind(), ErrorKind::Unreachable);
+    });
+    let direct = Store::open(&on_redis([&server])).unwrap();
+    assert_eq!(direct.increment("count", 1).unwrap(), 2);
+    server.ask::<()>("CLIENT KILL TYPE normal");
+    assert_eq!(direct.increment("count", 1).unwrap(), 3);
 }

@@ -5,7 +5,7 @@ mod packer;
 mod ring;
 
 use packed::Packed;
-pub(crate) use ring::{DigestRing, HashRing};
+pub(crate) use ring::{HashRing, WideRing};
 
 use crate::lookup::{Arcs, HashArc, NodeIndex, Walk};
 
@@ -50,6 +50,15 @@ impl Circle {
         match self {
             Self::Packed(packed) => packed.owner(hash),
             Self::Wide(points) => points[successor(points, hash)].node,
+        }
+    }
+
+    pub(crate) fn owners(&self, hashes: &[u32], owners: &mut [NodeIndex]) {
+        match self {
+            Self::Packed(packed) => packed::owners(packed, hashes, owners),
+            Self::Wide(_) => {
+                owners.iter_mut().zip(hashes).for_each(|(owner, &hash)| *owner = self.owner(hash))
+            }
         }
     }
 

@@ -87,6 +87,14 @@ impl Packed {
     }
 }
 
+/// Where vectors are 256 bits wide, one holds a whole window.
+#[multiversion::multiversion(targets("x86_64+avx2+bmi2+popcnt"))]
+pub(super) fn owners(packed: &Packed, hashes: &[u32], owners: &mut [NodeIndex]) {
+    for (owner, &hash) in owners.iter_mut().zip(hashes) {
+        *owner = packed.owner(hash);
+    }
+}
+
 #[inline]
 pub(super) fn home_of(position: u32, homes: u64) -> usize {
     ((u64::from(position) * homes) >> 32) as usize

@@ -1,8 +1,8 @@
 //! Lookups over a circle.
 
 use super::{Circle, Point};
-use crate::hashes::{HashId, KeyHash, md5};
-use crate::lookup::{BATCH, HashArc, Layout, Lookup, NodeIndex, Walk};
+use crate::hashes::{KeyHash, WideHash};
+use crate::lookup::{BATCH, HashArc, Layout, Lookup, NodeIndex, Walk, WideArcs};
 
 /// A circle and the hash that puts keys on it.
 pub(crate) struct HashRing<H> {
@@ -19,9 +19,11 @@ impl<H: KeyHash> Lookup for HashRing<H> {
     fn owners(&self, keys: &[&[u8]], owners: &mut [NodeIndex]) {
         let mut hashes = [0; BATCH];
         self.hash.hash_many(keys, &mut hashes);
-        for (owner, hash) in owners.iter_mut().zip(hashes) {
-            *owner = self.circle.owner(hash);
-        }
+        self.circle.owners(&hashes, owners);
+    }
+
+    fn position(&self, key: &[u8]) -> Option<u64> {
+        Some(self.hash.position(key))
     }
 
     fn failover(&self, key: &[u8]) -> Walk<'_> {
@@ -43,46 +45,60 @@ impl<H: KeyHash> Lookup for HashRing<H> {
     }
 }
 
-/// A ring of whole MD5 digests. Their top 32 bits decide, unless a key shares those with a point.
-pub(crate) struct DigestRing {
+/// A ring of wide hashes. Their top 32 bits decide, unless a key shares those with a point.
+pub(crate) struct WideRing<H> {
+    hash: H,
     tops: Circle,
     points: Box<[(u128, NodeIndex)]>,
 }
 
-impl DigestRing {
+impl<H: WideHash> WideRing<H> {
     /// Of points that share a position, the first given owns it. There must be at least one.
-    pub(crate) fn new(mut points: Vec<(u128, NodeIndex)>, node_count: usize) -> Self {
+    pub(crate) fn new(hash: H, mut points: Vec<(u128, NodeIndex)>, node_count: usize) -> Self {
         points.sort_by_key(|&(position, _)| position);
         let tops = points
             .iter()
             .map(|&(position, node)| Point { position: (position >> 96) as u32, node });
-        Self { tops: Circle::new(tops, points.len(), node_count), points: points.into() }
+        Self { hash, tops: Circle::new(tops, points.len(), node_count), points: points.into() }
     }
 
     fn successor(&self, key: &[u8]) -> usize {
-        let digest = md5::number(key);
-        self.points.partition_point(|&(position, _)| position < digest) % self.points.len()
+        let hash = self.hash.whole(key);
+        self.points.partition_point(|&(position, _)| position < hash) % self.points.len()
     }
 
     #[inline]
-    fn owner_by(&self, first_word: u32, key: &[u8]) -> NodeIndex {
-        self.tops
-            .owner_off_points(first_word.swap_bytes())
-            .unwrap_or_else(|| self.points[self.successor(key)].1)
+    fn owner_by(&self, top: u32, key: &[u8]) -> NodeIndex {
+        self.tops.owner_off_points(top).unwrap_or_else(|| self.points[self.successor(key)].1)
     }
 }
 
-impl Lookup for DigestRing {
+impl<H: WideHash> Lookup for WideRing<H> {
     fn owner(&self, key: &[u8]) -> NodeIndex {
-        self.owner_by(md5::words(key)[0], key)
+        self.owner_by(self.hash.hash(key), key)
     }
 
     fn owners(&self, keys: &[&[u8]], owners: &mut [NodeIndex]) {
-        let mut words = [0; BATCH];
-        md5::first_words(keys, &mut words);
-        for ((owner, word), key) in owners.iter_mut().zip(words).zip(keys) {
-            *owner = self.owner_by(word, key);
+        let mut tops = [0; BATCH];
+        self.hash.hash_many(keys, &mut tops);
+        for ((owner, top), key) in owners.iter_mut().zip(tops).zip(keys) {
+            *owner = self.owner_by(top, key);
         }
+    }
+
+    fn position(&self, key: &[u8]) -> Option<u64> {
+        let (hash, next) = (self.hash.whole(key), self.successor(key));
+        // A key that is a point's own label lies just past that point, in its lowest bit.
+        let before = self.points[next.checked_sub(1).unwrap_or(self.points.len() - 1)].0;
+        let is_just_past = before < hash && before >> 64 == hash >> 64;
+        Some(((hash >> 64) as u64).wrapping_add(is_just_past.into()))
+    }
+
+    fn wide_arcs(&self) -> Option<WideArcs<'_>> {
+        let ends = self.points.iter().map(|&(position, node)| ((position >> 64) as u64, node));
+        let mut previous = None;
+        let ends = ends.chain([(u64::MAX, self.points[0].1)]);
+        Some(Box::new(ends.filter(move |&(last, _)| previous.replace(last) != Some(last))))
     }
 
     fn failover(&self, key: &[u8]) -> Walk<'_> {
@@ -91,7 +107,7 @@ impl Lookup for DigestRing {
     }
 
     fn layout(&self) -> Layout<'_> {
-        Layout::Arcs { hash: HashId::Md5Digest, arcs: self.tops.arcs() }
+        Layout::Arcs { hash: self.hash.id(), arcs: self.tops.arcs() }
     }
 
     fn heap_bytes(&self) -> usize {

@@ -1,9 +1,12 @@
 //! From a key to the number that a scheme looks up.
 
 pub(crate) mod crc16;
+pub(crate) mod haproxy;
 pub(crate) mod md5;
 mod named;
 mod tag;
+
+use std::panic::RefUnwindSafe;
 
 pub(crate) use named::NamedHash;
 pub(crate) use tag::HashTag;
@@ -17,10 +20,13 @@ pub(crate) enum HashId {
     Md5Digest,
     Named(NamedHash),
     Mirrored(NamedHash),
+    Haproxy(haproxy::HaproxyHash),
+    /// With the size of a Maglev table.
+    Envoy(EnvoyHash, Option<u32>),
 }
 
 /// A hash of keys, of at most 32 bits.
-pub(crate) trait KeyHash: Send + Sync + 'static {
+pub(crate) trait KeyHash: Send + Sync + RefUnwindSafe + 'static {
     fn id(&self) -> HashId;
 
     fn bits(&self) -> u32 {
@@ -32,6 +38,76 @@ pub(crate) trait KeyHash: Send + Sync + 'static {
     #[inline]
     fn hash_many(&self, keys: &[&[u8]], hashes: &mut [u32]) {
         keys.iter().zip(hashes).for_each(|(key, hash)| *hash = self.hash(key));
+    }
+
+    /// The hash, stretched over 64 bits.
+    fn position(&self, key: &[u8]) -> u64 {
+        u64::from(self.hash(key)) << (64 - self.bits())
+    }
+}
+
+/// A hash of more than 32 bits, of which [`KeyHash::hash`] gives the top ones.
+pub(crate) trait WideHash: KeyHash {
+    /// In the top bits.
+    fn whole(&self, key: &[u8]) -> u128;
+}
+
+/// All of MD5, as a big-endian number.
+pub(crate) struct Md5Digest;
+
+impl KeyHash for Md5Digest {
+    fn id(&self) -> HashId {
+        HashId::Md5Digest
+    }
+
+    #[inline]
+    fn hash(&self, key: &[u8]) -> u32 {
+        md5::words(key)[0].swap_bytes()
+    }
+
+    fn hash_many(&self, keys: &[&[u8]], hashes: &mut [u32]) {
+        md5::first_words(keys, hashes);
+        hashes.iter_mut().for_each(|hash| *hash = hash.swap_bytes());
+    }
+}
+
+impl WideHash for Md5Digest {
+    fn whole(&self, key: &[u8]) -> u128 {
+        md5::number(key)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum EnvoyHash {
+    Xxh64,
+    /// MurmurHash64A, seeded as in libstdc++'s `std::hash`.
+    Murmur2,
+}
+
+impl EnvoyHash {
+    #[inline]
+    pub(crate) fn of(self, key: &[u8]) -> u64 {
+        match self {
+            Self::Xxh64 => xxhash_rust::xxh64::xxh64(key, 0),
+            Self::Murmur2 => murmur2::murmur64a(key, 0xC70F_6907),
+        }
+    }
+}
+
+impl KeyHash for EnvoyHash {
+    fn id(&self) -> HashId {
+        HashId::Envoy(*self, None)
+    }
+
+    #[inline]
+    fn hash(&self, key: &[u8]) -> u32 {
+        (self.of(key) >> 32) as u32
+    }
+}
+
+impl WideHash for EnvoyHash {
+    fn whole(&self, key: &[u8]) -> u128 {
+        u128::from(self.of(key)) << 64
     }
 }
 

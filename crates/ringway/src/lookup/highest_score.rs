@@ -4,7 +4,7 @@ use super::race::by_rank;
 use super::{Layout, Lookup, NodeIndex, Walk};
 
 /// How one node scores keys.
-pub(crate) trait Scoring: Send + Sync {
+pub(crate) trait Scoring: std::panic::RefUnwindSafe + Send + Sync {
     /// What all nodes need of a key, worked out once.
     type Key<'k>;
     /// See [`Lookup::steps`].

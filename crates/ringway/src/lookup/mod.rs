@@ -13,6 +13,8 @@ pub(crate) use prefixes::Prefixes;
 pub(crate) use remainders::{Remainders, hashes_leaving};
 pub(crate) use slot_table::{Entry, SlotTable};
 
+use std::panic::RefUnwindSafe;
+
 use crate::hashes::HashId;
 
 /// The most keys that go to [`Lookup::owners`] in one call.
@@ -25,7 +27,7 @@ pub(crate) type NodeIndex = u16;
 pub(crate) type Walk<'a> = Box<dyn Iterator<Item = NodeIndex> + Send + 'a>;
 
 /// Answers lookups for a topology that has a live node. Keys arrive with the hash tag applied.
-pub(crate) trait Lookup: Send + Sync {
+pub(crate) trait Lookup: Send + Sync + RefUnwindSafe {
     fn owner(&self, key: &[u8]) -> NodeIndex;
 
     fn owners(&self, keys: &[&[u8]], owners: &mut [NodeIndex]) {
@@ -36,6 +38,17 @@ pub(crate) trait Lookup: Send + Sync {
 
     fn slot(&self, _key: &[u8]) -> Option<u32> {
         None
+    }
+
+    /// Where the key lies among the [`Self::wide_arcs`], if there are any.
+    fn position(&self, _key: &[u8]) -> Option<u64> {
+        None
+    }
+
+    /// The layout's arcs, stretched over 64 bits: each one's last position, and its node.
+    fn wide_arcs(&self) -> Option<WideArcs<'_>> {
+        let Layout::Arcs { arcs, .. } = self.layout() else { return None };
+        Some(Box::new(arcs.map(|arc| (u64::from(arc.last) << 32 | u64::from(u32::MAX), arc.node))))
     }
 
     /// Starts with the owner.
@@ -62,6 +75,8 @@ pub(crate) enum Layout<'a> {
 }
 
 pub(crate) type Arcs<'a> = Box<dyn Iterator<Item = HashArc> + 'a>;
+
+pub(crate) type WideArcs<'a> = Box<dyn Iterator<Item = (u64, NodeIndex)> + 'a>;
 
 /// The hashes after the previous arc, up to and including `last`.
 #[derive(Clone, Copy)]

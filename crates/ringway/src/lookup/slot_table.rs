@@ -2,7 +2,10 @@ use super::{HASHES, HashArc, Layout, Lookup, NodeIndex, Walk};
 use crate::hashes::KeyHash;
 
 /// A node's index, in a type that may be narrower, so that more of a table stays in the cache.
-pub(crate) trait Entry: Copy + Into<NodeIndex> + Send + Sync {}
+pub(crate) trait Entry:
+    Copy + Into<NodeIndex> + Send + Sync + std::panic::RefUnwindSafe
+{
+}
 
 impl Entry for u8 {}
 impl Entry for NodeIndex {}
@@ -30,6 +33,10 @@ impl<H: KeyHash, I: Entry> Lookup for SlotTable<H, I> {
 
     fn slot(&self, key: &[u8]) -> Option<u32> {
         Some(self.slot_of(key) as u32)
+    }
+
+    fn position(&self, key: &[u8]) -> Option<u64> {
+        Some(self.hash.position(key))
     }
 
     fn failover(&self, key: &[u8]) -> Walk<'_> {

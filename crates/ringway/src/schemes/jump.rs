@@ -1,5 +1,6 @@
 //! Jump consistent hash (Lamping and Veach, 2014).
 
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -27,20 +28,24 @@ impl Rules for Jump {
     }
 
     fn build(&self, topology: &Topology) -> Arc<dyn Lookup> {
-        Arc::new(Buckets(NodeList::one_each(topology)))
+        Arc::new(Buckets { list: NodeList::one_each(topology), bucket })
     }
 }
 
-struct Buckets(NodeList);
+/// `bucket` takes a hash, and the number of buckets.
+pub(super) struct Buckets<F> {
+    pub(super) list: NodeList,
+    pub(super) bucket: F,
+}
 
-impl Lookup for Buckets {
+impl<F: Fn(u64, u64) -> u64 + Send + Sync + RefUnwindSafe> Lookup for Buckets<F> {
     fn owner(&self, key: &[u8]) -> NodeIndex {
-        self.0.at(bucket(xxh3_64(key), self.0.places()))
+        self.list.at((self.bucket)(xxh3_64(key), self.list.places()))
     }
 
     fn failover(&self, key: &[u8]) -> Walk<'_> {
         let hash = xxh3_64(key);
-        self.0.without_replacement(move |buckets| bucket(hash, buckets))
+        self.list.without_replacement(move |buckets| (self.bucket)(hash, buckets))
     }
 
     fn layout(&self) -> Layout<'_> {
@@ -48,7 +53,7 @@ impl Lookup for Buckets {
     }
 
     fn heap_bytes(&self) -> usize {
-        self.0.heap_bytes()
+        self.list.heap_bytes()
     }
 }
 

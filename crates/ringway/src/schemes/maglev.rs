@@ -39,15 +39,7 @@ impl Rules for Maglev {
     }
 
     fn check(&self, topology: &Topology) -> Result<(), Error> {
-        let slots = topology.resolved().number("slots");
-        if is_prime(slots) {
-            return Ok(());
-        }
-        let message = format!(
-            "maglev needs a prime number of slots, and {slots} is not; write slots = {}",
-            prime_near(slots)
-        );
-        Err(Error::in_option("slots", message))
+        check_prime(topology, "slots")
     }
 
     fn build(&self, topology: &Topology) -> Arc<dyn Lookup> {
@@ -67,12 +59,7 @@ impl Rules for Maglev {
         for _ in 0..slots {
             let Some(mut turn) = turns.peek_mut() else { break };
             let Reverse((time, rank)) = &mut *turn;
-            let (slot, skip) = &mut preferences[*rank];
-            while owners[*slot] != NodeIndex::MAX {
-                *slot += *skip;
-                *slot -= if *slot >= slots { slots } else { 0 };
-            }
-            owners[*slot] = nodes[*rank].0;
+            claim(&mut owners, &mut preferences[*rank], nodes[*rank].0);
             time.delay += 1;
         }
         Arc::new(SlotTable { hash: Xxh3, owners: owners.into(), stride: 1 })
@@ -87,6 +74,29 @@ impl Rules for Maglev {
              but changing it moves nearly every key", prime_near(advised)
         )))
     }
+}
+
+/// Gives the node the first free slot from `slot` on, in steps of `skip`. One must be free.
+#[inline]
+pub(super) fn claim(owners: &mut [NodeIndex], (slot, skip): &mut (usize, usize), node: NodeIndex) {
+    while owners[*slot] != NodeIndex::MAX {
+        *slot += *skip;
+        *slot -= if *slot >= owners.len() { owners.len() } else { 0 };
+    }
+    owners[*slot] = node;
+}
+
+/// `key` is the option that holds the number of slots.
+pub(super) fn check_prime(topology: &Topology, key: &str) -> Result<(), Error> {
+    let slots = topology.resolved().number(key);
+    if is_prime(slots) {
+        return Ok(());
+    }
+    let message = format!(
+        "maglev needs a prime number of slots, and {slots} is not; write {key} = {}",
+        prime_near(slots)
+    );
+    Err(Error::in_option(key, message))
 }
 
 fn is_prime(number: u32) -> bool {

@@ -2,6 +2,7 @@
 
 mod compatible;
 mod jump;
+mod jump_back;
 mod maglev;
 mod modulo;
 mod redis_cluster;
@@ -11,10 +12,11 @@ mod table;
 
 use std::borrow::Cow;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::error::{Error, quoted, suggest};
+use crate::error::{Error, ErrorKind, quoted, suggest};
 use crate::lookup::{Lookup, NodeIndex};
 use crate::topology::{Node, OptionRule, Options, Topology, Values};
 
@@ -25,6 +27,7 @@ const ALL: &[Scheme] = &[
     Scheme::RENDEZVOUS,
     Scheme::MAGLEV,
     Scheme::JUMP,
+    Scheme::JUMP_BACK,
     Scheme::MODULO,
     Scheme::TWEMPROXY,
     Scheme::LIBMEMCACHED,
@@ -36,6 +39,8 @@ const ALL: &[Scheme] = &[
     Scheme::GROUPCACHE,
     Scheme::GO_REDIS,
     Scheme::MD5_TUTORIAL,
+    Scheme::HAPROXY,
+    Scheme::ENVOY,
 ];
 
 /// The most slots that a table may have.
@@ -99,6 +104,10 @@ pub(crate) struct Traits {
     pub(crate) hashes_address: bool,
     /// Whether the original has no hash tags.
     pub(crate) lacks_tags: bool,
+    /// Whether a node's keys depend on its `id`.
+    pub(crate) has_ids: bool,
+    /// The first version of the file format that has the scheme.
+    pub(crate) format: i64,
 }
 
 impl Traits {
@@ -110,6 +119,8 @@ impl Traits {
         lists_slots: false,
         hashes_address: false,
         lacks_tags: false,
+        has_ids: false,
+        format: 1,
     };
 }
 
@@ -155,6 +166,7 @@ impl Scheme {
     pub fn options(self) -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
         self.0.options().iter().map(|rule| match rule.values {
             Values::OneOf(words) => (rule.key, words),
+            Values::Flag => (rule.key, &["true", "false"][..]),
             _ => (rule.key, &[][..]),
         })
     }
@@ -176,7 +188,7 @@ impl FromStr for Scheme {
     fn from_str(name: &str) -> Result<Self, Error> {
         Self::all().find(|scheme| scheme.name() == name).ok_or_else(|| {
             let cure = suggest(name, Self::all().map(Self::name));
-            Error::new(format!("unknown scheme {}; {cure}", quoted(name)))
+            Error::new(ErrorKind::UnknownScheme, format!("unknown scheme {}; {cure}", quoted(name)))
         })
     }
 }
@@ -188,6 +200,12 @@ impl PartialEq for Scheme {
 }
 
 impl Eq for Scheme {}
+
+impl Hash for Scheme {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}
 
 impl fmt::Display for Scheme {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

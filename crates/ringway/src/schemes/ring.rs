@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Rules, Scheme};
 use crate::circle::{Circle, HashRing, MAX_POINTS, Point};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::hashes::Xxh3;
 use crate::lookup::Lookup;
 use crate::topology::{Node, OptionRule, Topology, points_rule};
@@ -48,12 +48,13 @@ impl Rules for Ring {
              {MAX_POINTS} (2^25); {cure}"
         );
         let heaviest = topology.live_nodes().max_by_key(|(_, node)| node.milliweight());
-        Err(match heaviest {
+        let error = match heaviest {
             Some((index, node)) if node.weight() > f64::from(points) || node.weight() > 1000.0 => {
                 Error::in_node(index.into(), "weight", message)
             }
             _ => Error::in_option("points", message),
-        })
+        };
+        Err(error.of_kind(ErrorKind::TooLarge))
     }
 
     fn build(&self, topology: &Topology) -> Arc<dyn Lookup> {

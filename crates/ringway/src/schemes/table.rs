@@ -259,6 +259,10 @@ impl<I: Entry> Lookup for RacedTable<I> {
         self.table.slot(key)
     }
 
+    fn position(&self, key: &[u8]) -> Option<u64> {
+        self.table.position(key)
+    }
+
     fn failover(&self, key: &[u8]) -> Walk<'_> {
         let (slot, Race { bits, runners }) = (self.table.slot_of(key), &self.race);
         let arrivals = runners

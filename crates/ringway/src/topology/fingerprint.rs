@@ -20,8 +20,10 @@ pub(super) fn of(topology: &Topology) -> String {
     } else {
         topology.live_nodes_by_name()
     };
-    for (_, node) in nodes {
+    let ids = topology.traits().has_ids.then(|| topology.ids());
+    for (index, node) in nodes {
         field("name", node.name());
+        ids.iter().for_each(|ids| field("id", &ids[usize::from(index)].to_string()));
         let stem = topology.scheme().rules().stem(node);
         if stem != node.name() {
             field("stem", &stem);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Node;
 use super::node::{MAX_TEXT_BYTES, unprintable};
-use crate::error::{Error, Site, quoted, suggest};
+use crate::error::{Error, ErrorKind, Site, quoted, suggest};
 
 const MAX_PREFIXES: usize = 10_000;
 
@@ -27,7 +27,7 @@ const MAX_PREFIXES: usize = 10_000;
 /// assert_eq!(placement.group("cache:42"), None);
 /// # Ok::<(), ringway::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Group {
     name: String,
     prefixes: Vec<String>,
@@ -149,7 +149,8 @@ impl Grouping {
                     quoted(node),
                     suggest(node, nodes.iter().map(Node::name))
                 );
-                return Err(Error::at(Site::Group { index, key: "node" }, message));
+                return Err(Error::at(Site::Group { index, key: "node" }, message)
+                    .of_kind(ErrorKind::UnknownNode));
             }
         }
         Ok(())
@@ -159,12 +160,15 @@ impl Grouping {
     pub(super) fn check_kept(&self, is_kept: impl Fn(&str) -> bool) -> Result<(), Error> {
         let lost = |group: &Group| {
             let node = group.node().filter(|node| !is_kept(node))?;
-            Some(Error::new(format!(
-                "the group {} is pinned to {}, so that node cannot go; pin the group to another \
+            Some(Error::new(
+                ErrorKind::PinnedNode,
+                format!(
+                    "the group {} is pinned to {}, so that node cannot go; pin the group to another \
                  node, or remove its `node`",
-                quoted(&group.name),
-                quoted(node)
-            )))
+                    quoted(&group.name),
+                    quoted(node)
+                ),
+            ))
         };
         self.groups.iter().find_map(lost).map_or(Ok(()), Err)
     }

@@ -4,11 +4,14 @@ mod group;
 mod node;
 mod options;
 mod read;
+#[cfg(feature = "serde")]
+mod serialized;
 pub(crate) mod slots;
 mod write;
 
 use std::collections::HashSet;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 pub use builder::TopologyBuilder;
@@ -17,7 +20,7 @@ use group::Grouping;
 pub use node::Node;
 pub(crate) use options::{BRACES_ONLY, Fallback, OptionRule, Options, Values, points_rule};
 
-use crate::error::{Error, quoted, suggest};
+use crate::error::{Error, ErrorKind, quoted, suggest};
 use crate::lookup::NodeIndex;
 use crate::schemes::{Scheme, Traits, Weights};
 
@@ -92,6 +95,11 @@ impl Topology {
         &self.0.nodes
     }
 
+    /// Returns the node of this name. It takes time linear in the nodes.
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes().iter().find(|node| node.name() == name)
+    }
+
     /// Returns the groups, in the order given.
     pub fn groups(&self) -> &[Group] {
         &self.0.grouping.groups
@@ -135,6 +143,7 @@ impl Topology {
     pub fn add_node(&mut self, node: Node) -> Result<(), Error> {
         if node.slots().is_some() && self.traits().lists_slots {
             return Err(Error::new(
+                ErrorKind::InvalidNode,
                 "a node that is added gets its slots from the others; list none",
             ));
         }
@@ -161,8 +170,29 @@ impl Topology {
     ///
     /// If there is no such node, or the weight is not valid under the scheme.
     pub fn set_weight(&mut self, name: &str, weight: f64) -> Result<(), Error> {
+        self.change_node(name, |node| node.with_weight(weight))
+    }
+
+    /// Changes the address of the node of this name. Its keys stay, unless the scheme hashes
+    /// addresses.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such node, it is unnamed, or the address is not valid.
+    pub fn set_address(&mut self, name: &str, address: impl Into<String>) -> Result<(), Error> {
+        if self.node(name).is_some_and(|node| !node.is_named()) {
+            let message = format!(
+                "{} is known only by its address, so at another it is another node; remove it, and add that",
+                quoted(name)
+            );
+            return Err(Error::new(ErrorKind::InvalidNode, message));
+        }
+        self.change_node(name, |node| node.with_address(address))
+    }
+
+    fn change_node(&mut self, name: &str, change: impl FnOnce(Node) -> Node) -> Result<(), Error> {
         let index = self.index_of(name)?;
-        let node = self.nodes()[index].clone().with_weight(weight);
+        let node = change(self.nodes()[index].clone());
         node.check(self.scheme(), self.traits(), index)?;
         self.edit(|parts| {
             parts.nodes[index] = node;
@@ -217,14 +247,17 @@ impl Topology {
     fn index_of(&self, name: &str) -> Result<usize, Error> {
         let names = || self.nodes().iter().map(Node::name);
         names().position(|other| other == name).ok_or_else(|| {
-            Error::new(format!("no node is named {}; {}", quoted(name), suggest(name, names())))
+            Error::new(
+                ErrorKind::UnknownNode,
+                format!("no node is named {}; {}", quoted(name), suggest(name, names())),
+            )
         })
     }
 
     /// The oldest that has all its keys, so that earlier releases read whatever they can.
     fn format_version(&self) -> i64 {
         let has_newer_option = self.options().any(|(key, _)| options::is_for_redis_only(key));
-        if has_newer_option || !self.grouping().is_empty() { 2 } else { 1 }
+        if has_newer_option || !self.grouping().is_empty() { 2 } else { self.traits().format }
     }
 
     pub(crate) fn grouping(&self) -> &Grouping {
@@ -249,6 +282,21 @@ impl Topology {
         let mut nodes: Vec<_> = self.live_nodes().collect();
         nodes.sort_unstable_by_key(|(_, node)| node.name());
         nodes
+    }
+
+    /// Each node's `id`, or else the one that HAProxy would give it: the first that is free, from its
+    /// place in the list and from the last one given.
+    pub(crate) fn ids(&self) -> Vec<u32> {
+        let (taken, mut next) =
+            (HashSet::<_>::from_iter(self.nodes().iter().filter_map(Node::id)), 0);
+        let id = |node: &Node| {
+            next += 1;
+            while node.id().is_none() && taken.contains(&next) {
+                next += 1;
+            }
+            node.id().unwrap_or(next)
+        };
+        self.nodes().iter().map(id).collect()
     }
 
     /// Each node's weight in thousandths, as the scheme takes it.
@@ -299,7 +347,7 @@ impl Parts {
         let identity = if node.is_named() { "name" } else { "address" };
         if index == MAX_NODES {
             let message = format!("a topology holds at most {MAX_NODES} nodes; split the pool");
-            return Err(Error::in_node(index, identity, message));
+            return Err(Error::in_node(index, identity, message).of_kind(ErrorKind::TooLarge));
         }
         if !self.names.insert(Arc::clone(&node.name)) {
             let message = format!(
@@ -307,10 +355,19 @@ impl Parts {
                  remove the duplicate",
                 quoted(node.name())
             );
-            return Err(Error::in_node(index, identity, message));
+            return Err(Error::in_node(index, identity, message).of_kind(ErrorKind::DuplicateNode));
         }
         self.nodes.push(node);
         Ok(())
+    }
+}
+
+impl Eq for Topology {}
+
+impl Hash for Topology {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.scheme(), self.nodes(), self.groups(), self.spread()).hash(state);
+        self.options().for_each(|option| option.hash(state));
     }
 }
 

@@ -1,3 +1,4 @@
+use std::fmt;
 use std::sync::Arc;
 
 use crate::error::{Error, quoted};
@@ -5,6 +6,7 @@ use crate::schemes::{Drained, Scheme, Traits, Weights};
 
 pub(super) const MAX_TEXT_BYTES: usize = 1024;
 const MAX_WEIGHT: f64 = 1e12;
+const MAX_ID: u32 = i32::MAX as u32;
 /// No address that can be connected to starts so.
 const SENTINEL_PREFIX: &str = "sentinel://";
 
@@ -17,14 +19,16 @@ const SENTINEL_PREFIX: &str = "sentinel://";
 /// let node = ringway::Node::new("cache-a").with_address("10.0.0.1:6379").with_weight(1.5);
 /// assert_eq!(node.name(), "cache-a");
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Node {
     pub(crate) name: Arc<str>,
     named: bool,
     /// Its address, or else its Sentinel name after [`SENTINEL_PREFIX`].
     location: Option<String>,
     has_sentinel_name: bool,
-    weight: f64,
+    /// The bits of an `f64`, so that every node equals itself.
+    weight: u64,
+    id: Option<u32>,
     zone: Option<String>,
     pub(super) slots: Option<String>,
 }
@@ -37,7 +41,8 @@ impl Node {
             named: true,
             location: None,
             has_sentinel_name: false,
-            weight: 1.0,
+            weight: 1f64.to_bits(),
+            id: None,
             zone: None,
             slots: None,
         }
@@ -82,7 +87,8 @@ impl Node {
     pub fn with_weight(self, weight: f64) -> Self {
         // A computed weight such as 0.1 + 0.2 is taken for the step that it misses by rounding.
         let step = (weight * 1000.0).round() / 1000.0 + 0.0;
-        Self { weight: if (step - weight).abs() <= weight * 1e-15 { step } else { weight }, ..self }
+        let weight = if (step - weight).abs() <= weight * 1e-15 { step } else { weight };
+        Self { weight: weight.to_bits(), ..self }
     }
 
     /// Sets the zone. Replicas take one node from each zone before any zone's second.
@@ -95,6 +101,12 @@ impl Node {
     #[must_use]
     pub fn with_slots(self, slots: impl Into<String>) -> Self {
         Self { slots: Some(slots.into()), ..self }
+    }
+
+    /// Sets the server's `id` under `haproxy`, which decides its keys there.
+    #[must_use]
+    pub fn with_id(self, id: u32) -> Self {
+        Self { id: Some(id), ..self }
     }
 
     /// Returns the name, which for an unnamed node is its address.
@@ -126,7 +138,12 @@ impl Node {
 
     /// Returns the weight.
     pub fn weight(&self) -> f64 {
-        self.weight
+        f64::from_bits(self.weight)
+    }
+
+    /// Returns the server's `id` under `haproxy`, if one was given.
+    pub fn id(&self) -> Option<u32> {
+        self.id
     }
 
     /// Returns the zone, if one was given.
@@ -146,11 +163,11 @@ impl Node {
 
     /// The weight in thousandths. Schemes work in these, so that no rounding decides an owner.
     pub(crate) fn milliweight(&self) -> u64 {
-        (self.weight * 1000.0).round() as u64
+        (self.weight() * 1000.0).round() as u64
     }
 
     pub(crate) fn is_drained(&self) -> bool {
-        self.weight == 0.0
+        self.weight() == 0.0
     }
 
     /// `index` is the node's place in its topology.
@@ -173,13 +190,37 @@ impl Node {
             );
             return Err(Error::in_node(index, "slots", message));
         }
-        match weight_fault(self.weight).or_else(|| unfit_weight(self.weight, scheme, traits)) {
+        if let Some(fault) = self.id.and_then(|id| id_fault(id, scheme, traits)) {
+            return Err(Error::in_node(index, "id", fault));
+        }
+        match weight_fault(self.weight()).or_else(|| unfit_weight(self.weight(), scheme, traits)) {
             Some(fault) => {
                 let message = format!("the weight of {} {fault}", quoted(&self.name));
                 Err(Error::in_node(index, "weight", message))
             }
             None => Ok(()),
         }
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node")
+            .field("name", &self.name)
+            .field("location", &self.location)
+            .field("weight", &self.weight())
+            .field("id", &self.id)
+            .field("zone", &self.zone)
+            .field("slots", &self.slots)
+            .finish_non_exhaustive()
+    }
+}
+
+fn id_fault(id: u32, scheme: Scheme, traits: Traits) -> Option<String> {
+    if !traits.has_ids {
+        Some(format!("the {scheme} scheme would ignore a node's `id`; remove it, or use haproxy"))
+    } else {
+        (id == 0 || id > MAX_ID).then(|| format!("an `id` is from 1 to {MAX_ID}, and {id} is not"))
     }
 }
 

@@ -116,7 +116,7 @@ impl Options {
             if given.is_some() && default.is_none() && matches!(rule.default, Fallback::Depends(_))
             {
                 let message =
-                    format!("`{}` would be ignored with this `hash`; remove it", rule.key);
+                    format!("`{}` would be ignored with the other options; remove it", rule.key);
                 return Err(Error::in_option(rule.key, message));
             }
             if let Some(value) = given.map(|(_, value)| value.as_str()).or(default) {

@@ -8,11 +8,11 @@ use std::str::FromStr;
 use toml_edit::{Document, Item, Table, TableLike, TomlError, Value};
 
 use super::{Group, NEWEST_FORMAT, Node, Topology, options};
-use crate::error::{Error, Site, quoted, suggest};
+use crate::error::{Error, ErrorKind, Site, quoted, suggest};
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
 const FILE_KEYS: [&str; 5] = ["version", "scheme", "nodes", "groups", "spread"];
-const NODE_KEYS: [&str; 6] = ["name", "address", "sentinel_name", "weight", "zone", "slots"];
+const NODE_KEYS: [&str; 7] = ["name", "address", "sentinel_name", "weight", "zone", "slots", "id"];
 const GROUP_KEYS: [&str; 3] = ["name", "prefixes", "node"];
 
 type Span = Option<Range<usize>>;
@@ -23,9 +23,10 @@ impl FromStr for Topology {
     fn from_str(text: &str) -> Result<Self, Error> {
         if text.len() > MAX_TEXT_BYTES {
             let limit = MAX_TEXT_BYTES >> 20;
-            return Err(Error::new(format!(
-                "a topology is at most {limit} MiB; is this another file?"
-            )));
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                format!("a topology is at most {limit} MiB; is this another file?"),
+            ));
         }
         let reader = Reader { text };
         let document = Document::parse(text)
@@ -112,7 +113,9 @@ impl Reader<'_> {
             ),
             _ => "`version` is that of the file format; write version = 1".to_owned(),
         };
-        Err(self.fault(item.span(), message))
+        let is_newer = item.as_integer() > Some(NEWEST_FORMAT);
+        let kind = if is_newer { ErrorKind::NewerFormat } else { ErrorKind::Syntax };
+        Err(self.fault(item.span(), message).of_kind(kind))
     }
 
     /// Refuses any key not in `known`. `elsewhere` has the keys of other places, and where those are.
@@ -190,6 +193,11 @@ impl Reader<'_> {
         if let Some(zone) = self.text_of(table, "zone")? {
             node = node.with_zone(zone);
         }
+        if let Some(item) = table.get("id") {
+            let id = item.as_integer().and_then(|id| id.try_into().ok());
+            let message = "`id` must be a whole number from 1 up, without quotes";
+            node = node.with_id(id.ok_or_else(|| self.fault(key_span(table, "id"), message))?);
+        }
         if let Some(slot) = table.get("slots").and_then(Item::as_integer) {
             node = node.with_slots(slot.to_string());
         } else if let Some(slots) = self.text_of(table, "slots")? {
@@ -234,7 +242,7 @@ impl Reader<'_> {
     }
 
     fn fault(&self, span: Span, message: impl Into<String>) -> Error {
-        Error::new(message).on_line(self.line(span))
+        Error::new(ErrorKind::Syntax, message).on_line(self.line(span))
     }
 
     fn line(&self, span: Span) -> Option<usize> {

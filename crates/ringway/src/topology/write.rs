@@ -25,6 +25,7 @@ impl fmt::Display for Topology {
             write_text(f, "name", node.is_named().then(|| node.name()))?;
             write_text(f, "address", node.address())?;
             write_text(f, "sentinel_name", node.sentinel_name())?;
+            node.id().map_or(Ok(()), |id| writeln!(f, "id = {id}"))?;
             writeln!(f, "weight = {}", node.weight())?;
             write_text(f, "zone", node.zone())?;
             write_text(f, "slots", node.slots())?;

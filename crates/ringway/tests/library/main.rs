@@ -2,6 +2,7 @@
 
 mod bounded;
 mod compatible;
+mod embedding;
 mod golden;
 mod groups;
 mod properties;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use fastrand::Rng;
-use ringway::{Node, Plan, Scheme, Topology, TopologyBuilder};
+use ringway::{Node, NodeMap, Plan, Scheme, Topology, TopologyBuilder};
 
 use crate::support::*;
 use crate::twin;
@@ -17,6 +17,7 @@ const WITH_A_TWIN: &[Scheme] = &[
     Scheme::RENDEZVOUS,
     Scheme::MAGLEV,
     Scheme::JUMP,
+    Scheme::JUMP_BACK,
     Scheme::MODULO,
 ];
 /// Owners depend on nothing but the nodes' names and weights.
@@ -44,6 +45,7 @@ const FAILS_OVER_AS_IF_REMOVED: &[Scheme] = &[
     Scheme::TABLE,
     Scheme::RENDEZVOUS,
     Scheme::JUMP,
+    Scheme::JUMP_BACK,
     Scheme::MODULO,
 ];
 
@@ -204,6 +206,59 @@ fn locate_many_agrees_with_locate_and_neither_allocates_for_a_key() {
 }
 
 #[test]
+fn indexes_are_the_places_of_the_same_nodes() {
+    for_each_case(Scheme::all(), |mut case| {
+        let placement = place(&with_random_groups(&case.topology, &mut case.rng));
+        let (nodes, names) =
+            (case.topology.nodes(), NodeMap::new(placement.clone(), |it| it.name().to_owned()));
+        for (key, batched) in case.keys.iter().zip(placement.locate_indexes(&case.keys)) {
+            assert_eq!(placement.locate_index(key), batched);
+            assert_eq!(nodes[batched.unwrap()].name(), owner(&placement, key));
+            assert_eq!(names.locate(key).unwrap(), owner(&placement, key));
+            assert!(
+                placement.replica_indexes(key).map(|it| &nodes[it]).eq(placement.replicas(key))
+            );
+            assert_eq!(Vec::from_iter(names.replicas(key)), order(&placement, key));
+        }
+    });
+}
+
+#[test]
+fn a_key_moves_exactly_if_its_position_is_in_a_range_of_the_plan() {
+    for_each_case(Scheme::all(), |mut case| {
+        let (old, new) = (place(&case.topology), place(&case.changed().0));
+        let plan = Plan::for_keys(&old, &new, [""; 0]);
+        // Under most rings, a node's labels lie on its points.
+        let labels = case.nodes.iter().flat_map(|node| {
+            let stems = [node.name(), node.address().unwrap()];
+            stems.into_iter().flat_map(|stem| {
+                ["-0", "-1", "0", "1", "_0", "_1"].map(|end| format!("{stem}{end}").into_bytes())
+            })
+        });
+        let ranges = plan.ranges().map(Vec::from_iter);
+        assert_eq!(ranges.is_some(), old.arcs().is_some());
+        for key in case.keys.iter().cloned().chain(labels) {
+            let owners = [&old, &new].map(|it| owner(it, &key));
+            let expected = Some(owners).filter(|[from, to]| from != to);
+            assert_eq!(plan.moves(&key).map(|(from, to)| [from.name(), to.name()]), expected);
+            assert_eq!(old.position(&key).is_some(), ranges.is_some());
+            let Some(ranges) = &ranges else { continue };
+            let range =
+                ranges.iter().find(|it| it.positions().contains(&old.position(&key).unwrap()));
+            assert_eq!(range.map(|it| [it.from().name(), it.to().name()]), expected, "{key:?}");
+        }
+        let Some(ranges) = ranges else { return };
+        assert!(ranges.is_sorted_by(|a, b| a.positions().end() < b.positions().start()));
+        let width = ranges.iter().map(|it| (it.positions().end() - it.positions().start()) as f64);
+        assert_near(
+            width.sum::<f64>() / 2f64.powi(64),
+            Plan::between(&old, &new).moved_share(),
+            1e-4,
+        );
+    });
+}
+
+#[test]
 fn keys_with_one_tag_stay_together() {
     for_each_case(Scheme::all(), |case| {
         let tagged = place(&build(&case.builder.clone().option("hash_tag", "{}"), &case.nodes));
@@ -279,6 +334,9 @@ fn a_topology_reads_back_from_its_own_text() {
     for_each_case(Scheme::all(), |mut case| {
         let (topology, _) = case.changed();
         assert_eq!(topology.to_string().parse::<Topology>().unwrap(), topology);
+        let grouped = with_random_groups(&topology, &mut case.rng);
+        let json = serde_json::to_string(&grouped).unwrap();
+        assert_eq!(serde_json::from_str::<Topology>(&json).unwrap(), grouped);
     });
 }
 
@@ -291,6 +349,7 @@ fn without_live_nodes_there_is_no_owner_and_no_nan() {
         for nodes in drained.into_iter().chain([vec![]]) {
             let empty = place(&build(&builder, &nodes));
             assert_eq!(empty.locate("key"), None);
+            assert_eq!((empty.locate_index("key"), empty.position("key")), (None, None));
             assert_eq!(empty.locate_many(["key"]), [None]);
             assert_eq!(empty.replicas("key").count(), 0);
             assert!(

@@ -19,7 +19,7 @@ pub fn small(scheme: Scheme, rng: &mut Rng) -> TopologyBuilder {
 
 pub fn random_weight(scheme: Scheme, rng: &mut Rng) -> f64 {
     let weights: &[f64] = match scheme.name() {
-        "modulo" | "jump" => &[0.0, 1.0, 1.0, 1.0],
+        "modulo" | "jump" | "jump-back" => &[0.0, 1.0, 1.0, 1.0],
         "twemproxy" => &[1.0, 1.0, 2.0, 7.0, 900.0],
         _ if scheme.is_compatible() => &[0.0, 1.0, 1.0, 1.0, 2.0, 7.0],
         _ => &[0.0, 0.001, 0.25, 1.0, 1.0, 1.0, 1.5, 2.0, 3.333],

@@ -37,8 +37,32 @@ pub fn of(topology: &Topology) -> Twin<'_> {
         }
         "modulo" => Box::new(|key| one_by_one(topology, |count| xxh3_64(key) % count)),
         "jump" => Box::new(|key| one_by_one(topology, |count| jump(xxh3_64(key), count))),
+        "jump-back" => Box::new(|key| one_by_one(topology, |count| jump_back(xxh3_64(key), count))),
         other => panic!("{other} has no twin"),
     }
+}
+
+/// As the manual has it.
+fn jump_back(mut state: u64, count: u64) -> u64 {
+    let mut draw = || {
+        state = state.wrapping_add(0x9E3779B97F4A7C15);
+        let z = (state ^ (state >> 30)).wrapping_mul(0xBF58476D1CE4E5B9);
+        let z = (z ^ (z >> 27)).wrapping_mul(0x94D049BB133111EB);
+        let z = z ^ (z >> 31);
+        [z % (1 << 32), z >> 32]
+    };
+    let (first, mut later) = (draw(), std::iter::repeat_with(draw).flatten());
+    let jumps = (first[0] ^ first[1]) % count.next_power_of_two();
+    for q in (0..32).rev().map(|bit| 1 << bit).filter(|q| jumps & q != 0) {
+        let mut bucket = q + first[(jumps % (2 * q)).count_ones() as usize % 2] % q;
+        while bucket >= count {
+            bucket = later.next().unwrap() % (2 * q);
+        }
+        if bucket >= q {
+            return bucket;
+        }
+    }
+    0
 }
 
 fn sorted_by<K: Ord>(topology: &Topology, rank: impl Fn(&Node) -> K) -> Vec<&str> {

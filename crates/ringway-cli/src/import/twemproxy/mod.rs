@@ -89,6 +89,7 @@ fn import(line: usize, pool: Pool) -> Result<Imported, Fault> {
         .map(|server| Ok((line_of(server), node(server, &mut notes)?)))
         .collect::<Result<Vec<_>, _>>()?;
     Ok(Imported {
+        warnings: Vec::new(),
         topology: with_nodes(builder.build().expect("each option was checked"), nodes)?,
         notes,
     })

@@ -69,7 +69,7 @@ fn settings(name: Text, mut pool: Pool, service: Service) -> Result<PoolSettings
     }
     // Their notes are for whoever imports the pool, and not for who serves it.
     (pool.redis_auth, pool.auto_eject_hosts) = (None, None);
-    let Imported { topology, notes: mut warnings } = import(line, pool)?;
+    let Imported { topology, notes: mut warnings, .. } = import(line, pool)?;
 
     let milliseconds = |number: u32| Duration::from_millis(number.into());
     let mut number = |key, text, range| number_in(range, key, text, &mut warnings);

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use sha1::{Digest, Sha1};
 
 use super::whole_weight;
-use crate::circle::{Circle, DigestRing, HashRing, MAX_POINTS, Point};
-use crate::error::Error;
-use crate::hashes::{KeyHash, Mirrored, NamedHash, md5};
+use crate::circle::{Circle, HashRing, MAX_POINTS, Point, WideRing};
+use crate::error::{Error, ErrorKind};
+use crate::hashes::{KeyHash, Md5Digest, Mirrored, NamedHash, md5};
 use crate::lookup::{Lookup, NodeIndex};
 use crate::schemes::Drained;
 use crate::topology::{Node, Topology};
@@ -94,13 +94,15 @@ impl Dialect {
                 "these nodes make {total} points, over the limit of {MAX_POINTS} (2^25); {cure}"
             )
         };
-        match (topology.live_nodes().max_by_key(|(_, node)| count(node)), self.count) {
+        let outcome = match (topology.live_nodes().max_by_key(|(_, node)| count(node)), self.count)
+        {
             _ if total <= MAX_POINTS => Ok(()),
             (Some((index, _)), Count::PerWeight(_)) => {
                 Err(Error::in_node(index.into(), "weight", message("scale the weights down")))
             }
             _ => Err(Error::in_option("points", message("lower `points`"))),
-        }
+        };
+        outcome.map_err(|error| error.of_kind(ErrorKind::TooLarge))
     }
 
     pub(super) fn build(&self, topology: &Topology) -> Arc<dyn Lookup> {
@@ -115,7 +117,7 @@ impl Dialect {
                     points.push((md5::number(label).wrapping_sub(shift.into()), node));
                     0
                 });
-                return Arc::new(DigestRing::new(points, node_count));
+                return Arc::new(WideRing::new(Md5Digest, points, node_count));
             }
         };
         let mirror = if self.search == Search::AtOrBefore { u32::MAX } else { 0 };

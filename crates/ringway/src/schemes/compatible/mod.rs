@@ -2,8 +2,10 @@
 
 mod dalli;
 mod dialect;
+mod envoy;
 mod go_redis;
 mod groupcache;
+mod haproxy;
 mod libmemcached;
 mod md5_tutorial;
 mod memcached_clients;

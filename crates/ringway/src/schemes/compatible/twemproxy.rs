@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::dialect::Dialect;
 use super::memcached_clients::{CHAR, is_modula, short_hash_warning};
 use super::{USUAL, short_address, whole_weight};
-use crate::error::{Error, quoted};
+use crate::error::{Error, ErrorKind, quoted};
 use crate::hashes::NamedHash;
 use crate::lookup::{Lookup, NodeIndex, NodeList, Remainders};
 use crate::schemes::{Drained, Rules, Scheme, Traits};
@@ -90,7 +90,7 @@ impl Rules for Twemproxy {
             quoted(b.name()),
             quoted(&self.stem(a))
         );
-        Err(Error::in_node((*index).into(), "name", message))
+        Err(Error::in_node((*index).into(), "name", message).of_kind(ErrorKind::DuplicateNode))
     }
 
     fn build(&self, topology: &Topology) -> Arc<dyn Lookup> {
