@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, KeysView
 from typing import Any, NamedTuple, TypeAlias
 
 from ._names import name_of
-from ._native import Continuum
+from ._native import Continuum, RingBase
 
 Conf: TypeAlias = dict[str, Any]
 Member: TypeAlias = tuple[Any, str, int, int]
@@ -23,7 +23,7 @@ class _Snapshot(NamedTuple):
     """What the points were made from, in the order that settles who keeps a shared one."""
 
 
-class HashRing:
+class HashRing(RingBase):
     """A drop-in for `uhashring.HashRing` 2.5, with the same owner for every key.
 
     `nodes` is a name, a list, or a dict from node to its weight or to a dict of `hostname`,
@@ -98,10 +98,6 @@ class HashRing:
         """Builds the ring again from `conf`, and asks `weight_fn` again."""
         with self._lock:
             self._rebuild({node: self._conf(node, conf) for node, conf in self._nodes.items()})
-
-    def get_node(self, key: object) -> Any:
-        """Returns the node that owns `str(key)`. Like all lookups, it gives None on an empty ring."""
-        return self._continuum.owner(key)
 
     def get(self, key: object) -> Conf | None:
         """Returns the owner's settings."""
@@ -244,9 +240,13 @@ class HashRing:
     def _publish(self, now: _Snapshot) -> None:
         self._now = now
         self._continuum: Continuum = now.continuum
+        self._look_up_in(now.continuum)
         self._nodes.update(now.confs)
         for node in self._nodes.keys() - now.confs.keys():
             del self._nodes[node]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _empty, (type(self),), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
@@ -259,6 +259,10 @@ class HashRing:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({list(self._now.confs)!r})"
+
+
+def _empty(kind: type[HashRing]) -> HashRing:
+    return RingBase.__new__(kind)
 
 
 def _member(node: Any, conf: Conf) -> Member:

@@ -2,6 +2,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, ClassVar, TypeAlias, final
 
+from typing_extensions import Self, disjoint_base
+
 __all__ = [
     "BoundedLoads",
     "Continuum",
@@ -10,6 +12,7 @@ __all__ = [
     "Node",
     "Placement",
     "Plan",
+    "RingBase",
     "Store",
     "Topology",
     "audit",
@@ -144,7 +147,7 @@ _Progress: TypeAlias = Callable[[str, int, int | None], object] | None
 
 def migrate(
     sides: Sequence[Topology],
-    settings: Mapping[str, object],
+    settings: dict[str, object],
     flags: tuple[bool, bool, bool],
     abandon: Sequence[str],
     already_there: bool | None,
@@ -156,7 +159,7 @@ def audit(
 
 @final
 class Store:
-    def __new__(cls, nodes: _Nodes, in_memory: bool, settings: Mapping[str, object]) -> Store: ...
+    def __new__(cls, nodes: _Nodes, in_memory: bool, settings: dict[str, object]) -> Store: ...
     def increment(self, key: _Key, amount: int) -> int: ...
     def set_if_absent(self, key: _Key, value: _Key, ttl: float | None) -> bool: ...
     def expire(self, key: _Key, ttl: float | None) -> bool: ...
@@ -173,6 +176,12 @@ class Store:
     def set_weight(self, name: str, weight: float) -> int: ...
     def set_groups(self, groups: Iterable[Group], spread: Iterable[str]) -> int: ...
     def abandon(self, names: Sequence[str]) -> int: ...
+
+@disjoint_base
+class RingBase:
+    def __new__(cls, *_arguments: object, **_keywords: object) -> Self: ...
+    def get_node(self, key: object) -> Any: ...
+    def _look_up_in(self, continuum: Continuum) -> None: ...
 
 @final
 class Continuum:

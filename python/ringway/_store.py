@@ -98,8 +98,7 @@ class Store(MutableMapping[Key, bytes]):
 
         It returns None, an int, bytes, or a list of those. Other keys must share the owner.
         """
-        spelled = (str(word) if isinstance(word, (int, float)) else word for word in words)
-        return self._store.command(key, spelled)
+        return self._store.command(key, map(_spelled, words))
 
     def delete_many(self, keys: Iterable[Key]) -> int:
         """Deletes keys, and returns how many were there."""
@@ -192,6 +191,14 @@ class _Values(ValuesView[bytes]):
 def _batches(store: Store) -> Iterator[list[Key]]:
     keys = list(iter(store))
     return (keys[start : start + _KEYS_A_BATCH] for start in range(0, len(keys), _KEYS_A_BATCH))
+
+
+def _spelled(word: Value | float) -> Value:
+    if isinstance(word, bool):
+        raise TypeError("a word of a command is str, bytes or a number, not bool")
+    if isinstance(word, int):
+        return int.__repr__(word)
+    return float.__repr__(word) if isinstance(word, float) else word
 
 
 def _ttl(ttl: Seconds | None) -> float | None:

@@ -68,6 +68,10 @@ def test_a_store_counts_claims_runs_commands_and_closes(pools):
         assert store.command("lock", "TTL", "lock") == -1
         assert store.command("z", "ZADD", "z", 1.5, b"m") == 1
         assert store.command("z", "ZMSCORE", "z", "m", "absent") == [b"1.5", None]
+        with pytest.raises(TypeError):
+            store.command("k", "SET", "k", True)
+    with pytest.raises(ValueError):
+        Store(["a"], rate=0)
     store.close()
     with pytest.raises(InvalidError, match="closed"):
         store.get("n")

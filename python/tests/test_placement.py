@@ -15,7 +15,7 @@ KEYS = [f"key:{number}" for number in range(2000)]
 
 def test_every_scheme_gives_the_owners_that_rust_pins(root):
     files = sorted((root / "crates/ringway/tests/golden").glob("*.toml"))
-    assert len(files) == 17
+    assert len(files) == 20
     for file in files:
         placement = Placement.load(file)
         for line in file.with_suffix(".tsv").read_text().splitlines()[1:]:

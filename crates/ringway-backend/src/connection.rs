@@ -304,6 +304,12 @@ impl<'a> Op<'a> {
         key
     }
 
+    #[cfg(feature = "redis")]
+    pub(crate) fn runs_a_script(self) -> bool {
+        let Self::Command(_, [name, ..]) = self else { return false };
+        ["eval", "evalsha", "fcall"].iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()))
+    }
+
     /// Whether it may be sent again when nobody knows if it was carried out.
     pub(crate) fn is_repeatable(self) -> bool {
         !matches!(self, Self::SetIfAbsent(..) | Self::Increment(..) | Self::Command(..))

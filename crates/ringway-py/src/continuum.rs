@@ -124,7 +124,7 @@ impl Continuum {
         Ok(Some(if place == self.owners.len() { 0 } else { place }))
     }
 
-    fn owner(&self, key: &Bound<'_, PyAny>) -> PyResult<Option<&Py<PyAny>>> {
+    pub fn owner(&self, key: &Bound<'_, PyAny>) -> PyResult<Option<&Py<PyAny>>> {
         Ok(self.place(key)?.map(|place| self.owner_at(place)))
     }
 

@@ -8,6 +8,7 @@ mod keys;
 mod moving;
 mod node;
 mod placement;
+mod ring_base;
 mod store;
 mod topology;
 
@@ -22,6 +23,7 @@ mod _native {
         moving::{audit, migrate},
         node::Node,
         placement::{Placement, Plan},
+        ring_base::RingBase,
         store::Store,
         topology::Topology,
     };

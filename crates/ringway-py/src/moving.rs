@@ -1,47 +1,35 @@
 //! The calls behind `ringway.migrate` and `ringway.audit`, and the options that they share with a store.
 
-use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use ringway_store::{Audit, Error, Migration, OnConflict, Options, Step};
 
 use crate::errors::{invalid, of_store};
 use crate::lock;
 use crate::topology::Topology;
 
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-pub struct Settings {
-    timeout: f64,
-    rate: Option<NonZeroU32>,
-    byte_rate: Option<NonZeroU64>,
-    on_conflict: String,
-    allow_big_keys: bool,
-    allow_blocked_clients: bool,
-    cache: bool,
-}
-
 type NodeFields = (String, u64, u64, u64, u64);
 
-impl Settings {
-    pub fn options(&self) -> PyResult<Options> {
-        let on_conflict = match &*self.on_conflict {
-            "stop" => OnConflict::Stop,
-            "keep-source" => OnConflict::KeepSource,
-            "keep-destination" => OnConflict::KeepDestination,
-            _ => return Err(invalid("on_conflict is 'stop', 'keep-source' or 'keep-destination'")),
-        };
-        Ok(Options::default()
-            .timeout(duration("timeout", self.timeout)?)
-            .rate(self.rate)
-            .byte_rate(self.byte_rate)
-            .on_conflict(on_conflict)
-            .allow_big_keys(self.allow_big_keys)
-            .allow_blocked_clients(self.allow_blocked_clients)
-            .cache(self.cache))
-    }
+/// Takes what `move_settings` gives.
+pub fn options_of(settings: &Bound<'_, PyDict>) -> PyResult<Options> {
+    let setting = |name: &str| settings.as_any().get_item(name);
+    let on_conflict = match setting("on_conflict")?.extract()? {
+        "stop" => OnConflict::Stop,
+        "keep-source" => OnConflict::KeepSource,
+        "keep-destination" => OnConflict::KeepDestination,
+        _ => return Err(invalid("on_conflict is 'stop', 'keep-source' or 'keep-destination'")),
+    };
+    Ok(Options::default()
+        .timeout(duration("timeout", setting("timeout")?.extract()?)?)
+        .rate(setting("rate")?.extract()?)
+        .byte_rate(setting("byte_rate")?.extract()?)
+        .on_conflict(on_conflict)
+        .allow_big_keys(setting("allow_big_keys")?.extract()?)
+        .allow_blocked_clients(setting("allow_blocked_clients")?.extract()?)
+        .cache(setting("cache")?.extract()?))
 }
 
 /// Returns the keys that moved or would, and the warnings.
@@ -49,14 +37,14 @@ impl Settings {
 pub fn migrate(
     py: Python<'_>,
     sides: [PyRef<'_, Topology>; 2],
-    settings: Settings,
+    settings: &Bound<'_, PyDict>,
     flags: (bool, bool, bool),
     abandon: Vec<String>,
     already_there: Option<bool>,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<(u64, Vec<String>)> {
     let ([old, new], (dry_run, copy_only, ignore_writers)) = (sides.map(|it| it.snapshot()), flags);
-    let options = abandon.into_iter().fold(settings.options()?, Options::abandon);
+    let options = abandon.into_iter().fold(options_of(settings)?, Options::abandon);
     let options =
         options.copy_only(copy_only).ignore_writers(ignore_writers).already_there(already_there);
     run(py, options, progress, |options| {

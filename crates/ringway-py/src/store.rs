@@ -2,14 +2,14 @@ use std::sync::{Arc, Mutex};
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList, PyString};
+use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use ringway_store::{Error, Options, Reply};
 
 use crate::errors::{invalid, of_store};
 use crate::group::Grouping;
 use crate::keys::{Keys, bytes_of};
 use crate::lock;
-use crate::moving::{Settings, duration};
+use crate::moving::{duration, options_of};
 use crate::node::node_of;
 use crate::topology::{Topology, topology_of};
 
@@ -34,8 +34,12 @@ struct Opened {
 #[pymethods]
 impl Store {
     #[new]
-    fn new(nodes: &Bound<'_, PyAny>, in_memory: bool, settings: Settings) -> PyResult<Self> {
-        let options = settings.options()?.in_memory(in_memory);
+    fn new(
+        nodes: &Bound<'_, PyAny>,
+        in_memory: bool,
+        settings: &Bound<'_, PyDict>,
+    ) -> PyResult<Self> {
+        let options = options_of(settings)?.in_memory(in_memory);
         let topology = topology_of(Some(nodes), None, Grouping::default(), None)?;
         let is_in_memory = in_memory || topology.option("protocol").is_none();
         Ok(Self {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::error::Error;
 use crate::grouped::Grouped;
-use crate::hashes::HashTag;
+use crate::hashes::{HashTag, KeyHash, Xxh3};
 use crate::lookup::{BATCH, HASHES, Layout, Lookup, NoOwner, NodeIndex, Walk, hashes_leaving};
 use crate::replicas::Roster;
 use crate::topology::{Group, Node, Topology};
@@ -125,6 +125,19 @@ impl Placement {
         map: impl Fn(NodeIndex) -> T,
     ) -> Vec<T> {
         let mut owners = Vec::with_capacity(keys.size_hint().0);
+        if let Some(circle) = self.lookup.circle_of_xxh3().filter(|_| self.tag.is_none()) {
+            // Hashing here, in the caller's loop, spares gathering the keys first.
+            let (mut keys, mut hashes, mut found) = (keys.fuse(), [0; BATCH], [0; BATCH]);
+            loop {
+                let hashed = hashes
+                    .iter_mut()
+                    .zip(&mut keys)
+                    .map(|(hash, key)| *hash = Xxh3.hash(key.as_ref()));
+                let count @ 1.. = hashed.count() else { return owners };
+                circle.owners(&hashes[..count], &mut found[..count]);
+                owners.extend(found[..count].iter().map(|&index| map(index)));
+            }
+        }
         in_batches(keys, |batch| {
             owners.extend(self.owner_array(batch)[..batch.len()].iter().map(|&index| map(index)))
         });

@@ -187,6 +187,8 @@ fn read_reply<'a>(reader: &mut Reader, line: &'a mut Vec<u8>) -> Result<Reply<'a
     let mut tokens = line.split(' ');
     let value = match tokens.next() {
         Some("HD" | "EN" | "NF" | "NS" | "EX" | "SERVER_ERROR") => None,
+        // The request was sound and the connection stays in step: the value is at fault.
+        Some("CLIENT_ERROR") if line.contains("non-numeric value") => None,
         Some("VA") => {
             let length = tokens.next().and_then(|length| length.parse().ok());
             let length = length.filter(|&length| length <= LARGEST_VALUE);

@@ -101,10 +101,12 @@ impl Redis {
             let target =
                 format!("{}{target}", if target.rfind(':') == Some(0) { self.host() } else { "" });
             match reply.error_code() {
+                // A script can give any error that it likes, and may have written first.
+                Some(code)
+                    if op.runs_a_script()
+                        && !(matches!(code, "MOVED" | "ASK") && is_redirection(text)) => {}
                 Some("MOVED") => return Ok(Outcome::Moved(target)),
                 Some("ASK") => return Ok(Outcome::Ask(target)),
-                // A script may have written before it met this.
-                Some("READONLY") if matches!(op, Op::Command(..)) && text.contains("script") => {}
                 Some("READONLY") => return Ok(Outcome::ReadOnly),
                 Some("TRYAGAIN" | "CLUSTERDOWN") => return Ok(Outcome::TryAgain),
                 _ => {}
@@ -118,6 +120,11 @@ impl Redis {
             Op::Increment(..) | Op::Command(..) => reply.answered().map(Outcome::Answer),
         }
     }
+}
+
+/// Whether an error has exactly a code, a slot and an address.
+fn is_redirection(text: &str) -> bool {
+    matches!(Vec::from_iter(text.split(' '))[..], [_, slot, address] if slot.parse::<u16>().is_ok() && address.contains(':'))
 }
 
 /// Rounded up, because 0 would mean for ever.

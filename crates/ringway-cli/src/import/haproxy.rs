@@ -24,7 +24,7 @@ const OTHER_SECTIONS: [&str; 16] = [
     "acme",
 ];
 /// A server's parameters whose value could be taken for another parameter.
-const WITH_FREE_TEXT: [&str; 20] = [
+const WITH_FREE_TEXT: [&str; 19] = [
     "addr",
     "agent-addr",
     "agent-send",
@@ -42,7 +42,6 @@ const WITH_FREE_TEXT: [&str; 20] = [
     "resolvers",
     "sni",
     "source",
-    "track",
     "usesrc",
     "verifyhost",
 ];
@@ -77,10 +76,9 @@ struct Parameters {
 pub fn starts_a_pool(line: &str) -> bool {
     let words: Vec<_> = line.split('#').next().unwrap_or_default().split_whitespace().collect();
     match words[..] {
-        ["balance" | "hash-type", word, ..] => word != "=",
-        ["defaults"] => true,
-        // nginx has `listen 80;`, and twemproxy `listen: ADDRESS`.
-        ["backend", name] => !name.ends_with([';', '{']),
+        // As in nginx, and in TOML.
+        _ if line.contains([';', '{']) || words.get(1) == Some(&"=") => false,
+        ["defaults" | "global"] | ["backend" | "balance" | "hash-type", _, ..] => true,
         _ => false,
     }
 }
@@ -207,7 +205,10 @@ fn hashed_key(balance: Option<&Line>, heading: &Line) -> Result<(String, bool), 
             format!("the value of `{}`", method.escape_debug())
         }
         ["hash", expression, ..] => {
-            format!("the value of `{}`, as bytes", expression.escape_debug())
+            // A converter's argument may be a secret.
+            let (sample, rest) =
+                expression.split_once(',').map_or((expression, ""), |it| (it.0, ",..."));
+            format!("the value of `{}{rest}`, as bytes", sample.escape_debug())
         }
         _ => {
             let method = words.first().unwrap_or(&"roundrobin").escape_debug();
@@ -340,6 +341,9 @@ impl Parameters {
                 "agent-check" | "no-agent-check" => self.has_agent = word == "agent-check",
                 "hash-key" => warnings.extend(words.next().filter(|it| *it != "id").map(|_| {
                     format!("line {line}: `hash-key` places servers in a way that this scheme lacks, so the owners will differ")
+                })),
+                "track" => warnings.extend(words.next().map(|_| {
+                    format!("line {line}: a server with `track` is taken to be up; give it weight 0 if the one that it tracks is not")
                 })),
                 _ if WITH_FREE_TEXT.contains(&word) => drop(words.next()),
                 _ => {}

@@ -48,7 +48,6 @@ pub fn importer(path: &Path, text: &str) -> Option<Importer> {
     } else {
         match path.extension()?.to_str()? {
             "yml" | "yaml" => Some(twemproxy::read),
-            "cfg" => Some(haproxy::read),
             "conf" => Some(nginx::read),
             _ => None,
         }

@@ -155,15 +155,18 @@ fn what_a_topology_cannot_say_gets_a_warning() {
         ("use-server a if TRUE", "use-server"),
         ("server c 127.0.0.1:3 agent-check", "agent"),
         ("server c 127.0.0.1:3 hash-key addr-port", "hash-key"),
+        ("server c 127.0.0.1:3 track other/c", "track"),
         ("server-template t 3 cache.test:80", "template"),
     ] {
         let found = warnings("h.cfg", &format!("{POOL}{line}"));
         assert!(found.contains("line 5") && found.contains(word), "{found}");
     }
-    let upstream =
-        "upstream u { hash $uri consistent; server cache.test:80 service=http resolve; }";
+    let upstream = "map $a $b {\nbalance on;\n}\nupstream u { hash $uri consistent; server cache.test:80 service=http resolve; }";
     let found = warnings("nginx.conf", upstream);
     assert!(found.contains("`resolve`") && found.contains("`service`"), "{found}");
+    assert_eq!(warnings("topology.cfg", "nodes = [{ name = 'a' }]"), "[]");
+    sandbox.write("h.cfg", POOL.replace("uri", "hash path,hmac(sha256,secret)"));
+    assert!(!sandbox.json("import h.cfg").to_string().contains("secret"));
 }
 
 #[test]

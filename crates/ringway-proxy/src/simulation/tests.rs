@@ -176,7 +176,13 @@ fn break_rules(has_borrowers: bool) {
         caught.inspect(|words| println!("{rule:?}: {words}")).is_some()
     };
     let rules = Rule::ALL.iter().filter(|&&rule| protected_role(rule).is_some() == has_borrowers);
-    let missed: Vec<_> = rules.filter(|rule| !is_caught(rule)).collect();
+    let missed: Vec<_> = std::thread::scope(|scope| {
+        let hunts: Vec<_> = rules.map(|rule| (rule, scope.spawn(|| is_caught(rule)))).collect();
+        hunts
+            .into_iter()
+            .filter_map(|(rule, hunt)| (!hunt.join().unwrap()).then_some(rule))
+            .collect()
+    });
     assert!(missed.is_empty(), "no seed shows the need for {missed:?}");
 }
 

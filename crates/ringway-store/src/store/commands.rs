@@ -11,6 +11,9 @@ use crate::{Error, Result};
 const OF_CONNECTIONS: &str = "asking auth client discard exec hello monitor multi psubscribe psync punsubscribe quit \
     readonly readwrite replconf reset script select ssubscribe subscribe sunsubscribe sync unsubscribe unwatch watch";
 
+/// After a time-out, one would go on waiting, and take an element that nobody then gets.
+const BLOCKING: &str = "blmove blmpop blpop brpop brpoplpush bzmpop bzpopmax bzpopmin";
+
 /// What Redis has answered to [`Store::command`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -52,6 +55,10 @@ impl Store {
         ttl: Option<Duration>,
     ) -> Result<bool> {
         check_ttl(ttl)?;
+        // memcached deletes what is there if it has no room for the value, even one that it would not store.
+        if self.access.protocol == Protocol::Memcached && self.get(&key)?.is_some() {
+            return Ok(false);
+        }
         Ok(matches!(
             self.write_one(Op::SetIfAbsent(key.as_ref(), value.as_ref(), ttl))?,
             Outcome::Done(true)
@@ -89,7 +96,7 @@ impl Store {
     /// # Errors
     ///
     /// As for [`set`](Self::set); if the server answers with an error or is not Redis; if `key` is not among
-    /// the words; or for a command about the connection, such as `SELECT`, `MULTI` or `SUBSCRIBE`.
+    /// the words; for a command that blocks; or for one about the connection, such as `SELECT`, `MULTI` or `SUBSCRIBE`.
     pub fn command<W: AsRef<[u8]>>(
         &self,
         key: impl AsRef<[u8]>,
@@ -102,12 +109,19 @@ impl Store {
                 "the key {} is not in the command; give its name and all its arguments, the key too",
                 quoted_key(key)
             )));
-        } else if OF_CONNECTIONS
-            .split(' ')
-            .any(|name| name.as_bytes().eq_ignore_ascii_case(words[0]))
-        {
+        } else if is_among(OF_CONNECTIONS, words[0]) {
             return Err(Error::invalid(format!(
                 "{} would change a connection that the store shares; use a Redis client for it",
+                quoted_key(words[0])
+            )));
+        }
+        let mut options = words.iter().take_while(|word| !is_among("streams", word));
+        if is_among(BLOCKING, words[0])
+            || (is_among("xread xreadgroup", words[0])
+                && options.any(|word| is_among("block", word)))
+        {
+            return Err(Error::invalid(format!(
+                "{} could block for longer than the store's time-out; use its form that does not block, or a Redis client",
                 quoted_key(words[0])
             )));
         }
@@ -120,6 +134,10 @@ impl Store {
     fn write_one(&self, op: Op<'_>) -> Result<Outcome> {
         Ok(self.execute_writes(&[op])?.remove(0))
     }
+}
+
+fn is_among(names: &str, word: &[u8]) -> bool {
+    names.split(' ').any(|name| name.as_bytes().eq_ignore_ascii_case(word))
 }
 
 impl Reply {

@@ -199,7 +199,8 @@ fn counters_and_claims_are_atomic_on_every_backend() {
         assert_eq!(store.increment("new", -5).unwrap(), floor);
         store.add_node(servers.fourth()).unwrap();
         assert_eq!(store.increment("count", 0).unwrap(), 1);
-        assert_eq!(store.increment("lock", 1).unwrap_err().kind(), ErrorKind::Failed);
+        assert_fails(store.increment("lock", 1), &["integer"]);
+        assert!(!store.set_if_absent("lock", vec![0; 2 << 20], None).unwrap());
         assert_eq!(store.get("lock").unwrap().unwrap(), b"mine");
     }
 }
@@ -246,6 +247,18 @@ fn any_redis_command_runs_on_its_keys_owner() {
     assert_fails(store.command("k", ["GET"]), &["is not in the command"]);
     assert_fails(store.command("k", [""; 0]), &["is not in the command"]);
     assert_fails(store.command("1", ["select", "1"]), &["would change a connection"]);
+    assert_fails(store.command("k", ["BLPOP", "k", "0"]), &["could block"]);
+    assert_fails(
+        store.command("k", ["XREAD", "BLOCK", "0", "STREAMS", "k", "$"]),
+        &["could block"],
+    );
+    assert_eq!(store.command("block", ["XREAD", "STREAMS", "block", "0"]).unwrap(), Reply::Nil);
+    for (code, count) in ["READONLY", "TRYAGAIN", "MOVED"].into_iter().zip(1..) {
+        let script =
+            format!("redis.call('INCR', KEYS[1]) return redis.error_reply('{code} by me')");
+        assert_fails(store.command("n", ["EVAL", &script, "1", "n"]), &["by me"]);
+        assert_eq!(store.increment("n", 0).unwrap(), count);
+    }
     let memcached = Memcached::start();
     let store = Store::open(&pool("memcached", [memcached.address()]).build().unwrap()).unwrap();
     assert_fails(store.command("k", ["GET", "k"]), &["not a Redis server"]);

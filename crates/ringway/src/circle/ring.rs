@@ -1,7 +1,7 @@
 //! Lookups over a circle.
 
 use super::{Circle, Point};
-use crate::hashes::{KeyHash, WideHash};
+use crate::hashes::{HashId, KeyHash, WideHash};
 use crate::lookup::{BATCH, HashArc, Layout, Lookup, NodeIndex, Walk, WideArcs};
 
 /// A circle and the hash that puts keys on it.
@@ -20,6 +20,10 @@ impl<H: KeyHash> Lookup for HashRing<H> {
         let mut hashes = [0; BATCH];
         self.hash.hash_many(keys, &mut hashes);
         self.circle.owners(&hashes, owners);
+    }
+
+    fn circle_of_xxh3(&self) -> Option<&Circle> {
+        (self.hash.id() == HashId::Xxh3).then_some(&self.circle)
     }
 
     fn position(&self, key: &[u8]) -> Option<u64> {
@@ -50,6 +54,8 @@ pub(crate) struct WideRing<H> {
     hash: H,
     tops: Circle,
     points: Box<[(u128, NodeIndex)]>,
+    /// Whether each point lies one before the hash of its label.
+    pub(crate) are_labels_past_points: bool,
 }
 
 impl<H: WideHash> WideRing<H> {
@@ -59,7 +65,12 @@ impl<H: WideHash> WideRing<H> {
         let tops = points
             .iter()
             .map(|&(position, node)| Point { position: (position >> 96) as u32, node });
-        Self { hash, tops: Circle::new(tops, points.len(), node_count), points: points.into() }
+        Self {
+            hash,
+            tops: Circle::new(tops, points.len(), node_count),
+            points: points.into(),
+            are_labels_past_points: false,
+        }
     }
 
     fn successor(&self, key: &[u8]) -> usize {
@@ -87,15 +98,14 @@ impl<H: WideHash> Lookup for WideRing<H> {
     }
 
     fn position(&self, key: &[u8]) -> Option<u64> {
-        let (hash, next) = (self.hash.whole(key), self.successor(key));
-        // A key that is a point's own label lies just past that point, in its lowest bit.
-        let before = self.points[next.checked_sub(1).unwrap_or(self.points.len() - 1)].0;
-        let is_just_past = before < hash && before >> 64 == hash >> 64;
-        Some(((hash >> 64) as u64).wrapping_add(is_just_past.into()))
+        Some((self.hash.whole(key) >> 64) as u64)
     }
 
+    /// Of the keys whose top 64 bits are a point's, only its own label will ever be met.
     fn wide_arcs(&self) -> Option<WideArcs<'_>> {
-        let ends = self.points.iter().map(|&(position, node)| ((position >> 64) as u64, node));
+        let ends = self.points.iter().filter_map(|&(position, node)| {
+            Some((((position >> 64) as u64).checked_sub(self.are_labels_past_points.into())?, node))
+        });
         let mut previous = None;
         let ends = ends.chain([(u64::MAX, self.points[0].1)]);
         Some(Box::new(ends.filter(move |&(last, _)| previous.replace(last) != Some(last))))

@@ -15,6 +15,7 @@ pub(crate) use slot_table::{Entry, SlotTable};
 
 use std::panic::RefUnwindSafe;
 
+use crate::circle::Circle;
 use crate::hashes::HashId;
 
 /// The most keys that go to [`Lookup::owners`] in one call.
@@ -34,6 +35,11 @@ pub(crate) trait Lookup: Send + Sync + RefUnwindSafe {
         for (key, owner) in keys.iter().zip(owners) {
             *owner = self.owner(key);
         }
+    }
+
+    /// If a key's owner is that of its XXH3 on a circle.
+    fn circle_of_xxh3(&self) -> Option<&Circle> {
+        None
     }
 
     fn slot(&self, _key: &[u8]) -> Option<u32> {

@@ -229,7 +229,7 @@ fn a_key_moves_exactly_if_its_position_is_in_a_range_of_the_plan() {
         let (old, new) = (place(&case.topology), place(&case.changed().0));
         let plan = Plan::for_keys(&old, &new, [""; 0]);
         // Under most rings, a node's labels lie on its points.
-        let labels = case.nodes.iter().flat_map(|node| {
+        let labels = case.nodes.iter().chain(new.topology().nodes()).flat_map(|node| {
             let stems = [node.name(), node.address().unwrap()];
             stems.into_iter().flat_map(|stem| {
                 ["-0", "-1", "0", "1", "_0", "_1"].map(|end| format!("{stem}{end}").into_bytes())
@@ -242,6 +242,7 @@ fn a_key_moves_exactly_if_its_position_is_in_a_range_of_the_plan() {
             let expected = Some(owners).filter(|[from, to]| from != to);
             assert_eq!(plan.moves(&key).map(|(from, to)| [from.name(), to.name()]), expected);
             assert_eq!(old.position(&key).is_some(), ranges.is_some());
+            assert_eq!(old.position(&key), new.position(&key));
             let Some(ranges) = &ranges else { continue };
             let range =
                 ranges.iter().find(|it| it.positions().contains(&old.position(&key).unwrap()));

@@ -62,10 +62,7 @@ fn it_answers_as_redis_does_and_keeps_no_value() {
         server.ask::<()>("CONFIG SET slowlog-log-slower-than -1");
         assert_eq!(replies, Wire::to(server.port).pipeline(same));
     }
-    assert_eq!(
-        client.ask("SLOWLOG RESET\nMULTI\nSLOWLOG RESET\nSLOWLOG LEN\nEXEC"),
-        "+OK +OK +QUEUED +QUEUED *2 +OK :0"
-    );
+    assert_has(client.ask("MULTI\nSLOWLOG GET\nEXEC"), &["send it alone", "-EXECABORT"]);
 }
 
 #[test]

@@ -132,7 +132,7 @@ impl Transaction {
         ));
         match spec.kind {
             Kind::Local(Local::Client(subcommand)) if !subcommand.may_be_queued() => return alone,
-            Kind::Local(Local::Auth | Local::Hello)
+            Kind::Local(Local::Auth | Local::Hello | Local::SlowLog(_))
             | Kind::Subscribe(..)
             | Kind::Span(Span::Kill) => {
                 return alone;

@@ -117,7 +117,9 @@ impl Dialect {
                     points.push((md5::number(label).wrapping_sub(shift.into()), node));
                     0
                 });
-                return Arc::new(WideRing::new(Md5Digest, points, node_count));
+                let mut ring = WideRing::new(Md5Digest, points, node_count);
+                ring.are_labels_past_points = shift == 1;
+                return Arc::new(ring);
             }
         };
         let mirror = if self.search == Search::AtOrBefore { u32::MAX } else { 0 };
