@@ -63,6 +63,8 @@ impl Twins {
             return redis::cmd("SREM").arg(key).arg(popped).exec(&mut self.plain).unwrap();
         }
         let expected = request.query::<Vec<Reply>>(&mut self.plain);
+        let is_down = expected.as_ref().is_err_and(redis::RedisError::is_io_error);
+        assert!(!is_down, "{template} has crashed the plain server");
         assert_eq!(reply.as_ref().ok(), expected.as_ref().ok(), "{template}: {reply:?}");
     }
 
@@ -97,7 +99,10 @@ fn move_under_writes(proxies: usize, spoils_one_in: Option<usize>, flags: &str) 
         build_key(&mut connect(port), kind, kind, BIG);
     }
     let known = |templates: Vec<&'static str>| -> Vec<_> {
-        templates.into_iter().filter(|it| plain.has(it.split(' ').next().unwrap())).collect()
+        // Redis 6.2.6 crashes on this use of it.
+        let is_fatal = |name: &str| name == "ZRANGESTORE" && plain.version() < (7, 0, 0);
+        let is_usable = |name: &str| plain.has(name) && !is_fatal(name);
+        templates.into_iter().filter(|it| is_usable(it.split(' ').next().unwrap())).collect()
     };
     let templates = TYPES.map(|kind| {
         [[writes::by_member(kind), writes::EXPIRIES].concat(), writes::spoiling(kind).into()]
