@@ -186,10 +186,11 @@ impl fmt::Display for Report<'_> {
         }
         let counts_groups = self.counts_own_keys() && !self.groups.is_empty();
         if self.moved_share < self.minimum_share * 0.999 && !counts_groups {
-            writeln!(
-                f,
-                "Shares stray from the weights, which lets this plan come in under the least."
-            )?;
+            let cause = match self.exact {
+                true => "Shares stray from the weights",
+                false => "A sample strays from the true shares",
+            };
+            writeln!(f, "{cause}, which lets this plan come in under the least.")?;
         }
         Ok(())
     }
