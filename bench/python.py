@@ -37,10 +37,8 @@ def names(count: int) -> list[str]:
     return [f"10.0.{n // 250}.{n % 250 + 1}:11211" for n in range(count)]
 
 
-def row(call: str, ours: float, peer: float, unit: str, target: int) -> None:
-    print(
-        f"| {call} | {ours:.0f} {unit} | {peer:.0f} {unit} | **{peer / ours:.1f}×** | {target}× |"
-    )
+def row(call: str, ours: float, peer: float, unit: str) -> None:
+    print(f"| {call} | {ours:.0f} {unit} | {peer:.0f} {unit} | **{peer / ours:.1f}×** |")
 
 
 def main() -> None:
@@ -63,15 +61,13 @@ def main() -> None:
     our_build, their_build = interleaved(
         lambda: ringway.HashRing(many_nodes), lambda: uhashring.HashRing(many_nodes)
     )
-    print("| Call | Ringway | uhashring | Speed-up | Target |\n|---|---|---|---|---|")
-    row("`HashRing.get_node`, same owners", get_node, theirs, "ns", 10)
-    row("`Placement.locate`", locate, theirs, "ns", 20)
-    row("`Placement.locate_many`, a key", locate_many, theirs, "ns", 50)
-    row("Building a `HashRing` of 1,000 nodes", our_build * 1e3, their_build * 1e3, "ms", 10)
-    print(
-        "\n| `Placement.locate` | `dict.get` of the same keys | Ratio | Target |\n|---|---|---|---|"
-    )
-    print(f"| {locate:.0f} ns | {in_dict:.0f} ns | **{locate / in_dict:.2f}×** | 2× |")
+    print("| Call | Ringway | uhashring | Speed-up |\n|---|---|---|---|")
+    row("`HashRing.get_node`, same owners", get_node, theirs, "ns")
+    row("`Placement.locate`", locate, theirs, "ns")
+    row("`Placement.locate_many`, a key", locate_many, theirs, "ns")
+    row("Building a `HashRing` of 1,000 nodes", our_build * 1e3, their_build * 1e3, "ms")
+    print("\n| `Placement.locate` | `dict.get` of the same keys | Ratio |\n|---|---|---|")
+    print(f"| {locate:.0f} ns | {in_dict:.0f} ns | **{locate / in_dict:.2f}×** |")
 
 
 if __name__ == "__main__":

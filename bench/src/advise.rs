@@ -42,7 +42,7 @@ pub fn captures() {
     let mut advise = ringway();
     advise.arg("advise").arg(&topology).args(["--capture", "-"]);
 
-    header(&["Ten million lines", "Time", "Target", "Against `cut`", "Peak memory", "Target"]);
+    header(&["Ten million lines", "Time", "Against `cut`", "Peak memory"]);
     for (name, words) in CASES {
         let mut file = BufWriter::new(File::create(&capture).unwrap());
         let mut rng = fastrand::Rng::with_seed(1);
@@ -61,6 +61,6 @@ pub fn captures() {
             });
         let (time, ratio) = (format!("**{ours:.1} s**"), format!("{:.1}×", ours / peer));
         let memory = format!("**{}**", peak_memory(&mut advise, &capture));
-        row(&[&name, &time, &"20 s", &ratio, &memory, &"200 MB"]);
+        row(&[&name, &time, &ratio, &memory]);
     }
 }

@@ -19,7 +19,7 @@ pub fn locate() {
     let mut ringway = ringway();
     ringway.arg("locate").arg(&topology);
 
-    header(&["Keys", "`ringway locate`", "`cut -f1`", "Speed-up", "Target", "Peak memory"]);
+    header(&["Keys", "`ringway locate`", "`cut -f1`", "Speed-up", "Peak memory"]);
     for count in [1_000_000, 10_000_000] {
         let lines: Vec<u8> =
             Keys::new(count).iter().flat_map(|key| key.iter().chain(b"\n")).copied().collect();
@@ -32,7 +32,6 @@ pub fn locate() {
             &ms(ours),
             &ms(peer),
             &speedup(ours, peer),
-            &"1×",
             &peak_memory(&mut ringway, &keys),
         ]);
     }

@@ -13,9 +13,9 @@ const KEYS_A_CALL: usize = 1024;
 
 pub fn locate() {
     let keys = Keys::new(1 << 20);
-    header(&["At 100 nodes", "Ringway", "Peer", "Its time", "Speed-up", "Target"]);
-    let report = |what: &str, ours: f64, peer: &str, theirs: f64, target: &str| {
-        row(&[&what, &keys.ns(ours), &peer, &keys.ns(theirs), &speedup(ours, theirs), &target]);
+    header(&["At 100 nodes", "Ringway", "Peer", "Its time", "Speed-up"]);
+    let report = |what: &str, ours: f64, peer: &str, theirs: f64| {
+        row(&[&what, &keys.ns(ours), &peer, &keys.ns(theirs), &speedup(ours, theirs)]);
     };
 
     let (nginx, continuum) =
@@ -26,7 +26,7 @@ pub fn locate() {
     let [ours, peer] = interleaved([&mut || keys.each(|key| nginx.locate(key)), &mut || {
         keys.each(|key| continuum.node(key))
     }]);
-    report("`nginx`", ours, "pingora-ketama", peer, "2×");
+    report("`nginx`", ours, "pingora-ketama", peer);
 
     let builder =
         Topology::builder().scheme(Scheme::LIBMEMCACHED).option("distribution", "ketama_weighted");
@@ -43,8 +43,8 @@ pub fn locate() {
         },
         &mut || keys.each(|key| library.owner(key)),
     ]);
-    report("MD5 ketama, `locate`", one, "libmemcached", peer, "1.7×");
-    report("MD5 ketama, `locate_many`", many, "libmemcached", peer, "8×");
+    report("MD5 ketama, `locate`", one, "libmemcached", peer);
+    report("MD5 ketama, `locate_many`", many, "libmemcached", peer);
 }
 
 /// The system's library, loaded at run time so that only this benchmark needs it.

@@ -51,10 +51,8 @@ pub fn moved() {
         "Subscribers",
         "Proxies",
         "Their peak memory",
-        "Target",
         "Against the server's",
         "Pause",
-        "Target",
         "A plain client's worst wait",
         "Against no crowd",
     ]);
@@ -63,18 +61,15 @@ pub fn moved() {
     };
     let wait = |at| of(at, |it| it.worst_wait_ms);
     for (at, crowd) in crowds.iter().enumerate() {
-        let if_crowded = |cell: &str| if at == 0 { String::new() } else { cell.to_owned() };
         row(&[
             &crowd.blocked,
             &crowd.subscribers,
             &crowd.proxies,
             &format!("**{:.1} MiB**", of(at, |it| it.proxies_mib)),
-            &if_crowded("200 MiB"),
             &format!("{:.2}×", of(at, |it| it.proxies_mib / it.server_mib)),
             &format!("**{:.1} ms**", of(at, |it| it.pause_ms)),
-            &if_crowded("100 ms"),
             &format!("{:.1} ms", wait(at)),
-            &if_crowded(&format!("{:.1}×", wait(at) / wait(0))),
+            &if at == 0 { String::new() } else { format!("{:.1}×", wait(at) / wait(0)) },
         ]);
     }
 }

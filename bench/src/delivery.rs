@@ -19,7 +19,7 @@ pub fn times() {
     let mut site = Site::with(ringway().get_program(), "redis", &[&[]]);
     site.add_proxy("a.toml --threads 1");
     let (proxy, server) = (site.proxies[0].port, site.ports[0]);
-    header(&["From", "No proxy", "Ringway", "Ratio", "Target", "p99, no proxy", "p99, Ringway"]);
+    header(&["From", "No proxy", "Ringway", "Ratio", "p99, no proxy", "p99, Ringway"]);
     let works: [(_, Work); 2] =
         [("`RPUSH` to a waiting `BLPOP`'s reply", jobs), ("`PUBLISH` to a subscriber", messages)];
     for (name, work) in works {
@@ -34,15 +34,7 @@ pub fn times() {
             format!("{:.0} µs", median(rounds.iter().map(|it| it[at][figure]).collect()) * 1e6)
         };
         let ratio = median(rounds.iter().map(|[direct, ours]| ours[0] / direct[0]).collect());
-        row(&[
-            &name,
-            &of(0, 0),
-            &of(1, 0),
-            &format!("**{ratio:.2}×**"),
-            &"2.5×",
-            &of(0, 1),
-            &of(1, 1),
-        ]);
+        row(&[&name, &of(0, 0), &of(1, 0), &format!("**{ratio:.2}×**"), &of(0, 1), &of(1, 1)]);
     }
 }
 

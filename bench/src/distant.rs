@@ -35,7 +35,6 @@ pub fn moves() {
         "Time",
         "Keys moved a second",
         "Against 3 → 4",
-        "Target",
     ]);
     // With four times the keys, 16 → 15 moves about as many as 3 → 4.
     let shapes = [([3, 4], KEYS), ([16, 15], KEYS), ([16, 15], 4 * KEYS)];
@@ -66,7 +65,6 @@ fn rates(command: &str, shapes: &[([usize; 2], usize)]) {
             &cell(figure(&trials, |it| it.seconds), |it| format!("{it:.1} s")),
             &cell(rate, |it| format!("{it:.0}")),
             &cell(ratio, |it| format!("**{it:.2}×**")),
-            &if at == 0 { "" } else { "0.7×" },
         ]);
     }
 }
@@ -81,7 +79,6 @@ fn under_writes() {
         "Outcome",
         "Time",
         "Pause",
-        "Target",
     ]);
     row(&[
         &"16 → 15",
@@ -90,7 +87,6 @@ fn under_writes() {
         &verdict(trials.iter().map(|it| &it.outcome)),
         &cell(figure(&trials, |it| it.seconds), |it| format!("{it:.1} s")),
         &cell(figure(&trials, |it| it.pause_ms), |it| format!("**{it:.1} ms**")),
-        &"50 ms",
     ]);
 }
 

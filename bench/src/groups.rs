@@ -33,14 +33,7 @@ pub fn locate() {
     let half = |first: usize| all.iter().skip(first).step_by(2);
     let mixed = with_groups(half(0).map(own_group), &half(1).cloned().collect::<Vec<_>>());
     let keys_under = |prefixes: &[String]| Keys::starting_with(prefixes, KEYS);
-    header(&[
-        "With 100 prefixes, keys that",
-        "No groups",
-        "`locate`",
-        "Ratio",
-        "Target",
-        "Allocations",
-    ]);
+    header(&["With 100 prefixes, keys that", "No groups", "`locate`", "Ratio", "Allocations"]);
     for (case, topology, keys) in [
         ("match none", with_groups(all.iter().map(own_group), &[]), keys_under(&["user:0".into()])),
         ("are in 100 groups", with_groups(all.iter().map(own_group), &[]), keys_under(&all)),
@@ -54,7 +47,7 @@ pub fn locate() {
             }]);
         let allocations = allocation_counter::measure(|| keys.each(|key| grouped.locate(key)));
         let ratio = format!("**{:.2}×**", with / without);
-        row(&[&case, &keys.ns(without), &keys.ns(with), &ratio, &"2.5×", &allocations.count_total]);
+        row(&[&case, &keys.ns(without), &keys.ns(with), &ratio, &allocations.count_total]);
     }
 }
 

@@ -24,27 +24,22 @@ pub struct Run {
 
 pub fn speed() {
     let keys = Keys::new(1_000_000);
-    let contenders: [(&str, &str, &dyn Fn() -> Run); 5] = [
-        ("`redis-cli --cluster rebalance`", "", &|| rebalance(&grown_cluster(&keys), &[])),
-        ("The same, at `--cluster-pipeline 1000`", "", &|| {
+    let contenders: [(&str, &dyn Fn() -> Run); 5] = [
+        ("`redis-cli --cluster rebalance`", &|| rebalance(&grown_cluster(&keys), &[])),
+        ("The same, at `--cluster-pipeline 1000`", &|| {
             rebalance(&grown_cluster(&keys), &["--cluster-pipeline", "1000"])
         }),
-        ("`ringway migrate` on Redis", "8×", &|| migrate("redis", &keys)),
-        ("`ringway migrate` on memcached", "as on Redis", &|| migrate("memcached", &keys)),
-        ("Raw `MIGRATE` in batches of 1,000: the limit", "", &|| raw(&keys, VALUE.as_bytes())),
+        ("`ringway migrate` on Redis", &|| migrate("redis", &keys)),
+        ("`ringway migrate` on memcached", &|| migrate("memcached", &keys)),
+        ("Raw `MIGRATE` in batches of 1,000: the limit", &|| raw(&keys, VALUE.as_bytes())),
     ];
-    let rounds = [(); ROUNDS].map(|()| contenders.map(|(_, _, run)| run()));
+    let rounds = [(); ROUNDS].map(|()| contenders.map(|(_, run)| run()));
     let per_key = |place: usize| {
         median(rounds.iter().map(|runs| runs[place].seconds / runs[place].moved).collect())
     };
-    header(&["One million keys", "Keys moved a second", "Speed-up", "Target"]);
-    for (place, (name, target, _)) in contenders.iter().enumerate() {
-        row(&[
-            name,
-            &format!("{:.0}", 1.0 / per_key(place)),
-            &speedup(per_key(place), per_key(0)),
-            target,
-        ]);
+    header(&["One million keys", "Keys moved a second", "Speed-up"]);
+    for (place, (name, _)) in contenders.iter().enumerate() {
+        row(&[name, &format!("{:.0}", 1.0 / per_key(place)), &speedup(per_key(place), per_key(0))]);
     }
 }
 
@@ -69,15 +64,15 @@ pub fn large_values() {
     let rounds = [(); ROUNDS].map(|()| contenders.map(|(_, run)| run()));
     let per_key =
         |at: usize| median(rounds.iter().map(|it| it[at].seconds / it[at].moved).collect());
-    header(&["100,000 values of 16 kB", "Moved a second", "Ratio", "Target"]);
+    header(&["100,000 values of 16 kB", "Moved a second", "Ratio"]);
     for (at, (name, _)) in contenders.iter().enumerate() {
         let rate = format!("{:.0} MB", value.len() as f64 / per_key(at) / 1e6);
-        row(&[name, &rate, &speedup(per_key(at), per_key(0)), &if at > 0 { "0.5×" } else { "" }]);
+        row(&[name, &rate, &speedup(per_key(at), per_key(0))]);
     }
 }
 
 pub fn scale() {
-    header(&["Servers", "Keys", "Time", "For each key moved", "Peak memory", "Target"]);
+    header(&["Servers", "Keys", "Time", "For each key moved", "Peak memory"]);
     for protocol in ["redis", "memcached"] {
         for count in [1_000_000, 10_000_000] {
             let Run { moved, seconds, memory, .. } = migrate(protocol, &Keys::new(count));
@@ -87,7 +82,6 @@ pub fn scale() {
                 &format!("{seconds:.1} s"),
                 &format!("{:.1} µs", seconds * 1e6 / moved),
                 &memory,
-                &"100 MB",
             ]);
         }
     }

@@ -40,7 +40,7 @@ fn start(site: &Site, mut command: Command) -> Running {
 
 /// Against the build that `RINGWAY_BASELINE` names. Without one, the ratio shows only the noise.
 pub fn cost() {
-    header(&["Protocol", "Depth", "CPU a request, in the other build", "In this one", "Target"]);
+    header(&["Protocol", "Depth", "CPU a request, in the other build", "In this one"]);
     let keys = Keys::new(100_000);
     for protocol in ["redis", "memcached"] {
         let site = Site::new(ringway().get_program(), protocol);
@@ -48,7 +48,7 @@ pub fn cost() {
         let other = std::env::var_os("RINGWAY_BASELINE").map_or_else(ringway, Command::new);
         let proxies = [other, ringway()].map(|command| start(&site, command));
         let placement = Placement::new(&site.topology("abc")).unwrap();
-        for (depth, target) in [(1, "1.03×"), (16, "1.08×")] {
+        for depth in [1, 16] {
             let loads = proxies
                 .each_ref()
                 .map(|it| proxy::clients(&placement, Some(it.port), &keys, depth));
@@ -61,7 +61,6 @@ pub fn cost() {
                 &depth,
                 &format!("{:.2} µs", before * 1e6),
                 &format!("**{ratio:.3}×**"),
-                &target,
             ]);
         }
     }
@@ -85,14 +84,14 @@ pub fn memory() {
             assert_eq!(http_get(admin, "/overview", "").0, 200);
         }
     }
-    header(&["Distinct keys, on one thread", "Resident before", "At its peak", "Target"]);
-    row(&[&DISTINCT_KEYS, &before, &format!("**{}**", mib(&process, "VmHWM")), &"8 MiB more"]);
+    header(&["Distinct keys, on one thread", "Resident before", "At its peak"]);
+    row(&[&DISTINCT_KEYS, &before, &format!("**{}**", mib(&process, "VmHWM"))]);
 }
 
 pub fn hot_key() {
     let site = Site::new(ringway().get_program(), "redis");
     let Running { port, admin, process: _process } = start(&site, ringway());
-    header(&["Depth", "In the top ten after", "At worst", "Its share after 3 s", "Target"]);
+    header(&["Depth", "In the top ten after", "At worst", "Its share after 3 s"]);
     for depth in [1, 16] {
         let (mut times, mut shares) = (Vec::new(), Vec::new());
         let loads = [false, true].map(|is_hot| clients(port, depth, is_hot));
@@ -107,7 +106,7 @@ pub fn hot_key() {
         let [usual, worst] = [median(times.clone()), times.into_iter().fold(0.0, f64::max)]
             .map(|it| format!("**{it:.1} s**"));
         let range = format!("**{:.2}% to {:.2}%**", shares[0], shares[HOT_KEY_RUNS - 1]);
-        row(&[&depth, &usual, &worst, &range, &"3 s; 0.8% to 1.2%"]);
+        row(&[&depth, &usual, &worst, &range]);
     }
 }
 

@@ -25,16 +25,7 @@ pub struct Round {
 }
 
 pub fn requests() {
-    header(&[
-        "Protocol",
-        "Depth",
-        "Through",
-        "CPU a request",
-        "Ratio",
-        "Target",
-        "Requests a second",
-        "p99",
-    ]);
+    header(&["Protocol", "Depth", "Through", "CPU a request", "Ratio", "Requests a second", "p99"]);
     let keys = Keys::new(100_000);
     for protocol in ["redis", "memcached"] {
         let (addresses, _servers) = four_servers(protocol);
@@ -46,7 +37,7 @@ pub fn requests() {
         let [ours, peer] =
             [ours, tool("nutcracker")].map(|command| start(command, protocol, &addresses[..3]));
         let contenders = [("Ringway", Some(&ours)), ("twemproxy", Some(&peer)), ("no proxy", None)];
-        for (depth, target) in [(1, "0.7×"), (16, "0.5×")] {
+        for depth in [1, 16] {
             let loads = contenders
                 .map(|(_, proxy)| clients(&placement, proxy.map(|it| it.0), &keys, depth));
             let rounds = [(); ROUNDS].map(|()| {
@@ -60,16 +51,12 @@ pub fn requests() {
                 let cpu = proxy
                     .map(|_| format!("{:.2} µs", of(at, |it| it.cpu) * 1e6))
                     .unwrap_or_default();
-                let [ratio, target] = if at == 0 {
-                    [format!("**{ratio:.2}×**"), target.into()]
-                } else {
-                    <_>::default()
-                };
+                let ratio = if at == 0 { format!("**{ratio:.2}×**") } else { String::new() };
                 let (rate, p99) = (
                     format!("{:.0}", of(at, |it| it.rate)),
                     format!("{:.1} ms", of(at, |it| it.p99) * 1e3),
                 );
-                row(&[&protocol, &depth, name, &cpu, &ratio, &target, &rate, &p99]);
+                row(&[&protocol, &depth, name, &cpu, &ratio, &rate, &p99]);
             }
         }
     }

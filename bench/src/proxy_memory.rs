@@ -22,7 +22,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(3);
 const GAP: Duration = Duration::from_millis(5);
 
 pub fn resident() {
-    header(&["Clients", "Figure", "Ringway", "Target"]);
+    header(&["Clients", "Figure", "Ringway"]);
     let servers = [(); 3].map(|()| Redis::start());
     let start = || {
         let mut command = ringway();
@@ -57,12 +57,12 @@ fn never_reading((port, proxy): (u16, Process)) {
     let crowd = format!("{GREEDY_CLIENTS} that each ask for {megabytes} MB and never read");
     let later = format!("Resident {SETTLING_TIME:?} after they have gone");
     let p99 = |times: &[Duration]| ms(times[times.len() * 99 / 100].as_secs_f64());
-    row(&[&crowd, &"Resident before", &before, &""]);
-    row(&[&"", &"Peak resident", &mib(&proxy, "VmHWM"), &"Under 320 MiB"]);
-    row(&[&"", &later, &mib(&proxy, "VmRSS"), &"Given back"]);
-    row(&[&"", &"Another client's errors", &format!("{errors} of {}", times.len()), &"None"]);
-    row(&[&"", &"Its p99", &p99(&times), &"Under 50 ms"]);
-    row(&[&"", &"The same, from when each was due", &p99(&lateness), &""]);
+    row(&[&crowd, &"Resident before", &before]);
+    row(&[&"", &"Peak resident", &mib(&proxy, "VmHWM")]);
+    row(&[&"", &later, &mib(&proxy, "VmRSS")]);
+    row(&[&"", &"Another client's errors", &format!("{errors} of {}", times.len())]);
+    row(&[&"", &"Its p99", &p99(&times)]);
+    row(&[&"", &"The same, from when each was due", &p99(&lateness)]);
 }
 
 /// Returns its requests' times in order, from when each was sent and from when it was due, and how many failed.
@@ -98,7 +98,7 @@ fn idle((port, proxy): (u16, Process)) {
     let clients: Vec<_> = (0..IDLE_CLIENTS).map(join).collect();
     thread::sleep(SETTLING_TIME);
     let crowd = format!("{} idle, after one request each", clients.len());
-    row(&[&crowd, &"Resident", &mib(&proxy, "VmRSS"), &"21 MiB"]);
+    row(&[&crowd, &"Resident", &mib(&proxy, "VmRSS")]);
 }
 
 fn connect(port: u16) -> TcpStream {

@@ -16,7 +16,7 @@ const ROUND_TRIP: Duration = Duration::from_millis(2);
 const REPEATS: usize = 7;
 
 pub fn times() {
-    header(&["Pipeline", "Ringway", "twemproxy", "Ratio", "Target"]);
+    header(&["Pipeline", "Ringway", "twemproxy", "Ratio"]);
     let servers = [(); 3].map(|()| Redis::start());
     let relays = servers.each_ref().map(|server| DelayRelay::to(server.address(), ROUND_TRIP));
     let (addresses, mut ours) = (relays.each_ref().map(DelayRelay::address), ringway());
@@ -44,6 +44,6 @@ pub fn times() {
             [(); REPEATS].map(|()| interleaved([&mut || exchange(&ours), &mut || exchange(&peer)]));
         let [ours, peer] = [0, 1].map(|at| median(repeats.iter().map(|it| it[at]).collect()));
         let ratio = format!("**{:.2}×**", ours / peer);
-        row(&[&format!("{DEPTH} `{verb}`s of 100 bytes"), &ms(ours), &ms(peer), &ratio, &"1.1×"]);
+        row(&[&format!("{DEPTH} `{verb}`s of 100 bytes"), &ms(ours), &ms(peer), &ratio]);
     }
 }

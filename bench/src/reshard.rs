@@ -40,12 +40,9 @@ pub fn speed() {
         "One million keys",
         "Keys moved a second",
         "Speed-up",
-        "Target",
         "Pause",
-        "Target",
         "Worst stall",
         "Ratio",
-        "Target",
     ]);
     let names = [
         "`redis-cli --cluster rebalance`",
@@ -58,12 +55,9 @@ pub fn speed() {
             name,
             &format!("{:.0}", 1.0 / per_key(at)),
             &ours(&speedup(per_key(at), per_key(0))),
-            &ours("6×"),
             &ours(&format!("**{:.1} ms**", of(at, |it| it.run.pause_ms))),
-            &ours("20 ms"),
             &format!("{:.1} ms", stall(at)),
             &ours(&format!("**{:.2}×**", stall(at) / stall(0))),
-            &ours("1.2×"),
         ]);
     }
 }
@@ -89,14 +83,13 @@ pub fn scale() {
 
 pub fn proxies() {
     let keys = Keys::new(100_000);
-    header(&["Proxies on etcd", "Pause", "Target", "Worst stall"]);
-    for (count, target) in [(3, "50 ms"), (10, ""), (30, "")] {
+    header(&["Proxies on etcd", "Pause", "Worst stall"]);
+    for count in [3, 10, 30] {
         let moves = [(); ROUNDS].map(|()| reshard(&site("redis", Some(count), &keys)));
         let of = |figure: fn(&Move) -> f64| median(moves.iter().map(figure).collect());
         row(&[
             &count,
             &format!("**{:.1} ms**", of(|it| it.run.pause_ms)),
-            &target,
             &format!("{:.1} ms", of(|it| it.stall_ms)),
         ]);
     }
@@ -153,7 +146,6 @@ pub fn idle() {
         "CPU a request, with no record",
         "With `--state`",
         "With `--etcd`, against `--state`",
-        "Target",
     ]);
     for depth in [1, 16] {
         let loads =
@@ -163,13 +155,7 @@ pub fn idle() {
         let of = |figure: fn(&[f64; 3]) -> f64| median(rounds.iter().map(figure).collect());
         let ratios =
             [of(|it| it[1] / it[0]), of(|it| it[2] / it[1])].map(|it| format!("**{it:.3}×**"));
-        row(&[
-            &depth,
-            &format!("{:.2} µs", of(|it| it[0]) * 1e6),
-            &ratios[0],
-            &ratios[1],
-            &"1.03×",
-        ]);
+        row(&[&depth, &format!("{:.2} µs", of(|it| it[0]) * 1e6), &ratios[0], &ratios[1]]);
     }
 }
 

@@ -22,12 +22,11 @@ pub fn locate() {
         "`locate`",
         "pingora-ketama",
         "Speed-up",
-        "Target",
         "hashring",
         "Hash and one load",
         "Allocations",
     ]);
-    for (nodes, target) in [(10, "3.5×"), (100, "4.5×"), (1_000, "5.5×"), (10_000, "8×")] {
+    for nodes in [10, 100, 1_000, 10_000] {
         let (placement, continuum) = (place(&ring(nodes)), pingora(nodes));
         let mut hashring = hashring::HashRing::new();
         let labels =
@@ -49,7 +48,6 @@ pub fn locate() {
             &ours_ns,
             &peer_ns,
             &speedup(ours, peer),
-            &target,
             &other_ns,
             &limit_ns,
             &allocations.count_total,
@@ -71,7 +69,6 @@ pub fn batch() {
         "`locate_indexes`",
         "Hash and one load",
         "Ratio",
-        "Target",
         "`locate_index`, one at a time",
     ]);
     for nodes in [10, 100, 1_000, 10_000] {
@@ -86,14 +83,7 @@ pub fn batch() {
             &mut || keys.each(&one_load),
             &mut || keys.each(|key| placement.locate_index(key)),
         ]);
-        row(&[
-            &nodes,
-            &keys.ns(ours),
-            &keys.ns(limit),
-            &speedup(limit, ours),
-            &"1.4×",
-            &keys.ns(singly),
-        ]);
+        row(&[&nodes, &keys.ns(ours), &keys.ns(limit), &speedup(limit, ours), &keys.ns(singly)]);
     }
 }
 
@@ -103,9 +93,7 @@ pub fn build() {
         "`Placement::new`",
         "pingora-ketama",
         "Speed-up",
-        "Target",
         "Bytes a point",
-        "Target",
         "pingora-ketama's",
     ]);
     for nodes in [100, 1_000] {
@@ -116,16 +104,7 @@ pub fn build() {
         let per_point = |bytes: i64| format!("{:.2}", bytes as f64 / (nodes * POINTS) as f64);
         let our_bytes = per_point(bytes_held(|| place(&topology)));
         let peer_bytes = per_point(bytes_held(|| Continuum::new(&buckets)));
-        row(&[
-            &nodes,
-            &ms(ours),
-            &ms(peer),
-            &speedup(ours, peer),
-            &"2×",
-            &our_bytes,
-            &"6.5",
-            &peer_bytes,
-        ]);
+        row(&[&nodes, &ms(ours), &ms(peer), &speedup(ours, peer), &our_bytes, &peer_bytes]);
     }
 }
 

@@ -17,8 +17,8 @@ fn placement(scheme: Scheme, nodes: usize) -> Placement {
 
 pub fn table_locate() {
     let keys = Keys::new(1 << 20);
-    header(&["`table`", "Ringway", "pingora-ketama", "Speed-up", "Target"]);
-    for (nodes, target) in [(10, "3.5×"), (10_000, "25×")] {
+    header(&["`table`", "Ringway", "pingora-ketama", "Speed-up"]);
+    for nodes in [10, 10_000] {
         let (table, continuum) = (placement(Scheme::TABLE, nodes), pingora(nodes));
         let [ours, peer] = interleaved([&mut || keys.each(|key| table.locate(key)), &mut || {
             keys.each(|key| continuum.node(key))
@@ -28,7 +28,6 @@ pub fn table_locate() {
             &keys.ns(ours),
             &keys.ns(peer),
             &speedup(ours, peer),
-            &target,
         ]);
     }
     let (topology, buckets) =
@@ -36,19 +35,18 @@ pub fn table_locate() {
     let [ours, peer] = interleaved([&mut || drop(black_box(place(&topology))), &mut || {
         drop(black_box(Continuum::new(&buckets)))
     }]);
-    row(&[&"Building, 1000 nodes", &ms(ours), &ms(peer), &speedup(ours, peer), &"0.25×"]);
+    row(&[&"Building, 1000 nodes", &ms(ours), &ms(peer), &speedup(ours, peer)]);
 }
 
 pub fn table_balance() {
     header(&[
         "Nodes",
         "Peak-to-mean, `table`",
-        "Target",
         "`ring`, 160 points",
         "`ring`, 1000 points",
         "Flows between untouched nodes",
     ]);
-    for (nodes, target) in [(10, ""), (100, "1.04"), (1_000, "")] {
+    for nodes in [10, 100, 1_000] {
         let pools = |builder: ringway::TopologyBuilder| {
             (0..21).map(move |pool| {
                 builder
@@ -81,12 +79,12 @@ pub fn table_balance() {
         let untouched: usize = pools(table.clone()).map(stray_flows).sum();
         let [sparse, dense] =
             [160, 1000].map(|points| peak(Topology::builder().option("points", points)));
-        row(&[&nodes, &format!("**{}**", peak(table)), &target, &sparse, &dense, &untouched]);
+        row(&[&nodes, &format!("**{}**", peak(table)), &sparse, &dense, &untouched]);
     }
 }
 
 pub fn classics() {
-    header(&["Scheme", "Nodes", "Ringway", "Fastest crate", "Its time", "Speed-up", "Target"]);
+    header(&["Scheme", "Nodes", "Ringway", "Fastest crate", "Its time", "Speed-up"]);
     let keys = Keys::new(1 << 20);
     for nodes in [10, 1_000] {
         let ours = placement(Scheme::MAGLEV, nodes);
@@ -98,7 +96,7 @@ pub fn classics() {
         let times = interleaved([&mut || keys.each(|key| ours.locate(key)), &mut || {
             keys.each(|key| peer.get(&xxh3_64(key)))
         }]);
-        report("`maglev`", nodes, &keys, &times, &["maglev"], "1×");
+        report("`maglev`", nodes, &keys, &times, &["maglev"]);
     }
     for nodes in [10, 1_000] {
         let (ours, list) = (placement(Scheme::JUMP, nodes), addresses(nodes));
@@ -123,7 +121,6 @@ pub fn classics() {
             &keys,
             &times,
             &["jch", "jump-consistent-hash", "jumpconsistenthash"],
-            "1×",
         );
     }
     for nodes in [10, 1_000] {
@@ -133,19 +130,19 @@ pub fn classics() {
     let times = interleaved([&mut || keys.each(|key| cluster.slot(key)), &mut || {
         keys.each(|key| crc16::State::<crc16::XMODEM>::calculate(key) % 16_384)
     }]);
-    report("`redis-cluster` slot", 3, &keys, &times, &["crc16"], "2×");
+    report("`redis-cluster` slot", 3, &keys, &times, &["crc16"]);
 }
 
 pub fn jump_back() {
-    header(&["Nodes", "`jump-back`", "`jump`", "Speed-up", "Target"]);
+    header(&["Nodes", "`jump-back`", "`jump`", "Speed-up"]);
     let keys = Keys::new(1 << 20);
     // Just past a power of two is its worst case.
-    for (nodes, target) in [(10, ""), (1_000, "4×"), (1_025, "")] {
+    for nodes in [10, 1_000, 1_025] {
         let [ours, jump] = [Scheme::JUMP_BACK, Scheme::JUMP].map(|scheme| placement(scheme, nodes));
         let [ours, jump] = interleaved([&mut || keys.each(|key| ours.locate(key)), &mut || {
             keys.each(|key| jump.locate(key))
         }]);
-        row(&[&nodes, &keys.ns(ours), &keys.ns(jump), &speedup(ours, jump), &target]);
+        row(&[&nodes, &keys.ns(ours), &keys.ns(jump), &speedup(ours, jump)]);
     }
 }
 
@@ -163,21 +160,13 @@ fn rendezvous(nodes: usize) {
         &mut || keys.each(|key| weighted.sorted(&xxh3_64(key)).next().copied()),
         &mut || keys.each(|key| sorting.calc_candidates(&xxh3_64(key)).next().map(|node| **node)),
     ]);
-    report("`rendezvous`", nodes, &keys, &times, &["hrw", "hrw-hash", "rendezvous_hash"], "1×");
+    report("`rendezvous`", nodes, &keys, &times, &["hrw", "hrw-hash", "rendezvous_hash"]);
 }
 
 /// `times` has ours first, and then one for each of `peers`.
-fn report(scheme: &str, nodes: usize, keys: &Keys, times: &[f64], peers: &[&str], target: &str) {
+fn report(scheme: &str, nodes: usize, keys: &Keys, times: &[f64], peers: &[&str]) {
     let (name, peer) = peers.iter().zip(&times[1..]).min_by(|a, b| a.1.total_cmp(b.1)).unwrap();
-    row(&[
-        &scheme,
-        &nodes,
-        &keys.ns(times[0]),
-        name,
-        &keys.ns(*peer),
-        &speedup(times[0], *peer),
-        &target,
-    ]);
+    row(&[&scheme, &nodes, &keys.ns(times[0]), name, &keys.ns(*peer), &speedup(times[0], *peer)]);
 }
 
 /// For peers that insist on a `Hasher`. They get the key's XXH3, and this adds as little as it can.

@@ -34,7 +34,6 @@ pub fn extra() {
         "Writes a second to one source",
         "Outcome",
         "Extra memory",
-        "Target",
     ]);
     for (count, length, freezes) in
         [(KEYS, VALUE.len(), false), (LARGE_KEYS, 100_000, false), (KEYS, VALUE.len(), true)]
@@ -48,7 +47,6 @@ pub fn extra() {
             &format!("{:.0}", median_of(&trials, |it| it.writes_a_second)),
             &verdict(trials.iter().map(|it| &it.outcome)),
             &format!("**{:.2} MiB**", median_of(&trials, |it| it.extra) / MIB),
-            &format!("{:.1} MiB", 4.0 + length as f64 / MIB),
         ]);
     }
 }

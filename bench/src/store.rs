@@ -32,7 +32,6 @@ pub fn reads() {
         "`get_many`, one server",
         "The crate's pipeline",
         "Ratio",
-        "Target",
         "`get_many`, three servers",
         "Ratio",
     ]);
@@ -56,7 +55,6 @@ pub fn reads() {
             &keys.ns(ours),
             &keys.ns(peer),
             &ratio(ours),
-            &"1.2×",
             &keys.ns(spread),
             &ratio(spread),
         ]);

@@ -34,7 +34,6 @@ pub fn cost() {
         "Depth",
         "CPU a request, with no sample",
         "With it",
-        "Target",
         "Peak memory, without",
         "With",
     ]);
@@ -55,6 +54,6 @@ pub fn cost() {
         let plain = format!("{:.2} µs", of(|it| it[0]) * 1e6);
         let ratio = format!("**{:.3}×**", of(|it| it[1] / it[0]));
         let [without, with] = contenders.map(|(_, it)| peak_memory_of(it.id()).unwrap());
-        row(&[&name, &depth, &plain, &ratio, &"1.02×", &without, &with]);
+        row(&[&name, &depth, &plain, &ratio, &without, &with]);
     }
 }
