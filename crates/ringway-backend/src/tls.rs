@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
@@ -17,7 +17,7 @@ pub fn client_config(tls: &Tls) -> Result<Arc<ClientConfig>, String> {
     });
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
-        .expect("ring has them")
+        .expect("the provider has them")
         .with_root_certificates(roots);
     Ok(Arc::new(match &tls.certificate_and_key {
         Some((certificate, key)) => builder
@@ -27,9 +27,8 @@ pub fn client_config(tls: &Tls) -> Result<Arc<ClientConfig>, String> {
     }))
 }
 
-#[allow(deprecated, reason = "the other provider needs more than a C compiler to build")]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
+    Arc::new(aws_lc_rs::default_provider())
 }
 
 pub fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {

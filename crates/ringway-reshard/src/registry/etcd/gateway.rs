@@ -4,7 +4,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use ringway_backend::{Tls, lock};
@@ -275,10 +275,8 @@ fn tls_config(tls: &Tls) -> Result<TlsConfig> {
             PrivateKey::from_pem(key).map_err(|_| invalid())?,
         ))
     };
-    #[expect(deprecated, reason = "the other provider needs more than a C compiler to build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
     Ok(TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(provider)
+        .unversioned_rustls_crypto_provider(ringway_backend::tls::provider())
         .root_certs(RootCerts::new_with_certs(&roots))
         .client_cert(tls.certificate_and_key.as_ref().map(identity).transpose()?)
         .build())
