@@ -142,7 +142,7 @@ fn login(topology: &Topology, prefix: &str) -> Result<(Option<String>, Option<St
             .map(|text| {
                 text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
             })
-            .map_err(|_| format!("the file that `{file}` names is not UTF-8; save it so")),
+            .map_err(|_| format!("the file that `{file}` names is not UTF-8; save it as UTF-8")),
     };
     Ok((topology.option(&user).map(str::to_owned), Some(password.map_err(Error::Invalid)?)))
 }

@@ -38,7 +38,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::TimedOut => {
-                f.write_str("did not answer in time; check that it is up, or allow it longer")
+                f.write_str("did not answer in time; check that it is up, or raise the timeout")
             }
             Self::Closed(cause) => write!(f, "is unreachable ({cause}); check that it is up"),
             Self::Deposed => f.write_str(

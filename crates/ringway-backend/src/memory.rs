@@ -70,7 +70,7 @@ impl Items {
             .ok()
             .and_then(|it| it.parse::<i64>().ok()?.checked_add(amount));
         let count = count.ok_or_else(|| {
-            Error::Refused("holds a value that is no integer, or would overflow".into())
+            Error::Refused("holds a value that is not an integer, or would overflow".into())
         })?;
         self.insert(key, Item { payload: count.to_string().into(), ..item });
         Ok(count)

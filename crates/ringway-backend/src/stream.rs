@@ -184,7 +184,7 @@ fn start_tls(config: Arc<ClientConfig>, endpoint: &Endpoint<'_>) -> Result<Clien
     let Endpoint::Tcp(host, _) = *endpoint else {
         return Err(Error::Invalid("is a Unix socket, which has no TLS".to_owned()));
     };
-    let unnamed = || Error::Invalid("has a host that no certificate could name".to_owned());
+    let unnamed = || Error::Invalid("has a host name that is not valid for TLS".to_owned());
     let name = host.to_owned().try_into().map_err(|_| unnamed())?;
     let mut tls = ClientConnection::new(config, name).map_err(io::Error::other)?;
     tls.set_buffer_limit(None);

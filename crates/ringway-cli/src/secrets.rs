@@ -43,5 +43,5 @@ pub fn read(flag: &str, file: Option<&Path>, variable: Option<&str>) -> Result<O
         Some(secret) if secret.contains(['\r', '\n']) => "has several lines",
         Some(secret) => return Ok(Some(secret.to_owned())),
     };
-    Err(Failure::BadInput(format!("{place} {fault}; put the secret in it, alone")))
+    Err(Failure::BadInput(format!("{place} {fault}; it must hold only the secret, on one line")))
 }

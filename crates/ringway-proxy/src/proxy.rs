@@ -136,7 +136,7 @@ impl Proxy {
                 );
             }
         }
-        info!("buffers may take {} MiB", self.service.budget.limit() >> 20);
+        info!("buffers may take up to {} MiB", self.service.budget.limit() >> 20);
         if let Some(listener) = self.admin.take() {
             info!("the admin port is {}", listener.bound());
             tokio::spawn(admin::serve(listener, Arc::clone(&self.service)));
@@ -151,7 +151,9 @@ impl Proxy {
         for pool in self.outranked.drain(..) {
             warn!(
                 pool,
-                "the file's topology differs from the pool's record, and the record outranks it; `ringway reshard --status --write FILE` saves that, and `ringway reshard` changes it"
+                "the file's topology differs from the pool's record, so the proxy uses the \
+                 record; save the record's topology with `ringway reshard --status --write FILE`, \
+                 or change it with `ringway reshard`"
             );
         }
     }
@@ -288,7 +290,7 @@ impl Proxy {
                 }
             }
         }
-        warn!("stopping with {} clients still owed replies", self.service.clients());
+        warn!("stopping with {} clients still waiting for replies", self.service.clients());
     }
 }
 

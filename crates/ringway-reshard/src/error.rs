@@ -34,7 +34,7 @@ impl fmt::Display for Error {
                 f.write_str(message)
             }
             Self::Parting(objections) => {
-                f.write_str("the move would part keys that clients use together:")?;
+                f.write_str("the move would separate keys that clients use together:")?;
                 objections.iter().try_for_each(|objection| write!(f, "\n  - {objection}"))
             }
             Self::Servers(error) => error.fmt(f),

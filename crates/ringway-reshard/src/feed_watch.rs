@@ -36,7 +36,8 @@ pub fn end_unread_feeds(
                 clients.kill(std::slice::from_ref(feed))?;
                 warn!(
                     address,
-                    "ended the feed of a silent copier, which was filling the node's memory"
+                    "closed an unresponsive copier's connection, whose unread change \
+                     notifications were filling the node's memory"
                 );
             }
             if feeds.is_empty() || Instant::now() > until || !is_copier_silent() {

@@ -47,9 +47,13 @@ pub(crate) fn destination(
     let recorded = Record::parse(&moving.topology)?;
     let refusal = match record.phase {
         Phase::Cleaning if intent.aborts => {
-            "the move is committed, so it cannot be aborted; finish it with its own command, and then reshard back".into()
+            "the move is committed, so it cannot be aborted; run its `ringway reshard` command \
+             again to finish it, and then reshard back"
+                .into()
         }
-        Phase::Aborting if !intent.aborts => "a move is being aborted; finish that first, with --abort".into(),
+        Phase::Aborting if !intent.aborts => {
+            "a move is being aborted; finish that first, with --abort".into()
+        }
         _ if given.as_ref().is_some_and(|new| !Record::are_alike(&recorded, new)) => format!(
             "a different move is under way, to the topology with fingerprint {}; finish it or --abort it first, and see --status",
             recorded.fingerprint()
@@ -80,7 +84,7 @@ pub(crate) fn asked_for(
     let (mut abandoned, mut already_there) = (intent.abandon.clone(), intent.already_there);
     if let Some(earlier) = &record.layout.moving {
         if earlier.already_there.zip(already_there).is_some_and(|(then, now)| then != now) {
-            return Err(Error::Failed("this move began with the other of --copy and --already-there; to change that, --abort it first".into()));
+            return Err(Error::Failed("a move cannot change between --copy and --already-there once it has begun; use the flag that it began with, or --abort it first".into()));
         }
         abandoned.retain(|name| !earlier.abandoned.contains(name));
         let all = [&abandoned[..], &earlier.abandoned].concat();

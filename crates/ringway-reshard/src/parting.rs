@@ -22,7 +22,8 @@ pub(crate) fn check(
             Err(Error::Invalid(_)) => Ok(Verdict {
                 objections: Vec::new(),
                 warnings: vec![format!(
-                    "proxy {id} at {address} is of an earlier release, so it cannot tell whether this parts keys that its clients use together"
+                    "proxy {id} at {address} runs an earlier release, so it cannot tell whether \
+                     this move separates keys that its clients use together"
                 )],
             }),
             answer => {

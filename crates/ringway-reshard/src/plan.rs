@@ -157,7 +157,9 @@ impl Checked<'_> {
     /// What the check found amiss and, after a run, what that did.
     pub fn warnings(&self) -> Vec<String> {
         let parted = self.changes_hash_tag.then(|| {
-            "the hash_tag changes, so keys that share a node may be parted, and commands over several of them then fail".to_owned()
+            "the hash_tag changes, so keys that share a node may be separated, and commands over \
+             several of them then fail"
+                .to_owned()
         });
         parted
             .into_iter()

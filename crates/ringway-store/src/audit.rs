@@ -111,7 +111,8 @@ impl Audit {
         unfinished_move(&self.pool, &links)?.map_or(Ok(()), Err)?;
         if self.fleet.statuses.iter().any(|status| status.is_clustered) {
             return Err(Error::failed(
-                "the servers are in cluster mode, where keys are wherever the cluster says; import its CLUSTER NODES again",
+                "the servers are in cluster mode, where the cluster decides where keys go; import \
+                 its CLUSTER NODES again",
             ));
         }
         let (marker_key, total) =

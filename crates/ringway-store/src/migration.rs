@@ -152,7 +152,7 @@ impl Migration {
         let run = self.connect()?;
         self.begin(&run)?;
         let unfinished = |state: &'static str| {
-            move |error: Error| error.and(format!("{state}; the same command goes on from here"))
+            move |error: Error| error.and(format!("{state}; run the same command again to go on"))
         };
         let writes = run.count_writes()?;
         self.copy(&run, writes.as_deref(), false)

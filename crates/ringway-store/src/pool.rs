@@ -152,7 +152,8 @@ impl Host {
             Ok(is_there)
         } else {
             Err(self.blame(Error::failed(
-                "lost a key at once, so it cannot be told from another server",
+                "lost a test key at once, so Ringway cannot check whether it is the same server \
+                 as another node",
             )))
         }
     }

@@ -50,18 +50,23 @@ impl Recency {
             1 => "1 was".to_owned(),
             count => format!("{count} were"),
         };
-        let untold = "under an LFU policy or without the right to OBJECT IDLETIME";
+        let untold = "under an LFU policy or without permission for OBJECT IDLETIME";
         let evidence = match (self.recent, self.untold) {
             (_, 0) => format!("{recent} read or written in the last hour"),
-            (0, _) => format!("a server does not say when they were last used, as {untold}"),
+            (0, _) => {
+                format!("a server does not say when they were last used, which happens {untold}")
+            }
             (_, _) => format!("at least {recent} read or written in the last hour"),
         };
         match protocol {
             Protocol::Redis => format!(
-                "strays may be in use, as when a script makes up key names: {evidence}. Run \
-                 `ringway advise {topology}` first, which proposes the groups that such keys need"
+                "strays may be in use, for example by a script that builds key names: {evidence}. \
+                 Run `ringway advise {topology}` first, which proposes the groups that such keys \
+                 need"
             ),
-            _ => format!("strays may be in use by a client that places keys otherwise: {evidence}"),
+            _ => {
+                format!("strays may be in use by a client that places keys differently: {evidence}")
+            }
         }
     }
 }

@@ -59,7 +59,8 @@ impl BoundedLoads {
             return Err(Error::new(
                 ErrorKind::InvalidOption,
                 format!(
-                    "a load factor is from 1 to {MAX_FACTOR}, and {factor} is not; 1.25 is a good start"
+                    "a load factor must be from 1 to {MAX_FACTOR}, and {factor} is not; 1.25 is a \
+                     good start"
                 ),
             ));
         }

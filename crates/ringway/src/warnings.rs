@@ -76,7 +76,7 @@ fn unnamed(topology: &Topology) -> Option<String> {
         format!("under {scheme} a name would not prevent that")
     } else {
         format!(
-            "name = {} on the first, and the like, would pin them",
+            "name = {} on the first, and likewise on the others, would prevent that",
             quoted(&scheme.rules().stem(first))
         )
     };

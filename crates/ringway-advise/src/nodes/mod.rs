@@ -94,11 +94,11 @@ impl fmt::Display for Error {
             Self::MonitorDenied(node) => {
                 write!(f, "{node} refuses MONITOR, which is renamed or not allowed to this user")
             }
-            Self::MonitorDropped(node) => write!(f, "{node} closed the connection of MONITOR"),
+            Self::MonitorDropped(node) => write!(f, "{node} closed the MONITOR connection"),
             Self::MonitorBehind(node) => write!(
                 f,
-                "{node} prints commands faster than they can be read, and keeps the rest in its \
-                 own memory, so MONITOR was ended"
+                "{node} prints commands faster than they can be read, and the backlog uses up its \
+                 memory, so MONITOR was ended"
             ),
             Self::Interrupted => f.write_str("interrupted"),
         }

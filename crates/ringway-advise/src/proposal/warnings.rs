@@ -24,8 +24,8 @@ pub(super) fn about(
     if !keys.unknown_commands.is_empty() {
         let names: Vec<_> = keys.unknown_commands.iter().map(String::as_str).collect();
         warnings.push(format!(
-            "no node says which words of {} are keys, so any prefix in them stays; run this where \
-             the nodes can be reached, and allow COMMAND",
+            "no node says which arguments of {} are keys, so no prefix in those arguments is \
+             spread; run this where the nodes can be reached, and allow COMMAND",
             names.join(", ")
         ));
     }
@@ -83,15 +83,15 @@ fn strays(sample: &Sample, old: &Placement, new: &Placement) -> Vec<String> {
     };
     let mended = found(&mended).map(|found| {
         format!(
-            "the nodes hold {found}, on the node that a group is to be pinned to; clients are using \
-             what is there, so do not delete it. `ringway reshard` refuses strays: stop the writers, \
-             and use `ringway migrate`, which keeps these"
+            "the nodes hold {found}, on the node that a group is to be pinned to; clients are \
+             using those keys, so do not delete them. `ringway reshard` refuses strays: stop the \
+             writers, and use `ringway migrate`, which keeps them"
         )
     });
     let others = found(&others).map(|found| {
         format!(
-            "the nodes hold {found}, which this traffic does not explain; if a script makes them, \
-             watch while it runs, and otherwise see `ringway audit`"
+            "the nodes hold {found}, which this traffic does not explain; if a script creates \
+             them, run `ringway advise` while that script runs, and otherwise see `ringway audit`"
         )
     });
     mended.into_iter().chain(others).collect()

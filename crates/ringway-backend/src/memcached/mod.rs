@@ -174,7 +174,7 @@ impl Values for Memcached {
                     .as_deref()
                     .and_then(|it| str::from_utf8(it).ok()?.trim_end().parse().ok());
                 let refusal =
-                    || Error::Refused("holds a value that is no integer below 2^63".to_owned());
+                    || Error::Refused("holds a value that is not an integer below 2^63".to_owned());
                 count.map(|count| Outcome::Answer(Answered::Integer(count))).ok_or_else(refusal)
             }
             (_, reply) => Ok(Outcome::Done(reply.is_hit())),

@@ -134,7 +134,7 @@ impl Redis {
         self.sync_clock()?;
         self.peer.clock.offset().ok_or_else(|| {
             Error::Denied(
-                "does not tell its time, by INFO or TIME, so expiries cannot be kept".to_owned(),
+                "does not report its time in INFO or TIME, so expiries cannot be kept".to_owned(),
             )
         })
     }

@@ -88,7 +88,7 @@ impl Sentinel {
                     return Err(Error::Refused(words));
                 }
                 Reply::Error(text) if text.starts_with("ERR unknown command") => {
-                    return Err(Error::Refused("is no Sentinel; check its port".to_owned()));
+                    return Err(Error::Refused("is not a Sentinel; check its port".to_owned()));
                 }
                 _ => {}
             }

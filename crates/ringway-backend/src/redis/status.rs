@@ -54,7 +54,8 @@ impl Inspecting for Redis {
         let (info, db) = (Info::of(&text), self.peer.access.db);
         let run_id = info.0.get("run_id").ok_or_else(|| {
             Error::Refused(
-                "has no run_id in its INFO, so it cannot be told from other servers".to_owned(),
+                "has no run_id in its INFO, so it cannot be told apart from other servers"
+                    .to_owned(),
             )
         })?;
         let modules =

@@ -115,7 +115,9 @@ impl Switchover {
         let successor = self.await_promotion(&mut ready, &mut paused_until)?;
         if ready.replicas.iter().all(|replica| replica.0 != successor) {
             return Err(Error::Refused(format!(
-                "the Sentinel has promoted {successor}, which was not waited for and may lack writes. {} has them all until the Sentinels demote it, in about ten seconds; to keep them, run SHUTDOWN SAVE there now",
+                "the Sentinel has promoted {successor}, which this command did not wait for, so \
+                 it may lack writes. {} has every write until the Sentinels demote it, in about \
+                 ten seconds; to keep them, run SHUTDOWN SAVE there now",
                 self.primary
             )));
         }
@@ -156,7 +158,8 @@ impl Switchover {
                 }
                 (Err(error), _) if *paused_until < Instant::now() => {
                     return Err(Error::Refused(format!(
-                        "{}, and no other names a new primary. The pause has run out, so {} takes writes again",
+                        "{}, and no other Sentinel names a new primary. The pause has run out, so \
+                         {} takes writes again",
                         at("the Sentinel", leader, error),
                         self.primary
                     )));
@@ -267,8 +270,9 @@ impl Ready {
                 leader = Some((address.clone(), sentinel));
             }
         }
-        let mut leader = leader
-            .ok_or_else(|| Error::Refused(format!("no Sentinel answers that names {primary}")))?;
+        let mut leader = leader.ok_or_else(|| {
+            Error::Refused(format!("no Sentinel that answers names {primary} as the primary"))
+        })?;
         let Replicas { candidates, down, can_promote, has_unlisted } =
             leader.1.replicas(name).map_err(|error| at("the Sentinel", &leader.0, error))?;
         if has_unlisted {
@@ -282,7 +286,8 @@ impl Ready {
         }
         let is_down = |address| {
             format!(
-                "the replica at {address} is down; keep it so until this is over, or it might be promoted without the last writes"
+                "the replica at {address} is down; keep it down until the switchover is over, or \
+                 it might be promoted without the last writes"
             )
         };
         standing.troubles.extend(down.into_iter().map(is_down));
@@ -319,7 +324,7 @@ impl Ready {
                     && role.replication_id == goal.replication_id;
                 let words = match goal.offset.saturating_sub(role.offset) {
                     _ if !follows => {
-                        "is not linked to the primary; mend it, or set its replica-priority to 0"
+                        "is not linked to the primary; fix it, or set its replica-priority to 0"
                             .to_owned()
                     }
                     0 => break,

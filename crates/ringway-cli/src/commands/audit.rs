@@ -101,7 +101,8 @@ pub fn run(args: &Args) -> Result {
         return Ok(());
     }
     Err(Failure::Failed(format!(
-        "found {}; if this is the clients' topology and nothing uses them there, see --fix and --delete-strays",
+        "found {}; if this is the clients' topology and no client uses the strays, move them with \
+         --fix or delete them with --delete-strays",
         counted(report.strays, "stray")
     )))
 }
@@ -117,7 +118,9 @@ fn fix(
         return Ok(0);
     }
     let migration = progress.during(|| Migration::of_strays(placement.topology(), options))?;
-    output::warn("a stray may be a stale or deleted value, which moving it home brings back");
+    output::warn(
+        "a stray may be a stale or deleted value; moving it to its owner makes clients see it again",
+    );
     Ok(carry_out(migration, "Move", &args.flags.change, progress)?.moved_keys)
 }
 

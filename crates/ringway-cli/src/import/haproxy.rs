@@ -97,7 +97,8 @@ pub fn read(text: &str, pool: Option<&str>) -> Result<Imported, Fault> {
     if let Some(line) = lines.iter().find(|line| line.is_conditional && matters(line)) {
         return Err(Fault::at(
             line.number,
-            "this line depends on an `.if`, which is not worked out here; copy the file, and keep only the lines that apply",
+            "this line depends on an `.if`, which Ringway does not evaluate; copy the file, and \
+             keep only the lines that apply",
         ));
     }
     let last = |keyword: &str| lines.iter().copied().rfind(|line| line.words[0] == keyword);
@@ -107,7 +108,7 @@ pub fn read(text: &str, pool: Option<&str>) -> Result<Imported, Fault> {
     for (keyword, effect) in OVERRULING {
         let is_on = |line: &&Line| line.words.get(1).is_some_and(|it| it != "0" && it != "none");
         warnings.extend(last(keyword).filter(is_on).map(|line| {
-            format!("line {}: `{keyword}` {effect}, which a topology cannot say", line.number)
+            format!("line {}: `{keyword}` {effect}, which a topology cannot express", line.number)
         }));
     }
     let (numbers, nodes): (Vec<_>, Vec<_>) =
@@ -130,7 +131,7 @@ pub fn read(text: &str, pool: Option<&str>) -> Result<Imported, Fault> {
         Fault { line: numbers.get(first_refused).copied(), message: error.message().to_owned() }
     })?;
     if nodes.iter().any(|node| node.id().is_none()) {
-        notes.push("a server with no `id` gets its keys by its place in the list, so removing one moves those of the ones after it; give it weight 0 instead".to_owned());
+        notes.push("a server with no `id` gets its keys by its place in the list, so removing a server also moves the keys of those after it; give it weight 0 instead".to_owned());
     }
     Ok(Imported { topology, notes, warnings })
 }
@@ -234,7 +235,8 @@ fn hash_type<'a>(line: Option<&'a Line>, heading: &Line) -> Result<(&'a str, boo
             return Ok((function, !rest.is_empty()));
         }
         ["consistent", ..] => {
-            "after `hash-type consistent`, write sdbm, djb2, wt6 or crc32, and then perhaps avalanche"
+            "after `hash-type consistent`, write sdbm, djb2, wt6 or crc32, optionally followed by \
+             avalanche"
         }
         _ => {
             "this backend's `hash-type` is map-based, which is another algorithm; only `hash-type consistent` can be imported"
@@ -279,7 +281,7 @@ fn servers(
         if is_idle {
             notes.push(format!("{first} is disabled or a backup, so it has weight 0"));
         } else if has_agent {
-            warnings.push(format!("line {number}: an agent may change the weight of {first}; this has the one in the file"));
+            warnings.push(format!("line {number}: an agent may change the weight of {first}; the topology uses the weight in the file"));
         }
         let weight = if is_idle { 0 } else { weight.unwrap_or(1) };
         for name in &names {

@@ -147,7 +147,7 @@ fn weight_and_state(parameters: &[String], line: usize) -> Result<(f64, bool), F
             (name, _) => {
                 return Err(Fault::at(
                     line,
-                    format!("unknown server parameter {name:?}; mend it, or add a missing ;"),
+                    format!("unknown server parameter {name:?}; correct it, or add a missing ;"),
                 ));
             }
         }

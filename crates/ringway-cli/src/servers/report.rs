@@ -50,7 +50,7 @@ pub fn warn_of_abandoning(placement: &Placement, names: &[String]) -> f64 {
     let share = named.fold(0.0, |sum, share| sum + share.share());
     if !names.is_empty() {
         let loss = loss_in_words(placement, names, share);
-        output::warn(format!("abandoning {} gives up {loss} for good", names.join(" and ")));
+        output::warn(format!("abandoning {} permanently loses {loss}", names.join(" and ")));
     }
     share
 }
@@ -169,7 +169,8 @@ impl fmt::Display for MoveReport {
         if self.is_estimate {
             writeln!(
                 f,
-                "These counts are from a sample, which saves a scan; --dry-run gives exact ones.\n"
+                "These counts are from a sample, to avoid a full scan; --dry-run gives exact \
+                 ones.\n"
             )?;
         }
         if !self.flows.is_empty() {

@@ -48,7 +48,8 @@ impl FromStr for Listen {
                 found.ok()?.min_by_key(SocketAddr::is_ipv6)
             });
             Address::Tcp(found.ok_or(
-                "this is no address to listen on; write PORT, HOST:PORT or the path of a socket",
+                "this is not an address to listen on; write PORT, HOST:PORT or the path of a \
+                 socket",
             )?)
         };
         Ok(Self { address, backlog: 4096, reuse_port: false, keepalive: true })

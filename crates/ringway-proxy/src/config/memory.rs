@@ -27,10 +27,12 @@ impl FromStr for MemoryLimit {
         match parse_bytes(text) {
             Some(bytes @ LEAST..) => Ok(Self(bytes)),
             Some(_) => {
-                Err("this is too little to serve with; give 1mb or more, such as 256mb".into())
+                Err("this is too little memory for the proxy; give 1mb or more, such as 256mb"
+                    .into())
             }
             None => {
-                Err("this is no size; write a whole number and a unit, such as 256mb or 2gb".into())
+                Err("this is not a size; write a whole number and a unit, such as 256mb or 2gb"
+                    .into())
             }
         }
     }

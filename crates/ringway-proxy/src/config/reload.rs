@@ -60,7 +60,7 @@ pub(crate) fn check(
         warn!(
             pool = new.name,
             node = node.name(),
-            "the node has a new address; no data is copied, so it must be there already"
+            "the node has a new address; no data is copied, so its keys must be there already"
         );
     }
     Ok(())

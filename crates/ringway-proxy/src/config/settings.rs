@@ -106,10 +106,9 @@ impl Settings {
         if let Some(Keeping::Etcd(EtcdSettings { advertise: None, .. })) = self.keeping
             && !self.admin.as_ref().is_some_and(|admin| admin.listen.names_a_host())
         {
-            return Err(
-                "others cannot reach the admin port by that address; add --advertise HOST:PORT"
-                    .into(),
-            );
+            return Err("other hosts cannot reach the admin port by the address in --admin; add \
+                 --advertise HOST:PORT"
+                .into());
         }
         match &self.admin {
             Some(Admin { listen, token: None }) if !listen.is_local() => Err(format!(

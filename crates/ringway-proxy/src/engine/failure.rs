@@ -91,7 +91,7 @@ impl fmt::Display for Fault {
             Self::ReplyTooLarge => {
                 "sent a reply that the proxy has no room for; ask for less at once, or raise --max-memory"
             }
-            Self::RefusedMulti => "refused MULTI, so it took the commands one by one",
+            Self::RefusedMulti => "refused MULTI, so it ran the commands outside a transaction",
             Self::Replica => "is a replica, so writes to it fail; give the address of its primary",
             Self::FailedOver => "has failed over",
             Self::NoPrimary => "is failing over, and has no primary yet",
@@ -99,9 +99,10 @@ impl fmt::Display for Fault {
                 "has no room for another client that blocks, watches or subscribes; raise its maxclients"
             }
             Self::NoDescriptors => {
-                "needs another connection, and the proxy has no descriptor for it; raise `ulimit -n`"
+                "needs another connection, and the proxy has run out of file descriptors; raise \
+                 `ulimit -n`"
             }
-            Self::Interrupted => "was not waited for",
+            Self::Interrupted => "had not answered when the proxy stopped waiting",
         })
     }
 }

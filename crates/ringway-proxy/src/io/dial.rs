@@ -89,7 +89,8 @@ async fn shake_hands(
             }
             Round::Done(greeting) if needs_name && !greeting.is_named => {
                 return Err(refused(
-                    "refused CLIENT SETNAME, without which a proxy cannot be fenced; allow it",
+                    "refused CLIENT SETNAME, which a move needs in order to disconnect an \
+                     unresponsive proxy; allow that command",
                 ));
             }
             Round::Done(greeting) => {

@@ -142,7 +142,7 @@ impl Membership {
         match adoption.gate {
             Gate::Refuse => error!(
                 pool = self.pool.name,
-                "cannot learn whether the move was committed, so moving keys fail"
+                "cannot learn whether the move was committed, so requests for moving keys fail"
             ),
             _ => info!(pool = self.pool.name, epoch, "the pool is {phase}"),
         }
@@ -232,11 +232,17 @@ impl Membership {
         };
         match swapped {
             Ok(true) => {
-                warn!(pool = self.pool.name, "the hold took too long, so it is called off");
+                warn!(
+                    pool = self.pool.name,
+                    "the hold on requests for moving keys took too long, so it is called off"
+                );
                 self.follow(after);
             }
             Ok(false) => {}
-            Err(cause) => warn!(pool = self.pool.name, "cannot call off the hold: {cause}"),
+            Err(cause) => warn!(
+                pool = self.pool.name,
+                "cannot call off the hold on requests for moving keys: {cause}"
+            ),
         }
     }
 
@@ -346,7 +352,10 @@ impl Follower for Membership {
     }
 
     fn halt(&self, cause: &Error) {
-        error!(pool = self.pool.name, "stopping, so as not to serve outdated owners: {cause}");
+        error!(
+            pool = self.pool.name,
+            "stopping, to avoid sending requests to nodes that no longer own the keys: {cause}"
+        );
         std::process::exit(1);
     }
 

@@ -116,7 +116,10 @@ impl Service {
 fn turn_away(accepted: &Accepted, pool: &Pool, view: &View) {
     let refused = pool.counters.refused.add(1);
     if refused.is_power_of_two() {
-        warn!(pool = pool.name, refused, "too many clients; raise their limit, or `ulimit -n`");
+        warn!(
+            pool = pool.name,
+            refused, "too many clients; raise the client limit, or `ulimit -n`"
+        );
     }
     if view.settings.client_tls.is_none() {
         accepted.socket.send(&view.dialect().error("max number of clients reached")).ok();

@@ -118,10 +118,14 @@ impl<'a> Route<'a> {
     pub(crate) fn peek(&mut self, key: &[u8]) -> Result<usize, Refusal> {
         // A move would leave such keys behind.
         if !self.view.has_prefix(key) {
-            return Err(Refusal("this key lacks the pool's key_prefix; start it with that"));
+            return Err(Refusal(
+                "this key lacks the pool's key_prefix; start the key with that prefix",
+            ));
         }
         if ringway_backend::is_reserved(key) {
-            return Err(Refusal("keys that hold __ringway__: are Ringway's own; use another"));
+            return Err(Refusal(
+                "keys that contain __ringway__: are reserved for Ringway; use another name",
+            ));
         }
         if self.view.settings.is_random {
             return Ok(*self.drawn.get_or_insert_with(|| self.view.random_node()));

@@ -175,7 +175,8 @@ impl<W: World> Copier<'_, W> {
                 record.phase == phase || (record.phase.keeps_journals() && phase.keeps_journals());
             if record.term != term || !is_same_stage {
                 return Err(Error::failed(
-                    "another run has moved on meanwhile, so this one changed nothing; see --status",
+                    "another run has advanced the move meanwhile, so this one changed nothing; \
+                     see --status",
                 ));
             }
             let claimed =

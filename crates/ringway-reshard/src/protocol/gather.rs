@@ -125,7 +125,9 @@ impl<W: World> Copier<'_, W> {
                             continue;
                         }
                         (true, false) => UNSETTLED.to_owned(),
-                        (false, _) => "has not heard of the record's last change".to_owned(),
+                        (false, _) => {
+                            "has not yet seen the latest change to the pool's record".to_owned()
+                        }
                     }
                 }
                 Err(Error::Unreachable(cause)) => cause,

@@ -145,9 +145,10 @@ impl<W: World> Copier<'_, W> {
         let cost = self.big.get(key).cost.unwrap_or_default();
         let pause = (3 * (cost + others)).max(2 * self.goal.max_pause).as_secs_f64().ceil();
         format!(
-            "the big key {} keeps changing in ways that need a whole new copy, as under a script, a trim \
-             or most list commands, and a copy takes about {} ms. To copy it while its clients wait, use \
-             --max-pause {pause}. To leave it where it is, give it a group that is pinned to its present node",
+            "the big key {} keeps changing in ways that need a whole new copy, such as by a \
+             script, a trim or most list commands, and a copy takes about {} ms. To copy it while \
+             its clients wait, use --max-pause {pause}. To leave it where it is, give it a group \
+             that is pinned to its present node",
             quoted_key(key),
             cost.as_millis(),
         )

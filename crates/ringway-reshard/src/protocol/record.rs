@@ -123,7 +123,8 @@ impl Record {
     pub fn from_json(json: serde_json::Value) -> Result<Self> {
         match json["version"].as_u64() {
             Some(version) if version > FORMAT_VERSION => Err(Error::Failed(format!(
-                "the pool's record has format {version}, and this release reads up to {FORMAT_VERSION}; upgrade it"
+                "the pool's record has format {version}, and this release reads up to \
+                 {FORMAT_VERSION}; upgrade Ringway"
             ))),
             _ => serde_json::from_value(json)
                 .map_err(|error| Error::Failed(format!("the pool's record is damaged ({error})"))),

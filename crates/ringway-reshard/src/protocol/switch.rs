@@ -32,7 +32,8 @@ impl<W: World> Copier<'_, W> {
             }
         }
         Err(Error::Failed(format!(
-            "the copy had to start again {MAX_PASSES} times, because proxies kept going missing or their journals overflowed"
+            "the copy had to start again {MAX_PASSES} times, because proxies kept dropping out, \
+             or their journals of written keys overflowed"
         )))
     }
 
@@ -177,7 +178,8 @@ impl<W: World> Copier<'_, W> {
             if tries == MAX_TRIES && !self.is_lost() {
                 if let Some(cause) = &self.last_wait {
                     return Err(Error::Failed(format!(
-                        "after {MAX_TRIES} tries, no hold ended within --max-pause, because {cause}"
+                        "after {MAX_TRIES} tries, the switch to the new owners did not finish \
+                         within --max-pause, because {cause}"
                     )));
                 }
                 return Err(Error::Failed(format!(

@@ -62,7 +62,7 @@ impl StateFile {
         let pools = match fs::metadata(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => BTreeMap::new(),
             Ok(file) if !file.is_file() || file.len() > MAX_BYTES => {
-                return Err(refuse("this is no state file; check the path".into()));
+                return Err(refuse("this is not a state file; check the path".into()));
             }
             _ => decode(&fs::read(&path).map_err(unusable)?)
                 .map_err(|error| refuse(error.to_string()))?,
@@ -124,8 +124,9 @@ fn encode(pools: &BTreeMap<String, Entry>) -> String {
 fn decode(bytes: &[u8]) -> Result<BTreeMap<String, Entry>> {
     let damaged = || {
         Error::failed(
-            "this state file is damaged, and only it says where the keys are. Put back its last version; \
-             or find the topology that `ringway audit` shows no strays for, start the proxy with that, and delete this file",
+            "this state file is damaged, and it is the only record of where the keys are. Restore \
+             its latest version; or find the topology that `ringway audit` shows no strays for, \
+             start the proxy with that, and delete this file",
         )
     };
     let file: Value = serde_json::from_slice(bytes).map_err(|_| damaged())?;
@@ -133,7 +134,8 @@ fn decode(bytes: &[u8]) -> Result<BTreeMap<String, Entry>> {
         Some(FORMAT_VERSION) if file["checksum"] == checksum(&file["pools"]) => {}
         Some(version) if version > FORMAT_VERSION => {
             return Err(Error::Failed(format!(
-                "this state file has format {version}, and this release reads up to {FORMAT_VERSION}; upgrade it"
+                "this state file has format {version}, and this release reads up to \
+                 {FORMAT_VERSION}; upgrade Ringway"
             )));
         }
         _ => return Err(damaged()),

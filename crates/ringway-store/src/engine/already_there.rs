@@ -63,7 +63,7 @@ pub(crate) fn check(job: &Job, addresses: &[OldAddress]) -> Result {
     rival.map_or(Ok(()), |(host, _)| {
         Err(host.blame(
             Error::failed(
-                "is up, so it still takes the proxies' writes, which its new server would lack",
+                "is up, so it still takes the proxies' writes, and its new server would miss them",
             )
             .suggest(
                 "; stop it or make it a replica first, or have its keys copied with",

@@ -37,7 +37,9 @@ impl Run {
             left = self.convert(from, left)?;
         }
         match left.first() {
-            Some((entry, ..)) => Err(self.unconvertible(from, entry, "it changes as it is read")),
+            Some((entry, ..)) => {
+                Err(self.unconvertible(from, entry, "the key keeps changing while it is read"))
+            }
             None => Ok(converted),
         }
     }
@@ -83,7 +85,8 @@ impl Run {
     fn unconvertible(&self, from: usize, entry: &Entry, cause: &str) -> Error {
         let [source, destination] = [from, entry.to].map(|it| &self.servers[it].at_start.release);
         let words = format!(
-            "is {destination}, and can take {} from {:?}, which is {source}, neither as a DUMP nor by its type: {cause}",
+            "is {destination}, and cannot take {} from {:?}, which is {source}, either with \
+             RESTORE or with its type's own commands: {cause}",
             self.job.quoted(entry.db, &entry.key),
             self.job.fleet.hosts[from].name,
         );

@@ -153,7 +153,8 @@ impl Job {
         let dead = self.new.hosts.iter().zip(&self.fleet.of_new).find(|(_, place)| place.is_none());
         let Some((host, _)) = dead else { return Ok(()) };
         let error = host.blame(Error::invalid(
-            "is abandoned, but its address is in the new topology; remove it, or give it another",
+            "is abandoned, but its address is in the new topology; remove the node, or give it \
+             another address",
         ));
         match (resumes, self.writers) {
             (false, _) => Err(error),
@@ -190,22 +191,31 @@ impl Job {
         };
         let (old, quoted) = (&self.options.labels[0], self.quoted(*db, key));
         if *db >= self.old.databases() {
-            return Err(host.blame(Error::failed(format!(
-                "holds {quoted}, which is not its key, and that database would join the pool (strays in all: {strays}). \
-                 If such keys are another application's, move them to another server or give the pool fewer `databases`. \
-                 If they are the pool's, stop their writers, add `databases` to a copy of the topology in force, and run `ringway audit` on that with --fix"
-            )).of_key(key)));
+            return Err(host.blame(
+                Error::failed(format!(
+                    "holds {quoted}, which it does not own, and that database would join the pool \
+                 (strays in all: {strays}). If such keys are another application's, move them to \
+                 another server or give the pool fewer `databases`. If they are the pool's, stop \
+                 their writers, add `databases` to a copy of the topology in force, and run \
+                 `ringway audit` on that with --fix"
+                ))
+                .of_key(key),
+            ));
         }
         let caution = Recency::total(holdings.iter().map(|held| held.stray_recency))
             .caution(self.protocol(), old);
         let error = host.blame(Error::failed(format!(
-            "holds {quoted}, which is not its key (strays in all: {strays}); {caution}. If they are stale or deleted values instead, a move could revive them: \
-             delete them with `ringway audit {old} --delete-strays`, empty any new server, or set `key_prefix` if the keys are another pool's"
+            "holds {quoted}, which it does not own (strays in all: {strays}); {caution}. If they \
+             are stale or deleted values instead, a move could bring them back: delete them with \
+             `ringway audit {old} --delete-strays`, empty any new server, or set `key_prefix` if \
+             the keys are another pool's"
         )).of_key(key));
         Err(match self.writers {
             Writers::Stopped => error,
             Writers::Proxied => error.and(
-                "For either command, save OLD with `ringway reshard --status --write OLD`: the proxy's own file may be out of date, and an audit by that would delete live keys",
+                "For either command, save OLD with `ringway reshard --status --write OLD`: the \
+                 proxy's own file may be out of date, and an audit with an outdated file would \
+                 delete live keys",
             ),
         })
     }
@@ -213,8 +223,9 @@ impl Job {
     /// For one that is found once the move has begun.
     pub(crate) fn stray_in_move(&self, place: usize, db: Db, key: &[u8]) -> Error {
         let words = format!(
-            "holds {}, which is not its key, so this move cannot be finished. Undo it with `ringway reshard --abort`; \
-             `--dry-run` then counts the strays, and says what to do about them",
+            "holds {}, which it does not own, so this move cannot be finished. Undo it with \
+             `ringway reshard --abort`; `--dry-run` then counts the strays, and says what to do \
+             about them",
             self.quoted(db, key)
         );
         self.fleet.hosts[place].blame(Error::failed(words).of_key(key))
@@ -266,8 +277,9 @@ impl Job {
                 self.warn(place, "lacks the earlier run's marker; if it has restarted, keys moved to it may be lost");
             } else if !resumes && moves && held.arrived_keys > 0 {
                 self.warn(place, format!(
-                    "holds {} keys that are on their new owner already; if clients have deleted any since they \
-                     were copied, those come back, so first audit the old topology and empty any new server",
+                    "holds {} keys that are on their new owner already; if clients have deleted \
+                     any since they were copied, those keys will come back, so first audit the \
+                     old topology and empty any new server",
                     held.arrived_keys
                 ));
             }

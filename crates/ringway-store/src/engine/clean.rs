@@ -101,7 +101,7 @@ impl Run {
         let written = self.written_keys(place)?;
         if written.as_ref().is_none_or(|keys| just_deleted.iter().any(|it| keys.contains(&it.key)))
         {
-            self.job.warn(place, "reported changes just as its moved keys were deleted; if those were writes past the proxy, they are lost");
+            self.job.warn(place, "reported changes just as its moved keys were deleted; if those were writes that bypassed the proxy, they are lost");
         }
         suspects.extend(written.into_iter().flatten());
         match suspects.iter().next() {
@@ -176,7 +176,7 @@ impl Run {
             Ok(()),
             |Entry { db, key, to, .. }| {
                 let words = format!(
-                    "has lost its copy of {}, so the source is kept",
+                    "has lost its copy of {}, so the original was not deleted",
                     self.job.quoted(*db, key)
                 );
                 Err(self.blame(*to, Error::failed(words).of_key(key)))
@@ -239,7 +239,8 @@ impl Run {
             Writers::Proxied if seen.fields.is_empty() => false,
             Writers::Proxied => {
                 self.job.warn(place, format!(
-                    "changed {} after it was copied, as when its fields expire; if a client changed it there, that is lost",
+                    "changed {} after it was copied, which can happen when its fields expire; if \
+                     a client changed it on this node, that change is lost",
                     self.job.quoted(entry.db, &entry.key)
                 ));
                 true
@@ -281,8 +282,8 @@ impl Run {
         Err(self.blame(
             place,
             Error::failed(format!(
-                "no longer has {}, which was copied, so writers are still active or it evicts; \
-             if that key was deleted, delete it on {:?} too",
+                "no longer has {}, which was copied, so writers are still active or the node is \
+                 evicting keys; if that key was deleted, delete it on {:?} too",
                 self.job.quoted(entry.db, &entry.key),
                 self.job.fleet.hosts[entry.to].name
             ))
@@ -307,12 +308,13 @@ impl Run {
         let error = Error::failed(format!("took a write to {quoted}")).of_key(key);
         self.blame(place, match self.job.writers {
             Writers::Stopped => error.suggest(
-                " that left it out of place, so writers are still active; stop them, and run again with",
+                " that left the key on the wrong node, so writers are still active; stop them, \
+                 and run again with",
                 Setting::KeepSource,
             ),
             Writers::Proxied => error.then(
-                ", which it no longer owns, so someone still writes there past the proxy; \
-                 stop that writer and save what it wrote, since the next run deletes it",
+                ", which it no longer owns, so a client is bypassing the proxy; stop that writer \
+                 and save what it wrote, since the next run deletes it",
             ),
         })
     }

@@ -25,7 +25,8 @@ impl Run {
             let Some(mut clients) = list(link, ClientKind::Normal)? else {
                 self.job.warn(
                     place,
-                    "does not allow CLIENT LIST, so clients that wait for its keys are not seen",
+                    "does not allow CLIENT LIST, so clients that are blocked on its keys cannot \
+                     be detected",
                 );
                 return Ok(None);
             };
@@ -36,7 +37,8 @@ impl Run {
             if options.allow_blocked_clients || may_be_strangers {
                 self.job.warn(
                     place,
-                    "has blocked clients of its own, which go on waiting there if their keys move",
+                    "has blocked clients connected directly, which will keep waiting on this node \
+                     if their keys move",
                 );
                 return Ok(None);
             }
@@ -104,7 +106,8 @@ fn blocked_words(clients: &[Client]) -> String {
     let addresses: Vec<_> =
         clients.iter().take(NAMED_CLIENTS).map(|it| it.address.as_str()).collect();
     format!(
-        "has {} blocked client{} connected directly ({}{}), and a queue would be moved from under them",
+        "has {} blocked client{} connected directly ({}{}), which would keep waiting on this node \
+         after their keys move",
         clients.len(),
         if clients.len() == 1 { "" } else { "s" },
         addresses.join(", "),

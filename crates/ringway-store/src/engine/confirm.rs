@@ -45,7 +45,7 @@ impl Run {
         let counts = self.links.on_each(|place, link| {
             let count = link.run_if_allowed(|connection| connection.writes())?;
             if count.is_none() {
-                self.job.warn(place, "allows neither COMMAND INFO nor ACL CAT, which tell writes from reads, so active writers are noticed only by the moving keys that they change");
+                self.job.warn(place, "allows neither COMMAND INFO nor ACL CAT, which tell writes from reads, so active writers are noticed only if they change a key that is moving");
             }
             Ok(count)
         });

@@ -115,14 +115,15 @@ impl Run {
         if self.job.options.cache {
             self.job.warn(
                 to,
-                format!("takes no item of over {limit} bytes, so larger ones are dropped"),
+                format!("accepts no item over {limit} bytes, so larger ones are dropped"),
             );
             return Ok(false);
         }
         let setting =
             if self.job.protocol() == Protocol::Redis { "proto-max-bulk-len" } else { "-I" };
         let words = format!(
-            "takes no item of over {limit} bytes, and {} has {stored_bytes}; raise its {setting}",
+            "accepts no item over {limit} bytes, and {} is {stored_bytes} bytes; raise its \
+             {setting}",
             self.job.quoted(entry.db, key)
         );
         Err(self.blame(
@@ -251,16 +252,19 @@ impl Run {
                 Stored::Yes => return Ok(()),
                 Stored::Lost if self.job.options.cache => return Ok(()),
                 Stored::Taken if existing == Existing::Keep => return Ok(()),
-                Stored::Taken => "someone else writes it there; stop that writer".to_owned(),
+                Stored::Taken => {
+                    "another client writes that key on this node; stop that writer".to_owned()
+                }
                 Stored::Lost => {
-                    "it vanished at once; check the server's memory, and that no client takes it"
+                    "the copy vanished at once; check the server's memory, and that no client \
+                     deletes the key"
                         .to_owned()
                 }
                 Stored::Unreadable => match self.module_refusal(from, entry) {
                     Some(refusal) if item.is_of_module() => return Err(refusal),
                     _ => {
                         self.copy_by_type(from, to);
-                        "it cannot read that form of DUMP".to_owned()
+                        "the server cannot read that DUMP format".to_owned()
                     }
                 },
                 Stored::Refused(reason) => format!("it {reason}"),

@@ -17,8 +17,8 @@ pub(super) fn reaching_all(pools: [Pool; 2]) -> Result<[Pool; 2]> {
     let has_other_db = |pool: &Pool| pool.topology().option("db").is_some_and(|db| db != "0");
     if count > 1 && pools.iter().any(has_other_db) {
         return Err(Error::invalid(
-            "one topology has `databases`, which start at 0, and the other has another `db`; \
-             go through a topology with db = 0, in two moves",
+            "one topology has `databases`, which start at 0, and the other has another `db`; move \
+             to a topology with db = 0 first, and then to the new one",
         ));
     }
     Ok(pools.map(|pool| pool.reaching(count)))

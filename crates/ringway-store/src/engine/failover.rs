@@ -90,7 +90,8 @@ impl Job {
                 return Err(host.blame(Error::failed("has failed over")));
             } else if own != *address {
                 return Ok(Some(format!(
-                    "takes {address} for the primary of node {:?}, and this command takes {own}; check that both reach every Sentinel",
+                    "sees {address} as the primary of node {:?}, but this command sees {own}; \
+                     check that both reach every Sentinel",
                     host.name
                 )));
             }
@@ -111,7 +112,8 @@ pub(crate) fn check_sentinel_names([old, new]: &[Pool; 2]) -> Result {
     };
     old.hosts.iter().find(is_ambiguous).map_or(Ok(()), |host| {
         Err(host.blame(Error::invalid(
-            "has a `sentinel_name` that the old and the new `sentinels` give to different servers; have the new Sentinels monitor theirs under another name",
+            "has a `sentinel_name` that the old and the new `sentinels` resolve to different \
+             servers; have the new Sentinels monitor their server under another name",
         )))
     })
 }

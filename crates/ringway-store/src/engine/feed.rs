@@ -40,7 +40,7 @@ impl Run {
         let started = self.links.to(place).run(|connection| {
             match connection.tracking().map(|it| it.start_feed(self.job.new.prefix())).transpose() {
                 Err(Fault::Denied(_) | Fault::Refused(_)) => {
-                    self.job.warn(place, "refuses CLIENT TRACKING or SUBSCRIBE, for want of rights or of memory, so writes that go past the proxy are not seen");
+                    self.job.warn(place, "refuses CLIENT TRACKING or SUBSCRIBE, for lack of permission or memory, so writes that bypass the proxy are not detected");
                     Ok(None)
                 }
                 started => started,

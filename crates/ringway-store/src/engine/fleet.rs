@@ -82,10 +82,11 @@ impl Fleet {
                 |(_, new_place): &&(_, usize)| place.is_some_and(|place| place != *new_place);
             if let Some((namesake, _)) = namesakes.get(&*host.name).filter(has_moved) {
                 let address = namesake.server.address();
-                let error =
-                    Error::invalid(format!("becomes another server or database, at {address}"))
-                        .suggest("; have its keys copied there with", Setting::Copy)
-                        .suggest(", or say that they are there with", Setting::AlreadyThere);
+                let error = Error::invalid(format!(
+                    "is on another server or database in the new topology, at {address}"
+                ))
+                .suggest("; have its keys copied there with", Setting::Copy)
+                .suggest(", or say that they are already there with", Setting::AlreadyThere);
                 return Err(host.blame(error));
             }
         }

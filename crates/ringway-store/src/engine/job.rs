@@ -125,7 +125,7 @@ impl Job {
             }
             error
                 .suggest(". If it is gone for good, give up its keys with", Setting::Abandon)
-                .then("; for the new server of an old node, give its address in place of its name")
+                .then("; if the dead server is an old node's new server, give its address instead of the node's name")
         })?;
         Self::new([old, new], fleet, writers, options)
     }

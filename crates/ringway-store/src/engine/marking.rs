@@ -128,7 +128,7 @@ impl Run {
             let error = Error::failed(
                 "has lost or evicted data since the commit, and the old owners still hold some of its keys, perhaps stale",
             );
-            Err(link.host.blame(error.suggest("; save those if you want them, and give them up with", Setting::Cache)))
+            Err(link.host.blame(error.suggest("; save those keys if you want them, and then let the move delete them with", Setting::Cache)))
         });
         checked.map(drop)
     }

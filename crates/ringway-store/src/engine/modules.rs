@@ -96,7 +96,7 @@ impl Run {
         let is_upkeep = name.is_some_and(|name| SEARCH_INDEX_TYPES.contains(&&*name))
             && self.contains(to, db, &[key])? == [true];
         if is_upkeep {
-            self.job.warn(place, "changed a search index after it was copied, as RediSearch does by itself; if a client changed it there, that is lost");
+            self.job.warn(place, "changed a search index after it was copied, as RediSearch does by itself; if a client changed it on this node, that change is lost");
         }
         Ok(is_upkeep)
     }

@@ -101,7 +101,8 @@ impl Run {
 
 pub(super) fn big_key_refusal(quoted: &str, key: &[u8]) -> Error {
     let words = format!(
-        "{quoted} is a big key, of over {} MiB, that only DUMP can read, so it would block both its servers while it is copied",
+        "{quoted} is a big key (over {} MiB) that only DUMP can read, so it would block both its \
+         servers while it is copied",
         BIG_KEY_BYTES >> 20
     );
     Error::failed(words).of_key(key).suggest("; allow that with", Setting::AllowBigKeys)

@@ -34,7 +34,7 @@ impl Run {
         while let Some(laggard) = self.lagging_replica(false)? {
             self.job.check_interrupted()?;
             if is_bounded && start.elapsed() > options.timeout {
-                return Err(laggard.then("; mend or remove that replica"));
+                return Err(laggard.then("; fix or remove that replica"));
             }
             if start.elapsed() > QUIET_TIME {
                 (options.waiting)(Some(&laggard.to_string()));
@@ -143,7 +143,7 @@ impl Run {
         {
             Some(true) => return Ok(None),
             None if is_hurried => {
-                self.job.warn(place, "does not allow WAIT, so its replicas may lack the last copies at the switch; no source is deleted until they have them");
+                self.job.warn(place, "does not allow WAIT, so its replicas may lack the last copies at the switch; no original key is deleted until the replicas have its copy");
                 return Ok(None);
             }
             _ => std::thread::sleep(time.saturating_sub(start.elapsed())),
@@ -170,7 +170,7 @@ impl Run {
         if awaited.missing_since.get_or_insert_with(Instant::now).elapsed()
             > self.job.options.timeout
         {
-            let words = "has lost a replica, which may lack the copies; bring it back or, once it is stopped, run again to do without it";
+            let words = "has lost a replica, which may lack the copies; bring the replica back, or stop it and run the command again to go on without it";
             return Err(self.blame(place, Error::failed(words)));
         }
         Ok(Some("has a replica that is disconnected".to_owned()))

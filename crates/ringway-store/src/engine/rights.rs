@@ -45,19 +45,22 @@ impl Run {
             self.links.to(place).run(|it| it.denied_command(need, &self.job.spare_key()))?;
         let consequence = match need {
             Need::Export => "its keys cannot be read",
-            Need::Import => "it cannot take a DUMP",
+            Need::Import => "keys cannot be restored on it",
             Need::Delete => "moved keys cannot be deleted",
             Need::Mark => {
-                "it cannot be marked as part of a move, which keeps an audit from deleting the copies"
+                "it cannot be marked as part of a move, and only that marker keeps an audit from \
+                 deleting the copies"
             }
             Need::MarkWhenFull => {
                 "it cannot be marked as part of a move while it is over its memory limit"
             }
             Need::Usage => {
-                "its keys arrive as just used, and lose their place in the order of eviction"
+                "its keys will count as recently used on their new node, and lose their place in \
+                 the order of eviction"
             }
             Need::Kill => {
-                "the late writes of a run that was cut short, or of a silent proxy, cannot be stopped, and no such move can be finished"
+                "late writes from an interrupted run or an unresponsive proxy cannot be stopped, \
+                 and a move that has either cannot be finished"
             }
             Need::LoadLibraries => "it cannot be given the pool's functions",
         };

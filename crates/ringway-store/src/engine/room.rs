@@ -42,7 +42,7 @@ impl Run {
                 .for_each(|flow| load.merge(flow));
             load.subtract(&holdings[place].arrived);
             let cause = if load.keys == 0 {
-                ". That is only for the move's marker, a small item"
+                ". The space is only for the move's marker, a small item"
             } else {
                 ""
             };
@@ -105,7 +105,7 @@ impl Run {
             0 => return Ok(MOST_READ_BYTES),
             _ => self.job.warn(
                 place,
-                "is so nearly full that it may refuse writes for moments while its keys are read",
+                "is so nearly full that it may briefly refuse writes while its keys are read",
             ),
         }
         Ok((capacity.free_bytes / 8).clamp(LEAST_READ_BYTES, MOST_READ_BYTES))

@@ -85,7 +85,7 @@ impl Run {
             let is_in_use = |&db: &i64| fleet.sibling(place, db).is_some_and(|it| fleet.of_new.contains(&Some(it)));
             let is_shared = !databases.keys().any(is_in_use) && databases.iter().any(is_foreign);
             if is_shared {
-                self.job.warn(place, "has left the pool, but holds keys that are not the pool's; do not switch it off without them");
+                self.job.warn(place, "has left the pool, but holds keys that are not the pool's; save them before you switch it off");
             }
             Ok(!is_shared && !databases.keys().any(is_in_use))
         })?;

@@ -330,7 +330,8 @@ impl Store {
         {
             let key = quoted_key(key);
             return Err(Error::invalid(format!(
-                "no move would carry the key {key}: a key starts with the `key_prefix`, and never holds {RESERVED}"
+                "no move would carry the key {key}: a key must start with the `key_prefix`, and \
+                 must not contain {RESERVED}"
             )));
         }
         if let Some(cluster) = &self.cluster {
@@ -367,7 +368,8 @@ impl Store {
 fn check_ttl(ttl: Option<Duration>) -> Result {
     if ttl.is_some_and(|ttl| ttl.is_zero() || ttl > LONGEST_TTL) {
         return Err(Error::invalid(
-            "a time to live is more than zero and at most 100 years; give none to keep a value for ever",
+            "a time to live must be more than zero and at most 100 years; give none to keep a \
+             value for ever",
         ));
     }
     Ok(())

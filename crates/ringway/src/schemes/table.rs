@@ -58,7 +58,7 @@ impl Rules for Table {
             return Ok(());
         }
         let message = format!(
-            "a table's slots are a power of two, and {slots} is not; write slots = {}",
+            "a table's slots must be a power of two, and {slots} is not; write slots = {}",
             slots.next_power_of_two()
         );
         Err(Error::in_option("slots", message))
@@ -84,11 +84,14 @@ impl Rules for Table {
             topology.targets().into_iter().filter(|&target| target > 0.0).fold(1.0, f64::min);
         let advised =
             ((ADVISED_SLOTS_PER_NODE / lightest).round() as u32).min(MAX_SLOTS).next_power_of_two();
-        Vec::from_iter((slots < advised).then(|| format!(
-            "{slots} slots are too few for these nodes: the lightest is due only {:.0}, so shares will \
-             stray; slots = {advised} would do better, but changing it moves nearly every key",
-            lightest * f64::from(slots)
-        )))
+        Vec::from_iter((slots < advised).then(|| {
+            format!(
+                "{slots} slots are too few for these nodes: the lightest should get only {:.0}, so \
+             shares will not match the weights; slots = {advised} would do better, but changing \
+             it moves nearly every key",
+                lightest * f64::from(slots)
+            )
+        }))
     }
 }
 

@@ -163,8 +163,8 @@ impl Grouping {
             Some(Error::new(
                 ErrorKind::PinnedNode,
                 format!(
-                    "the group {} is pinned to {}, so that node cannot go; pin the group to another \
-                 node, or remove its `node`",
+                    "the group {} is pinned to {}, so that node cannot be removed; pin the group \
+                     to another node, or remove its `node`",
                     quoted(&group.name),
                     quoted(node)
                 ),

@@ -182,7 +182,8 @@ impl Topology {
     pub fn set_address(&mut self, name: &str, address: impl Into<String>) -> Result<(), Error> {
         if self.node(name).is_some_and(|node| !node.is_named()) {
             let message = format!(
-                "{} is known only by its address, so at another it is another node; remove it, and add that",
+                "{} is known only by its address, so a new address makes it a different node; \
+                 remove it, and add a node at the new address",
                 quoted(name)
             );
             return Err(Error::new(ErrorKind::InvalidNode, message));

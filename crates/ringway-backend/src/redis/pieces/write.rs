@@ -128,8 +128,8 @@ impl Writes {
         for (name, at) in fields.iter().filter_map(|it| Some((&it.name, it.deadline?))) {
             if !self.traits.has_field_expiry {
                 return Err(Error::Invalid(
-                    "some of its fields expire, which takes Redis 7.4 or Valkey 9; \
-                     upgrade the server, or make them last with HPERSIST"
+                    "some of its fields expire, which needs Redis 7.4 or Valkey 9; upgrade the \
+                     server, or remove their expiry with HPERSIST"
                         .to_owned(),
                 ));
             }

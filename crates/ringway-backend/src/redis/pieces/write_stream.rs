@@ -70,7 +70,8 @@ impl Writes {
         if let Some([seconds, ids]) = head.idempotence.map(|it| it.map(word)) {
             if !self.traits.has_idempotent_streams {
                 return Err(Error::Invalid(
-                    "it has settings for idempotent producers, which take Redis 8.6; upgrade the server"
+                    "it has settings for idempotent producers, which need Redis 8.6; upgrade the \
+                     server"
                         .to_owned(),
                 ));
             }

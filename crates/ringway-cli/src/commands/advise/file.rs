@@ -67,8 +67,8 @@ fn set_list(table: &mut Table, key: &str, texts: &[String]) {
 
 fn explain(document: &mut DocumentMut, report: &Report<'_>) {
     let spread = format!(
-        "Keys with these prefixes are placed one by one. `ringway advise` knows only the traffic that \
-         it saw, {}: take out any prefix whose keys some other job uses together.",
+        "Keys with these prefixes are placed one by one. `ringway advise` knows only the traffic \
+         that it saw, {}: remove any prefix whose keys another job uses together.",
         report.traffic()
     );
     for (key, text) in report.settings.iter().chain([&("spread", spread)]) {
@@ -81,7 +81,7 @@ fn explain(document: &mut DocumentMut, report: &Report<'_>) {
     let has_groups = document.contains_key("groups");
     let nodes = document.get_mut("nodes").and_then(Item::as_array_of_tables_mut);
     if let Some(first) = nodes.and_then(|nodes| nodes.get_mut(0)).filter(|_| has_groups) {
-        let text = "A weight is a node's share of the spread keys. A group comes on top of that.";
+        let text = "A weight is a node's share of the spread keys. Any group on the node is extra.";
         comment(first.decor_mut(), &[text.to_owned()]);
     }
     let groups = document.get_mut("groups").and_then(Item::as_array_of_tables_mut);

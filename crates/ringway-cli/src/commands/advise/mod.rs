@@ -17,8 +17,8 @@ use crate::input::{self, Opener, TopologyFile};
 use crate::output::{self, counted};
 use crate::servers::parse_seconds;
 
-const COST: &str = "MONITOR makes a server repeat every command, which can halve the throughput of \
-                    one that is at its limit; values pass through here, and none is kept";
+const COST: &str = "MONITOR can halve the throughput of a server that is at its limit; it also \
+    sends values to this command, which keeps none of them";
 const OTHER_WAY: &str = "save `redis-cli monitor` on the server's own machine, and pass --capture";
 
 /// Tell from Redis's traffic which keys can be spread, and write the topology that does it
@@ -79,25 +79,26 @@ pub fn run(args: &Args) -> Result {
     let sample = nodes.and_then(|nodes| nodes.sample(traffic.databases()));
     let sample = sample.inspect_err(|error| {
         output::warn(format!(
-            "sizes are unknown, so weights are as given and idle prefixes go unnoticed: {error}"
+            "key sizes are unknown, so the weights are left as given, and prefixes with no \
+             traffic are not listed: {error}"
         ))
     });
 
     let requests = traffic.requests();
     let advice = Advice::new(traffic, &grown, sample.ok().as_ref())
-        .map_err(|error| Failure::Failed(format!("the advice makes no valid topology: {error}")))?;
+        .map_err(|error| Failure::Failed(format!("the proposed topology is not valid: {error}")))?;
     advice.warnings.iter().for_each(output::warn);
     let report = Report::new(&advice, &old.topology, requests, seconds);
     // The file comes before the report, whose reader may close the pipe.
     if let (Some(path), None) = (&args.write, &advice.one_node_command) {
         output::write_file(path, &file::text(&old.text, &advice.topology, &report)?)?;
-        output::note(format!("wrote {}; read it before you move to it", path.display()));
+        output::note(format!("wrote {}; review it before you reshard", path.display()));
     }
     if args.json { output::print_json(&report) } else { output::print(&report.to_string()) }?;
     advice.one_node_command.as_ref().map_or(Ok(()), |command| {
         Err(Failure::Failed(format!(
             "a client sends {command}, which works only on a pool of one node, so there is no \
-             topology to propose; give that client a Redis of its own, or have it do without"
+             topology to propose; give that client a Redis of its own, or stop using that command"
         )))
     })
 }
@@ -138,7 +139,7 @@ fn check_target(path: &Path, old: &TopologyFile) -> Result {
         Err(_) if folder.is_dir() => return Ok(()),
         Err(_) => "cannot write it, because its folder does not exist",
         Ok(target) if old.path.canonicalize().is_ok_and(|it| it == target) => {
-            "clients use this topology until the keys have moved; --write another file"
+            "clients need this topology until the keys have moved; give --write another file"
         }
         Ok(target) if target.is_file() && is_topology() => return Ok(()),
         Ok(_) => "this is not a topology file, and --write would replace it; name another",
@@ -159,8 +160,8 @@ fn read_capture(path: &Path, traffic: &mut Traffic) -> Result<f64> {
             return Err(Failure::in_file(path, Some(first as usize), message));
         }
         Some((count, first)) => output::warn(format!(
-            "{}:{first}: skipped {} that MONITOR did not print whole, from this one on; any keys \
-             that they use together go unnoticed",
+            "{}:{first}: skipped {} that MONITOR did not print whole, starting with this one; the \
+             advice misses any keys that they use together",
             path.display(),
             counted(count, "line")
         )),
@@ -192,9 +193,11 @@ fn require_traffic(traffic: &Traffic, args: &Args) -> Result {
             output::note(format!("left out {foreign} outside the pool's `db` or `key_prefix`"));
             return Ok(());
         }
-        (0, 1.., _) => "all were outside its `db` or `key_prefix`, so check those",
-        (0, 0, Some(_)) => "save the capture while the application works",
-        (0, 0, None) => "watch while the application works, or for more --seconds",
+        (0, 1.., _) => {
+            "all requests were outside the pool's `db` or `key_prefix`, so check those settings"
+        }
+        (0, 0, Some(_)) => "save the capture while the application is busy",
+        (0, 0, None) => "watch while the application is busy, or raise --seconds",
     };
     Err(Failure::Failed(format!("no request had a key of the pool, so there is no advice; {cure}")))
 }
@@ -205,11 +208,12 @@ impl From<Error> for Failure {
             Error::Invalid(message) => return Self::BadInput(message),
             Error::Node(message) => message,
             Error::MonitorDenied(_) => format!(
-                "{error}; allow it (ACL SETUSER NAME +monitor), or save it as another user and pass --capture"
+                "{error}; allow it (ACL SETUSER NAME +monitor), or save `redis-cli monitor` as \
+                 another user and pass --capture"
             ),
             Error::MonitorDropped(_) => format!(
-                "{error}, so there is no advice; if it is up and its client-output-buffer-limit did \
-                 that, {OTHER_WAY}"
+                "{error}, so there is no advice; if the node is up and its \
+                 client-output-buffer-limit closed the connection, {OTHER_WAY}"
             ),
             Error::MonitorBehind(_) => format!("{error}; watch at a quieter time, or {OTHER_WAY}"),
             Error::Interrupted => {

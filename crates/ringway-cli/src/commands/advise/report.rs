@@ -158,8 +158,9 @@ impl fmt::Display for Report<'_> {
             writeln!(f, "{}\n", wrapped(change))?;
         }
         let caveat = format!(
-            "{}This knows only the traffic that it saw: {}. A job that did not run then may use other \
-             keys together, so check the spread prefixes against what you know of the application.",
+            "{}This advice covers only the traffic seen: {}. A job that did not run then may use \
+             other keys together, so check the spread prefixes against what you know of the \
+             application.",
             if self.is_unchanged { "The topology stays as it is. " } else { "" },
             self.traffic()
         );
@@ -180,7 +181,10 @@ fn reason(prefix: &ringway_advise::Prefix) -> Option<String> {
         Verdict::Spread => return None,
         Verdict::Tied(tie) => describe(tie),
         Verdict::TooFew => {
-            format!("the traffic had {}, and it takes {PLENTY}", counted(prefix.seen_keys, "key"))
+            format!(
+                "the traffic had only {}, and at least {PLENTY} are needed to judge",
+                counted(prefix.seen_keys, "key")
+            )
         }
         Verdict::Unseen => "the traffic had none of these keys".to_owned(),
         Verdict::NoPrefix => "these keys have no prefix of their own".to_owned(),
@@ -199,19 +203,19 @@ fn describe(Tie { command, kind, keys }: &Tie) -> String {
             )
         }
         TieKind::Tagged => {
-            format!("{command} uses {first} with {last}, and not both can be spread")
+            format!("{command} uses {first} with {last}, so they cannot both be spread")
         }
         TieKind::Undeclared => format!("{command} declares {first}, and its script touches {last}"),
         TieKind::NoneDeclared => {
             format!("{command} declares no key, and its script touches {last}")
         }
         TieKind::MayMakeUp => {
-            format!(
-                "{command} declares {first}, and its script may make up the names of other keys"
-            )
+            format!("{command} declares {first}, and its script may build other key names")
         }
         TieKind::Pattern => format!("{command} may use any key that starts with {last}"),
-        TieKind::UnknownCommand => format!("{command} may have such a key"),
+        TieKind::UnknownCommand => {
+            format!("{command} may use one of these keys, and its key arguments are unknown")
+        }
         TieKind::WholeServer => format!("{command} works only on a pool of one node"),
     }
 }
@@ -221,7 +225,7 @@ fn mended(mended: &ringway_advise::Mended, new: &Topology) -> String {
     let node = group.and_then(|it| it.node()).map(|it| format!(" on {it}")).unwrap_or_default();
     let prefixes: Vec<_> = mended.prefixes.iter().map(|prefix| label(prefix)).collect();
     let change = match prefixes.is_empty() {
-        true => format!("is to be{node}"),
+        true => format!("will be{node}"),
         false => format!("takes {}{node}", prefixes.join(", ")),
     };
     let cause = mended.tie.as_ref().map(|tie| format!(", because {}", describe(tie)));
@@ -231,14 +235,15 @@ fn mended(mended: &ringway_advise::Mended, new: &Topology) -> String {
 fn new_settings(advice: &Advice, old: &Topology) -> Vec<(&'static str, String)> {
     let is_new = |key| advice.topology.option(key).filter(|&value| old.option(key) != Some(value));
     let databases = is_new("databases").map(|count| {
-        format!("It sets databases = {count}, which covers the highest that the traffic used.")
+        format!("The new topology sets databases = {count}, to cover the highest database that the traffic used.")
     });
     let split = advice.prefixes.iter().find_map(|it| it.split_transaction.as_ref());
     let split = split.filter(|_| is_new("split_transactions").is_some()).map(|tie| {
         format!(
-            "It sets split_transactions, because {}. Such a transaction of plain reads and writes is \
-             then atomic on each node only: a reader may see a part of it, and a failure may leave \
-             a part. Where that matters, move the prefix from `spread` to a group.",
+            "The new topology sets split_transactions, because {}. Such a transaction of plain \
+             reads and writes is then atomic on each node only: a reader may see it half done, \
+             and a failure may leave it half done. Where that matters, move the prefix from \
+             `spread` to a group.",
             describe(tie)
         )
     });

@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result {
     };
     let mut own_keys = args.keys.as_deref().map(distinct_keys).transpose()?;
     if let Some((file, _)) = opened.filter(|(file, _)| !file.topology.groups().is_empty()) {
-        output::note("every figure is of spread keys; a group stays together under any scheme");
+        output::note("the figures cover only spread keys; a group stays together under any scheme");
         own_keys = own_keys.map(|keys| spread_keys(keys, &file.topology)).transpose()?;
     }
     let bench = Bench {

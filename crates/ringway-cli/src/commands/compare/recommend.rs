@@ -23,9 +23,9 @@ pub struct Recommendation {
 pub fn from(rows: &[Row], pool: &Pool, bench: &Bench) -> Option<Recommendation> {
     let (scheme, figures) = pick(rows)?;
     let mut reason = format!(
-        "It moves {} of the keys between untouched nodes, and none moves fewer. Of those that do \
-         as well, it is among the best balanced (peak-to-mean {:.3}) and then among the fastest \
-         ({:.1} ns a lookup).",
+        "It moves {} of the keys between untouched nodes, and no scheme moves fewer. Of the \
+         schemes that match that, it is among the best balanced (peak-to-mean {:.3}) and then \
+         among the fastest ({:.1} ns a lookup).",
         percent(figures.untouched_share()),
         figures.balance.peak_to_mean,
         figures.lookup_ns

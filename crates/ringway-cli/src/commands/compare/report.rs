@@ -198,10 +198,10 @@ impl Report {
         let (add, remove) = (least(|row| Some(&row.add)), least(|row| row.remove.as_ref()));
         let (views, missing) = (counted(self.views, "view"), counted(self.missing_nodes, "node"));
         [
-            ("Balance", "the fullest node's share over its weight's (peak/mean), and the scatter of all (σ/μ).".to_owned()),
+            ("Balance", "the fullest node's share divided by its target (peak/mean), and how much all shares vary (σ/μ).".to_owned()),
             ("Monotonicity", format!("keys moved to add a node (least {add}), to remove the middle one ({remove}), and between untouched nodes.")),
             ("Spread", format!("how many nodes one key reaches on average, over {views} that each lack {missing}.")),
-            ("Load", "over those views, the most distinct keys that one node is sent, over its fair share.".to_owned()),
+            ("Load", "across those views, the most distinct keys sent to one node, divided by its fair share.".to_owned()),
         ]
     }
 }

@@ -64,9 +64,10 @@ pub fn run(args: &Args) -> Result {
         (None, false) => {}
     }
     report.topology.map(drop).ok_or_else(|| {
-        let message = "no scheme fits the sample; check the nodes' order, weights and addresses as the \
-                       client spells them, and that each key has any prefix that the client adds. \
-                       If several clients wrote the keys, sample one's at a time, as `key_prefix` does for --scan";
+        let message = "no scheme fits the sample; check the nodes' order, weights and addresses \
+            as the client spells them, and that each key has any prefix that the client adds. If \
+            several clients wrote the keys, sample one client's keys at a time (with --scan, set \
+            `key_prefix`)";
         Failure::Failed(message.to_owned())
     })
 }

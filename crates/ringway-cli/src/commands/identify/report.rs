@@ -109,7 +109,8 @@ impl Report {
         }
         if !alike.is_empty() {
             self.notes.push(format!(
-                "On these nodes it cannot be told from a form of {}, though on others they may differ.",
+                "On these nodes a form of {} gives the same owners, though on other nodes it may \
+                 not.",
                 alike.join(" or ")
             ));
         }

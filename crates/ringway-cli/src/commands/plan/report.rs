@@ -72,7 +72,7 @@ impl<'a> Report<'a> {
         warnings.extend(readdressed(before, after));
         warnings.extend(renumbered(before, after, plan));
         if before.option("hash_tag") != after.option("hash_tag") {
-            warnings.push("the hash tag changes, so keys that hold a tag are hashed anew; pass your own with --keys to count them".to_owned());
+            warnings.push("the hash tag changes, so keys that contain a tag may move too; pass your own keys with --keys to count them".to_owned());
         }
         Self {
             moved_share: plan.moved_share(),
@@ -112,13 +112,15 @@ impl<'a> Report<'a> {
     pub fn scope(&self) -> Option<&'static str> {
         let words = match (self.counts_own_keys(), self.has_spread_keys) {
             (true, _) => {
-                "This plan counts the keys in groups too; the two figures beside it go by the weights alone."
+                "This plan counts the keys in groups too; the other two figures come from the \
+                 weights alone."
             }
             (_, true) => {
                 "Shares count only keys that are spread before and after; --keys or --scan counts groups too."
             }
             (_, false) => {
-                "No key is spread both before and after, so the shares are of no real key; use --keys or --scan."
+                "No key is spread both before and after, so these shares apply to no real key; \
+                 use --keys or --scan."
             }
         };
         (!self.groups.is_empty()).then_some(words)
@@ -186,11 +188,11 @@ impl fmt::Display for Report<'_> {
         }
         let counts_groups = self.counts_own_keys() && !self.groups.is_empty();
         if self.moved_share < self.minimum_share * 0.999 && !counts_groups {
-            let cause = match self.exact {
-                true => "Shares stray from the weights",
-                false => "A sample strays from the true shares",
+            let cause = match self.keys {
+                None => "the nodes' real shares differ a little from their weights",
+                Some(_) => "these keys do not fall on the nodes exactly by weight",
             };
-            writeln!(f, "{cause}, which lets this plan come in under the least.")?;
+            writeln!(f, "This is under {} because {cause}.", percent(self.minimum_share))?;
         }
         Ok(())
     }
@@ -212,11 +214,11 @@ fn readdressed(old: &Topology, new: &Topology) -> Option<String> {
     addressed(new).find_map(|(name, address)| match (address_of.get(name), name_at.get(address)) {
         (Some(&before), _) if before != address => Some(format!(
             "{name:?} goes from {before} to {address}; its keys keep their owner, but if that is \
-             another server, their data is not there"
+             another server, their data must be copied there"
         )),
         (None, Some(before)) => Some(format!(
-            "{address} is {before:?} before and {name:?} after; a plan goes by names, so it \
-             counts keys that stay on that server as moved"
+            "{address} is {before:?} before and {name:?} after; a plan matches nodes by name, so \
+             it counts keys that stay on that server as moved"
         )),
         _ => None,
     })
@@ -230,8 +232,8 @@ fn renumbered(old: &Topology, new: &Topology, plan: &Plan) -> Option<String> {
     let (_, shifted) = places
         .find(|(old, new)| is_jump && old.name() != new.name() && stays.contains(new.name()))?;
     Some(format!(
-        "jump moves the least only when nodes join or leave last in the list; here {:?} changes \
-         its place, so {} of the keys move where {} would do",
+        "jump moves the fewest keys only when nodes join or leave at the end of the list; here \
+         {:?} changes its place, so {} of the keys move instead of {}",
         shifted.name(),
         percent(plan.moved_share()),
         percent(plan.minimum_share())

@@ -82,7 +82,7 @@ fn open_log(path: &Path) -> Result<File> {
         Failure::in_file(
             path,
             None,
-            format!("cannot log to it: {error}; check that its folder is writable"),
+            format!("cannot log to this file: {error}; check that its folder is writable"),
         )
     })
 }

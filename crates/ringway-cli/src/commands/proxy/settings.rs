@@ -51,7 +51,7 @@ pub fn load(args: &Args) -> Result<Settings> {
     let stats_port = watching.stats_port.or(args.conf_file.as_ref().map(|_| DEFAULT_STATS_PORT));
     let stats = stats_port.map(|port| format!("{}:{port}", watching.stats_addr).parse());
     let no_host =
-        |_| Failure::BadInput("--stats-addr is no known host; give an IP address".to_owned());
+        |_| Failure::BadInput("--stats-addr is not a known host; give an IP address".to_owned());
     let settings = Settings {
         max_memory: args.max_memory.unwrap_or_default(),
         pools,

@@ -140,7 +140,8 @@ impl From<Error> for Failure {
             Error::Invalid(message) => Self::BadInput(message),
             Error::Unreachable(message) | Error::Failed(message) => Self::Failed(message),
             Error::Parting(_) => Self::Failed(format!(
-                "{error}\n`ringway advise` writes the groups that your traffic needs. To part the keys all the same, add --allow-parting"
+                "{error}\n`ringway advise` writes the groups that your traffic needs. To separate \
+                 the keys anyway, add --allow-parting"
             )),
             Error::Servers(error) => error.into(),
         }

@@ -52,9 +52,10 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
     let (question, would) = match checked.task {
         Task::Move => (format!("Move {keys} under traffic?"), format!("{keys} would move")),
         Task::Abort => ("Delete the move's copies?".into(), "The copies would be deleted".into()),
-        Task::Clean => {
-            ("Finish cleaning the old owners?".into(), "The old owners would be cleaned".into())
-        }
+        Task::Clean => (
+            "Finish deleting the moved keys from their old owners?".into(),
+            "The moved keys would be deleted from their old owners".into(),
+        ),
     };
     if args.flags.dry_run {
         return conclude(&report, args, &format!("{would}. Nothing was changed."));
@@ -170,7 +171,8 @@ impl From<Stopped> for Failure {
                 "The old owners still serve every key. Run the same command again to go on, or add --abort to undo the move"
             }
             Some(Phase::Cleaning) => {
-                "The move is committed, and the new owners serve. Run the same command again to finish it"
+                "The move is committed, and the new owners serve the keys. Run the same command \
+                 again to finish it"
             }
             Some(Phase::Aborting) | None => "Run the same command again to go on",
         };

@@ -57,7 +57,10 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
         && let Some(topology) = pool.registry.topology_in_alarm()
     {
         output::write_file(path, &topology)?;
-        output::note(format!("wrote {}, from the alarm", path.display()));
+        output::note(format!(
+            "wrote {}, with the topology that a proxy saved when the pool's record went backwards",
+            path.display()
+        ));
     }
     let Snapshot { record, members } = snapshot?;
     if let Some(path) = &args.write {
@@ -146,21 +149,27 @@ impl fmt::Display for Report {
             (Some(new), _) => writeln!(f, "A move to fingerprint {new} is unfinished.")?,
             (None, Some(Summary { moved_keys, pause_ms, removable })) => {
                 let keys = counted(*moved_keys, "key");
-                writeln!(f, "The last move took {keys}, with a pause of {pause_ms:.1} ms.")?;
+                writeln!(f, "The last reshard moved {keys}, with a pause of {pause_ms:.1} ms.")?;
                 if !removable.is_empty() {
-                    writeln!(f, "It freed the old servers of: {}.", removable.join(", "))?;
+                    writeln!(
+                        f,
+                        "The old servers of these nodes can be switched off: {}.",
+                        removable.join(", ")
+                    )?;
                 }
             }
             (None, None) => {}
         }
         match (&self.progress, &self.copier) {
             (Some(progress), _) => writeln!(f, "{progress}")?,
-            (None, Some(copier)) => writeln!(f, "Its copier, {copier}, has not been heard from.")?,
+            (None, Some(copier)) => {
+                writeln!(f, "The move's copier, {copier}, is not reporting progress.")?
+            }
             (None, None) if self.phase != Phase::Idle => writeln!(f, "No copier is running.")?,
             (None, None) => {}
         }
         if !self.waiting_for.is_empty() {
-            writeln!(f, "It is waiting for proxy {}.", self.waiting_for.join(" and "))?;
+            writeln!(f, "The move is waiting for proxy {}.", self.waiting_for.join(" and "))?;
         }
         let mut table = Table::new(&["proxy", "admin", "live", "fingerprint"], &["epoch"]);
         for proxy in &self.proxies {

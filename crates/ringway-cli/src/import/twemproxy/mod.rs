@@ -49,7 +49,7 @@ fn import(line: usize, pool: Pool) -> Result<Imported, Fault> {
         ));
     }
     if flag(pool.auto_eject_hosts.as_ref())? {
-        notes.push("with auto_eject_hosts, keys go elsewhere while a server is down; this is the placement with all up".to_owned());
+        notes.push("with auto_eject_hosts, keys go elsewhere while a server is down; this topology is the placement with all servers up".to_owned());
     }
     let mut db = pool.redis_db.filter(|_| is_redis);
     if let Some(db) = &mut db
@@ -107,7 +107,7 @@ fn node(server: &Text, notes: &mut Vec<String>) -> Result<Node, Fault> {
         .rsplit_once(':')
         .filter(|(address, _)| address.starts_with('/') || has_port(address));
     let (address, weight) = parts.ok_or_else(|| {
-        Fault::at(line, "a server is host:port:weight or /path:weight, and then perhaps a name; the weight is required")
+        Fault::at(line, "a server is host:port:weight or /path:weight, optionally followed by a name; the weight is required")
     })?;
     let node =
         name.map_or_else(|| Node::unnamed(address), |name| Node::new(name).with_address(address));

@@ -31,7 +31,10 @@ pub(super) fn check_destination(command: Command<'_>, view: &View) -> Result<(),
     for at in (2..command.len()).filter(is_destination) {
         named(command.word(at), view)?;
         if view.settings.access.db != 0 {
-            return Err("a pool that has `db` has no other database to name; leave that out".into());
+            return Err(
+                "the pool's topology sets `db`, so a command cannot name a destination database"
+                    .into(),
+            );
         }
     }
     Ok(())

@@ -61,7 +61,8 @@ impl State {
                         Err(lookup::unknown(command))
                     }
                     Ok(_) => Err(format!(
-                        "{}(the nodes refuse COMMAND INFO, so the proxy cannot learn it; allow that)",
+                        "{}(the nodes refuse COMMAND INFO, so the proxy cannot look this command \
+                         up; allow COMMAND INFO)",
                         lookup::unknown(command)
                     )),
                     Err(_) => Ok(Learned::NotYet(pass_on(answers[0].clone()))),
@@ -117,8 +118,8 @@ pub(super) fn spec<'a>(info: &'a CommandInfo, command: Command<'_>) -> Result<Sp
 /// Lets through a command that is for the whole server, and has later moves keep to one node.
 pub(super) fn check_one_node(spec: &Spec<'_>, route: &Route<'_>) -> Result<(), String> {
     if route.view.members.len() > 1 {
-        let reason =
-            "it is for the whole server, or its keys cannot be told; use it on a pool of one node";
+        let reason = "it is for the whole server, or the proxy cannot tell which arguments are keys; use \
+             it on a pool of one node";
         return Err(lookup::unsupported(spec.name, reason));
     }
     route.pool.ties.note_one_node_command(spec.name);

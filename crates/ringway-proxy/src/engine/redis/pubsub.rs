@@ -254,7 +254,9 @@ pub(in crate::engine) fn is_subscribe(word: &[u8]) -> bool {
 
 pub(super) fn check_channel(name: &[u8]) -> Result<(), Refusal> {
     match is_reserved(name) {
-        true => Err(Refusal("channels that hold __ringway__: are Ringway's own; use another")),
+        true => Err(Refusal(
+            "channel names that contain __ringway__: are reserved for Ringway; use another name",
+        )),
         false => Ok(()),
     }
 }

@@ -196,7 +196,7 @@ pub(super) const REFUSED: &[(&str, &str)] = &[
      "asking cluster clusterscan readonly readwrite restore-asking trimslots"),
     ("it is for replication; connect to a node", "failover psync replconf replicaof slaveof sync"),
     ("it would change one node alone; set it on each node", "config|set"),
-    ("it moves keys past the proxy; use `ringway reshard`, or DUMP and RESTORE", "migrate"),
+    ("it moves keys without the proxy knowing; use `ringway reshard`, or DUMP and RESTORE", "migrate"),
     ("the proxy sends no invalidations; turn client-side caching off",
      "client|caching client|tracking client|trackinginfo"),
     (ADMINISTRATION,

@@ -76,7 +76,9 @@ impl Watches {
         };
         let keys_hidden = match (view.settings.hides_keys, may_see_keys) {
             (true, _) => Some("the proxy runs with --hide-keys"),
-            (_, false) => Some("off loopback they need a token; give the proxy --admin-token-file"),
+            (_, false) => Some(
+                "the admin port has no token, and shows keys only on loopback; give the proxy --admin-token-file",
+            ),
             _ => None,
         };
         let mut overview = counts(pool, &probed, &present);

@@ -50,7 +50,7 @@ pub(super) async fn answer(request: Request<Incoming>, service: &Service) -> Res
     })?;
     if call.member.is_some_and(|member| member != membership.id) {
         return Err(Error::Unreachable(
-            "is not there; another proxy, or a later run of it, has its address".into(),
+            "is not there; another proxy, or the same one restarted, now has its address".into(),
         ));
     }
     if head.uri.path() == routes::REACH {

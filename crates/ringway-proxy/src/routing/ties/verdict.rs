@@ -86,14 +86,14 @@ impl Change<'_> {
         let key = keys.clone().chain(tie.keys.is_empty().then_some(&[][..])).find(is_loosened)?;
         let (doubt, other_cure) = match (sources.is_safe(script), script) {
             (Some(true), _) => return None,
-            (Some(false), _) => ("it may make up the names of other keys", ""),
+            (Some(false), _) => ("it may build other key names", ""),
             (None, Script::Lua(..)) => (
-                "it may make up the names of other keys, for all that the proxy knows",
+                "it may build other key names (the proxy has not seen its source)",
                 ", or let every proxy see its source by sending each SCRIPT LOAD",
             ),
             (None, Script::Function(_)) => (
-                "it may make up the names of other keys, for all that the proxy knows",
-                ", or allow the proxy FUNCTION LIST so that it can read the source",
+                "it may build other key names (the proxy has not seen its source)",
+                ", or allow the proxy to run FUNCTION LIST so that it can read the source",
             ),
         };
         Some(match tie.keys.is_empty() {
@@ -129,7 +129,8 @@ impl Change<'_> {
                 None => "declares no key".to_owned(),
             };
             format!(
-                "{} {declared}, and may make up the names of other keys; only `ringway advise` can see whether it also touches a prefix that is spread",
+                "{} {declared}, and may build other key names; only `ringway advise` can see \
+                 whether it also touches a prefix that is spread",
                 subject(tie)
             )
         })

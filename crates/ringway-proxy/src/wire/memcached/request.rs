@@ -167,9 +167,10 @@ impl<'a> Line<'a> {
             },
             b"mn" => Ok(Request::Fixed("MN\r\n")),
             b"stats" if arguments.is_empty() => Ok(Request::Stats),
-            b"stats" if arguments != [b"noreply"] => Err(
-                "CLIENT_ERROR each node has its own such figures, so the proxy answers only plain stats; ask the nodes\r\n",
-            ),
+            b"stats" if arguments != [b"noreply"] => {
+                Err("CLIENT_ERROR these statistics are per node, so the proxy answers only plain \
+                 stats; ask the nodes\r\n")
+            }
             b"version" => Ok(Request::Version),
             b"quit" => Ok(Request::Quit),
             // A web page can make a browser post commands here.
@@ -248,7 +249,8 @@ fn meta<'a>(
             b'F' => out.number::<u32>(&prefix, value, BAD_FORMAT).map(drop)?,
             b'E' if number(value).is_some_and(|token: u64| token >= OWN_TOKENS) => {
                 return Err(
-                    "CLIENT_ERROR the proxy takes a CAS value of your own only below 2^63\r\n",
+                    "CLIENT_ERROR a CAS value that you set must be below 2^63 through the \
+                     proxy\r\n",
                 );
             }
             b'C' | b'E' => keyed.tokens.push(out.number::<u64>(&prefix, value, BAD_TOKEN)?),

@@ -214,7 +214,7 @@ impl Subscriber {
                 && Rule::ListenBeforePublishing.holds()
             {
                 return Err(format!(
-                    "node {:?} came into use before it was listened to",
+                    "node {:?} came into use before the proxy had subscribed there",
                     backend.name
                 ));
             }
