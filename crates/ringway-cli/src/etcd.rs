@@ -12,7 +12,7 @@ use crate::secrets;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Several proxies, on etcd")]
 pub struct EtcdFlags {
-    /// The pool's record is in etcd, at these URLs, parted by commas
+    /// The pool's record is in etcd, at these URLs, separated by commas
     #[arg(long, value_name = "URL", value_delimiter = ',', requires = "pool")]
     etcd: Vec<String>,
     /// The user to log in to etcd as

@@ -28,11 +28,12 @@ pub struct ChangeFlags {
     /// At most this many bytes a second, such as 50mb, by the sizes that the plan shows
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub byte_rate: Option<NonZeroU64>,
-    /// Also move keys of over 8 MiB that cannot go in pieces, as a module's cannot. Each blocks
-    /// both its servers meanwhile
+    /// Also move keys of over 8 MiB that cannot be copied in pieces, such as a module's. Each
+    /// blocks both its servers while it is copied
     #[arg(long)]
     allow_big_keys: bool,
-    /// Go on although clients are blocked on a node directly, in BLPOP or its like
+    /// Go on although clients that are connected straight to a node wait there in BLPOP or a
+    /// similar command
     #[arg(long)]
     allow_blocked_clients: bool,
     /// The data is a cache: go on despite evictions, and drop items too large for their new owner

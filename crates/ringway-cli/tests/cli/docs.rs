@@ -18,6 +18,8 @@ fn pages() -> Vec<PathBuf> {
     files
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.extension().is_some_and(|end| end == "md"))
+        // Its commands depend on one another, so it has a test of its own.
+        .filter(|path| !path.ends_with("tutorial.md"))
         .collect()
 }
 

@@ -17,4 +17,5 @@ mod schemes;
 mod servers;
 mod show;
 mod support;
+mod tutorial;
 mod write;

@@ -21,7 +21,7 @@ const COST: &str = "MONITOR can halve the throughput of a server that is at its 
     sends values to this command, which keeps none of them";
 const OTHER_WAY: &str = "save `redis-cli monitor` on the server's own machine, and pass --capture";
 
-/// Tell from Redis's traffic which keys can be spread, and write the topology that does it
+/// Watch Redis's traffic, and propose a topology that spreads only the keys that are safe to spread
 ///
 /// It watches the nodes with MONITOR, or reads a capture, and samples key sizes. Keys that clients
 /// use together stay in a group. It changes no server: `ringway reshard` takes the file from there.

@@ -189,7 +189,7 @@ impl fmt::Display for Report<'_> {
         let counts_groups = self.counts_own_keys() && !self.groups.is_empty();
         if self.moved_share < self.minimum_share * 0.999 && !counts_groups {
             let cause = match self.keys {
-                None => "the nodes' real shares differ a little from their weights",
+                None => "the nodes' real shares do not match their weights exactly",
                 Some(_) => "these keys do not fall on the nodes exactly by weight",
             };
             writeln!(f, "This is under {} because {cause}.", percent(self.minimum_share))?;

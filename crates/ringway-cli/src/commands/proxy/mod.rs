@@ -54,7 +54,7 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     max_clients: Option<NonZeroUsize>,
     /// Memory for all buffers, such as 256mb or 2gb; at it, the clients that hold the most are closed
-    /// [default: a third of the least of the container's limit, `ulimit -v` and the machine's memory]
+    /// [default: a third of the memory that the machine, container and `ulimit -v` allow]
     #[arg(long, value_name = "SIZE")]
     max_memory: Option<MemoryLimit>,
     /// Send a node's keys elsewhere after this many failures in a row; this can serve stale values
@@ -82,7 +82,8 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Resharding")]
 struct KeepingFlags {
-    /// Keep the pool's record in this file, which then outranks the topology
+    /// Keep the pool's current nodes in this file, so that it can be resharded. Once the file
+    /// exists, its nodes are used instead of TOPOLOGY's
     #[arg(long, value_name = "FILE", conflicts_with = "etcd")]
     state: Option<PathBuf>,
     #[command(flatten)]
@@ -90,7 +91,7 @@ struct KeepingFlags {
     /// The admin port as other hosts reach it [default: as in --admin]
     #[arg(long, value_name = "HOST:PORT", requires = "etcd", value_parser = super::reshard::parse_address)]
     advertise: Option<String>,
-    /// How long this proxy may be silent before a move fences it
+    /// How long this proxy may be silent before a move cuts it off from the nodes
     #[arg(long, value_name = "SECONDS", default_value_t = 10, requires = "etcd", value_parser = clap::value_parser!(u64).range(2..=3600))]
     lease: u64,
 }

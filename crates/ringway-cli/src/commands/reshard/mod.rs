@@ -54,12 +54,13 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Call off a hold of requests for moving keys after this long. A proxy that cannot reach the
-    /// record waits 3 s more, and then fails them
+    /// The longest that requests for moving keys may wait at the switch. After that they are served
+    /// by the old owners, and the switch is tried again. A proxy that cannot reach the record waits
+    /// 3 s more, and then fails them
     #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = parse_seconds)]
     max_pause: Duration,
-    /// Go on even if the move parts keys that clients use together. Their commands then fail, and a
-    /// script that makes up key names silently misses its data
+    /// Go on even if the move separates keys that clients use together. Their commands then fail,
+    /// and a script that builds key names silently misses its data
     #[arg(long)]
     allow_parting: bool,
     /// On memcached, take over from a run that did not stop cleanly. Be sure that its process is

@@ -3,8 +3,8 @@
 //! It writes 64-bit numbers as strings, and leaves out any field that is zero or false.
 
 use std::io::{BufRead, BufReader};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use ringway_backend::{Tls, lock};
