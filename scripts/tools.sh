@@ -92,12 +92,12 @@ need_node_packages() {
 
 versions=$tools/versions
 
-# need_conda NAME SPECIFICATION
+# need_conda NAME SPECIFICATION...
 need_conda() {
   [ -e "$versions/$1/unpacked" ] && return
   command -v micromamba >/dev/null || missing micromamba
   rm -rf "${versions:?}/$1"
-  micromamba create --quiet --yes --prefix "$versions/$1" --override-channels --channel conda-forge "$2" >&2
+  micromamba create --quiet --yes --prefix "$versions/$1" --override-channels --channel conda-forge "${@:2}" >&2
   touch "$versions/$1/unpacked"
 }
 
