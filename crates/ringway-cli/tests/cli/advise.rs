@@ -80,7 +80,7 @@ fn it_watches_a_server_and_writes_a_topology_that_is_ready_to_use() {
     let run = Run(child.wait_with_output().unwrap());
     let (report, file) = (run.json(), sandbox.read("three.toml"));
 
-    assert!(run.stderr().starts_with("note: MONITOR makes a server"), "{}", run.stderr());
+    assert!(run.stderr().starts_with("note: MONITOR can halve"), "{}", run.stderr());
     assert!([&run.text(), &run.stderr(), &file].iter().all(|text| !text.contains(SECRET)));
     assert_eq!(prefix(&report, ":1:")["keys"], 2000);
     assert_eq!(prefix(&report, "job:")["tied_by"], "RPOPLPUSH");

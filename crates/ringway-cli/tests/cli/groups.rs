@@ -171,7 +171,7 @@ fn compare_says_that_it_counts_spread_keys() {
     let run =
         sandbox.feed(&format!("compare {GROUPS} --keys - --json"), "a\nb\ncache:1\ncache:2\n");
     assert_eq!(run.json()["keys"], 2);
-    assert_has(&run.stderr(), &["every figure is of spread keys"]);
+    assert_has(&run.stderr(), &["the figures cover only spread keys"]);
     sandbox
         .feed(&format!("compare {GROUPS} --keys -"), "a\n")
         .assert_refused(&["all the keys are in groups"]);

@@ -71,8 +71,8 @@ fn a_name_that_changes_server_gets_a_warning() {
     let warning = |change: &str| {
         sandbox.run(&format!("plan {THREE} --remove cache-a --add {change}")).stderr()
     };
-    assert!(warning("cache-a=10.0.0.9:7001").contains("their data is not there"));
-    assert!(warning("renamed=127.0.0.1:7001").contains("a plan goes by names"));
+    assert!(warning("cache-a=10.0.0.9:7001").contains("their data must be copied there"));
+    assert!(warning("renamed=127.0.0.1:7001").contains("a plan matches nodes by name"));
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn jump_warns_with_the_real_cost_unless_the_last_node_goes() {
     sandbox.write("t.toml", topology("scheme = 'jump'", ["a", "b", "c", "d"]));
     let run = sandbox.run("plan t.toml --remove a --json");
     let cost = format!(
-        "{:.2}% of the keys move where 25.00%",
+        "{:.2}% of the keys move instead of 25.00%",
         run.json()["moved_share"].as_f64().unwrap() * 100.0
     );
     assert!(run.stderr().contains(&cost), "{}", run.stderr());

@@ -174,7 +174,7 @@ fn abandoning_a_node_says_what_share_is_lost() {
     let run = pool.sandbox.run("migrate old.toml two.toml --abandon c --yes");
     assert!(
         run.text().starts_with("Moved 0 keys")
-            && run.stderr().contains(&format!("gives up {:.2}% of the keys", share * 100.0))
+            && run.stderr().contains(&format!("loses {:.2}% of the keys", share * 100.0))
     );
 }
 

@@ -244,7 +244,7 @@ fn a_pool_with_a_prefix_keeps_to_it() {
     for command in ["DEL my:k theirs", "FLUSHDB", "DBSIZE"] {
         assert_has(client.ask(command), &["-ERR", "key_prefix"]);
     }
-    assert_has(client.ask("SET my:__ringway__:k 1"), &["-ERR", "Ringway's own"]);
+    assert_has(client.ask("SET my:__ringway__:k 1"), &["-ERR", "reserved for Ringway"]);
     assert_eq!(servers[0].ask::<u32>("DBSIZE"), 2);
 }
 

@@ -272,7 +272,7 @@ fn a_mistake_in_the_file_is_named_by_its_line() {
         (format!("{good}  redis_auth: hunter2"), ":5: `redis_auth` needs `redis: true`"),
         (format!("{good}  redis: true\n  redis_auth: #hunter2"), ":6: this key has no value"),
         (format!("{good}  redis: true\n  redis_auth: ''"), ":6: the password is empty"),
-        (good.replace("127.0.0.1:1", "nowhere"), ":2: this is no address"),
+        (good.replace("127.0.0.1:1", "nowhere"), ":2: this is not an address"),
         (good.replace("  listen: 127.0.0.1:1\n", ""), ":1: the pool has no `listen`"),
         (good.to_owned() + &good.replace("p:", "q:"), "both listen on"),
         (String::new(), "no pool"),

@@ -81,7 +81,7 @@ fn a_write_during_the_move_is_never_deleted_and_never_passes_for_success() {
         for (step, done, key, complaint) in [
             (Step::Copying, 100, "key:7", "is taking writes"),
             (Step::Cleaning, 0, "key:7", "took a write to \"key:7\""),
-            (Step::Cleaning, 0, "fresh", "out of place"),
+            (Step::Cleaning, 0, "fresh", "on the wrong node"),
         ] {
             let writer = filled(&old, 100);
             let options =

@@ -28,7 +28,7 @@ fn it_scans_no_node_and_minds_no_stray() {
 
     assert_has(
         failed(site.reshard("wrong.toml --already-there --yes"), 1),
-        &["node \"a\"", "which is not its key"],
+        &["node \"a\"", "which it does not own"],
     );
     assert_has(
         succeeded(site.reshard("new.toml --already-there --yes").output()),

@@ -209,7 +209,7 @@ fn a_mistake_in_the_set_up_is_named_and_a_reload_mends_it() {
     let proxy = Proxy::start(under(&[&unaware, &server]), "--timeout 60");
     assert_has(
         proxy.connect().ask("INCR n"),
-        &["does not know \"a\"", "is no Sentinel", "was not sent"],
+        &["does not know \"a\"", "is not a Sentinel", "was not sent"],
     );
     fs::write(proxy.process.path("pool.toml"), under(&[&sentinel]).build().unwrap().to_string())
         .unwrap();

@@ -15,7 +15,7 @@ fn a_key_that_appears_on_a_leaving_node_keeps_the_move_from_succeeding() {
             _ => server.lines(&format!("set {key} 0 0 4\nlate")),
         };
         rig.relay.resume();
-        assert_fails(&mut copier, &[&key, "past the proxy"]);
+        assert_fails(&mut copier, &[&key, "bypassing the proxy"]);
         assert_eq!(rig.status()["phase"], "cleaning");
     }
 }
@@ -89,7 +89,7 @@ fn a_write_past_the_proxy_is_copied_before_the_commit_and_reported_after() {
 
     rig.server('a').ask(&format!("SET {key} again"));
     rig.relay.resume();
-    assert_fails(&mut copier, &[&key, "past the proxy"]);
+    assert_fails(&mut copier, &[&key, "bypassing the proxy"]);
     assert_eq!(rig.server('a').ask(&format!("GET {key}")), "$5 again");
 }
 
@@ -98,7 +98,7 @@ fn a_proxy_that_restarts_with_the_old_file_serves_the_new_owners() {
     let mut rig = Rig::lone("redis");
     rig.run("abcd.toml");
     rig.restart_proxy(0);
-    rig.proxies[0].process.await_log("the record outranks it");
+    rig.proxies[0].process.await_log("so the proxy uses the record");
     assert!(stored_keys().all({
         let mut client = rig.connect();
         move |key| client.ask(&format!("GET {key}")).ends_with(&key)

@@ -52,7 +52,7 @@ fn the_proxy_ends_the_feed_of_a_frozen_copier_which_then_starts_again() {
     let rig = Rig::lone("redis");
     let (traffic, mut copier) = (rig.traffic(PATIENT), rig.stopped_in("copying"));
     copier.signal("STOP");
-    let has_ended = || rig.proxies[0].process.log().contains("ended the feed of a silent copier");
+    let has_ended = || rig.proxies[0].process.log().contains("closed an unresponsive copier");
     flood_feed(&rig, 30, has_ended);
     eventually(has_ended);
     let key = rig.moving_key();

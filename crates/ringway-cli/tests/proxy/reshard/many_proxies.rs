@@ -29,7 +29,7 @@ fn all_proxies_switch_as_one_and_a_later_one_adopts_the_record() {
             rig.run(&format!("{nodes}.toml --rate 2000"));
         }
         rig.add_proxy("abc.toml");
-        rig.proxies[3].process.await_log("the record outranks it");
+        rig.proxies[3].process.await_log("so the proxy uses the record");
         assert_eq!(rig.assert_settled("abd", traffic), NO_ERRORS);
     }
 }

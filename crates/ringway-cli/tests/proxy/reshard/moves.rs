@@ -200,7 +200,7 @@ fn a_twemproxy_pool_is_cleared_of_strays_and_moved_to_another_scheme() {
     succeeded(output);
 
     proxy.signal("HUP");
-    proxy.await_log("the record outranks it");
+    proxy.await_log("so the proxy uses the record");
     traffic.let_run();
     let tally = traffic.finish();
     assert_eq!((tally.errors.len(), tally.wrong), (0, vec![]));

@@ -42,7 +42,10 @@ fn a_move_is_not_committed_while_a_subscriber_cannot_listen_on_a_new_node() {
     let key = rig.moving_key();
     let clients = [blocked(&rig, &format!("BLPOP {key} 0")), subscribed(&rig)];
     rig.server('d').ask("ACL SETUSER default resetchannels &__r*");
-    assert_has(rig.refused("abcd.toml --max-pause 0.4"), &["no hold ended", "subscriber"]);
+    assert_has(
+        rig.refused("abcd.toml --max-pause 0.4"),
+        &["did not finish within --max-pause", "subscriber"],
+    );
     assert_has(rig.proxies[0].process.log(), &["a subscriber cannot follow the move"]);
     rig.server('d').ask("ACL SETUSER default allchannels");
     rig.run("abcd.toml");

@@ -65,7 +65,7 @@ fn what_expires_after_the_commit_is_not_taken_for_a_writer_and_a_writer_is() {
         }
         rig.relay.resume();
         match is_written {
-            true => assert_fails(&mut copier, &[hash, "past the proxy"]),
+            true => assert_fails(&mut copier, &[hash, "bypassing the proxy"]),
             false => assert_succeeds(&mut copier),
         }
         assert_eq!(client.ask(&format!("HGET {hash} later")), "$1 3");
@@ -131,7 +131,7 @@ fn the_plan_names_blocked_clients_and_other_databases() {
     assert_eq!(rig.status()["phase"], "idle");
     let report = rig.run("d.toml --allow-blocked-clients");
     assert_eq!(report["removable"], json!(["a", "b"]));
-    assert_has(report["warnings"].to_string(), &["do not switch it off"]);
+    assert_has(report["warnings"].to_string(), &["save them before you switch it off"]);
 }
 
 #[test]

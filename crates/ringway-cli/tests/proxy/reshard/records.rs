@@ -62,7 +62,7 @@ fn a_record_that_goes_backwards_is_refused_loudly() {
     rig.proxies[..3].iter().for_each(|proxy| proxy.process.signal("CONT"));
 
     rig.proxies[..3].iter().for_each(|proxy| proxy.process.await_log("has gone backwards"));
-    assert_fails(&mut rig.proxies[3].process, &["so as not to serve outdated owners"]);
+    assert_fails(&mut rig.proxies[3].process, &["stopping, to avoid sending requests"]);
     eventually(|| !rig.reshard("--status").output().unwrap().status.success());
     assert_has(rig.refused("ab.toml"), &["has gone backwards"]);
     assert_has(rig.refused("--status --write saved"), &["wrote saved"]);
