@@ -229,6 +229,8 @@ fn finish_stored_move(sandbox: &Sandbox, proxy_flags: &str, record_flags: &str) 
         [json!("copying"), json!(2), json!(old.fingerprint()), json!(new.fingerprint())]
     );
     assert_eq!(status["last_move"]["removable"], json!(["c"]));
+    let words = sandbox.run(&format!("reshard --status --pool carts {record_flags}")).text();
+    assert!(words.contains("Its nodes are a, c.") && words.contains("command again"), "{words}");
     assert_eq!(reshard("new.toml --yes")["removable"], json!(["b"]));
     assert_eq!(servers.each_ref().map(|server| server.ask::<u32>("DBSIZE")), [0, 0, 1]);
 }

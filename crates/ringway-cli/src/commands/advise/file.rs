@@ -86,7 +86,11 @@ fn explain(document: &mut DocumentMut, report: &Report<'_>) {
     }
     let groups = document.get_mut("groups").and_then(Item::as_array_of_tables_mut);
     for table in groups.into_iter().flat_map(ArrayOfTables::iter_mut) {
-        let lines = about_group(table["name"].as_str().unwrap_or_default(), report);
+        let mut lines = about_group(table["name"].as_str().unwrap_or_default(), report);
+        let prefixes = table.get("prefixes").and_then(Item::as_array);
+        if prefixes.is_some_and(|all| all.iter().any(|prefix| prefix.as_str() == Some(""))) {
+            lines.push(r#"The prefix "" takes every key that no other prefix matches."#.to_owned());
+        }
         comment(table.decor_mut(), &lines);
     }
 }

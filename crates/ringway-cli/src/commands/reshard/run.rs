@@ -85,7 +85,8 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
         counted(outcome.moved_keys, "key"),
         report.plan.verdict()
     );
-    if let Some(wait) = worst_wait_ms {
+    // It is 0 if no client sent a request.
+    if let Some(wait) = worst_wait_ms.filter(|&wait| wait > 0.0) {
         words += &format!("\nThe longest that a client waited for a reply was {wait:.1} ms.");
     }
     if !outcome.removable.is_empty() {

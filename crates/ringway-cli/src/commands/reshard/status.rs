@@ -20,6 +20,8 @@ struct Report {
     topology: String,
     /// Of the topology that a move is to.
     new_fingerprint: Option<String>,
+    #[serde(skip)]
+    new_nodes: Vec<String>,
     copier: Option<String>,
     /// `None` unless a copier is running.
     progress: Option<Progress>,
@@ -65,6 +67,7 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
     let Snapshot { record, members } = snapshot?;
     if let Some(path) = &args.write {
         output::write_file(path, record.serving())?;
+        output::note(format!("wrote {}, with the topology in force", path.display()));
     }
     let answers = parallel_map(&members, |_, Listing { id, address, .. }| {
         pool.admin.call::<MemberStatus>(address, Some(id), routes::STATUS, &(), ANSWER_TIME)
@@ -75,18 +78,14 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
         !matches!(record.phase, Phase::Idle | Phase::Aborting)
             && !answer.as_ref().is_ok_and(has_confirmed)
     });
-    let fingerprint = |text: &str| Record::parse(text).map(|topology| topology.fingerprint());
+    let new = record.layout.moving.as_ref().map(|it| Record::parse(&it.topology)).transpose()?;
     let report = Report {
         epoch: record.epoch,
         phase: record.phase,
-        fingerprint: fingerprint(record.serving())?,
+        fingerprint: Record::parse(record.serving())?.fingerprint(),
         topology: record.serving().to_owned(),
-        new_fingerprint: record
-            .layout
-            .moving
-            .as_ref()
-            .map(|it| fingerprint(&it.topology))
-            .transpose()?,
+        new_fingerprint: new.as_ref().map(|it| it.fingerprint()),
+        new_nodes: new.iter().flat_map(|it| it.nodes()).map(|it| it.name().to_owned()).collect(),
         copier: record.copier.clone(),
         progress: answers.iter().flatten().find_map(|it| it.progress.clone()).map(Progress::new),
         waiting_for: awaited.map(|(member, _)| member.id.clone()).collect(),
@@ -146,7 +145,10 @@ impl fmt::Display for Report {
             self.phase.name()
         )?;
         match (&self.new_fingerprint, &self.last_move) {
-            (Some(new), _) => writeln!(f, "A move to fingerprint {new} is unfinished.")?,
+            (Some(new), _) => {
+                let nodes = self.new_nodes.join(", ");
+                writeln!(f, "A move to fingerprint {new} is unfinished. Its nodes are {nodes}.")?
+            }
             (None, Some(Summary { moved_keys, pause_ms, removable })) => {
                 let keys = counted(*moved_keys, "key");
                 writeln!(f, "The last reshard moved {keys}, with a pause of {pause_ms:.1} ms.")?;
@@ -162,10 +164,14 @@ impl fmt::Display for Report {
         }
         match (&self.progress, &self.copier) {
             (Some(progress), _) => writeln!(f, "{progress}")?,
-            (None, Some(copier)) => {
-                writeln!(f, "The move's copier, {copier}, is not reporting progress.")?
+            (None, Some(copier)) => writeln!(
+                f,
+                "The move's copier, {copier}, is not reporting progress. If it has stopped, run \
+                 its `ringway reshard` command again."
+            )?,
+            (None, None) if self.phase != Phase::Idle => {
+                writeln!(f, "No copier is running; run the same `ringway reshard` command again.")?
             }
-            (None, None) if self.phase != Phase::Idle => writeln!(f, "No copier is running.")?,
             (None, None) => {}
         }
         if !self.waiting_for.is_empty() {
