@@ -152,8 +152,8 @@ impl Proxy {
             warn!(
                 pool,
                 "the file's topology differs from the pool's record, so the proxy uses the \
-                 record; save the record's topology with `ringway reshard --status --write FILE`, \
-                 or change it with `ringway reshard`"
+                 record; put the record's nodes in the file (`ringway reshard --status --write \
+                 FILE` saves them as TOML), or change the record with `ringway reshard`"
             );
         }
     }

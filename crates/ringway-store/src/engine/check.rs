@@ -183,12 +183,13 @@ impl Job {
 
     fn check_strays(&self, holdings: &[Holdings]) -> Result {
         let strays: u64 = holdings.iter().map(|held| held.strays).sum();
-        let mut hosts = self.fleet.hosts.iter().zip(holdings);
-        let Some((host, (db, key))) =
-            hosts.find_map(|(host, held)| Some((host, held.first_stray.as_ref()?)))
+        let mut places = holdings.iter().enumerate();
+        let Some((place, (db, key))) =
+            places.find_map(|(place, held)| Some((place, held.first_stray.as_ref()?)))
         else {
             return Ok(());
         };
+        let host = &self.fleet.hosts[place];
         let (old, quoted) = (&self.options.labels[0], self.quoted(*db, key));
         if *db >= self.old.databases() {
             return Err(host.blame(
@@ -202,12 +203,20 @@ impl Job {
                 .of_key(key),
             ));
         }
+        if !self.fleet.of_old.contains(&Some(place)) {
+            let error = Error::failed(format!(
+                "is new to the pool, but is not empty: it holds {quoted} (strays in all: {strays}). \
+                 If nothing needs those keys, empty it. If they are another pool's, set `key_prefix`"
+            ));
+            let cure = ". If it is a node's replica or restored backup, give that node its address, and use";
+            return Err(host.blame(error.suggest(cure, Setting::AlreadyThere).of_key(key)));
+        }
         let caution = Recency::total(holdings.iter().map(|held| held.stray_recency))
             .caution(self.protocol(), old);
         let error = host.blame(Error::failed(format!(
             "holds {quoted}, which it does not own (strays in all: {strays}); {caution}. If they \
              are stale or deleted values instead, a move could bring them back: delete them with \
-             `ringway audit {old} --delete-strays`, empty any new server, or set `key_prefix` if \
+             `ringway audit {old} --delete-strays`, or set `key_prefix` if \
              the keys are another pool's"
         )).of_key(key));
         Err(match self.writers {

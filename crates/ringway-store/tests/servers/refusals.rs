@@ -85,6 +85,21 @@ fn a_key_on_neither_owner_is_a_stray() {
 }
 
 #[test]
+fn a_new_server_that_is_not_empty_is_named_as_such() {
+    for servers in Servers::networked() {
+        filled(&servers.topology(3), 100);
+        let mut grown = servers.topology(2);
+        let address = servers.topology(3).node("c").unwrap().address().unwrap().to_owned();
+        grown.add_node(ringway::Node::new("other").with_address(address)).unwrap();
+        assert_fails(
+            migrate(&servers.topology(2), &grown, &Options::default()),
+            &["node \"other\"", "is new to the pool, but is not empty", "restored backup"],
+        );
+        assert_settled(&servers.topology(3), 100);
+    }
+}
+
+#[test]
 fn active_writers_are_noticed() {
     for servers in Servers::networked() {
         let (store, is_done) = (filled(&servers.topology(3), 10), AtomicBool::new(false));

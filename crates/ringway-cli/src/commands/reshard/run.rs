@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use ringway::Placement;
+use ringway::{Placement, Topology};
 use ringway_backend::lock;
 use ringway_reshard::{
     Activity, Checked, Error, Finished, Intent, Observer, Phase, Reshard, Stopped, Task,
@@ -50,7 +50,7 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
 
     let keys = counted(report.plan.moving_keys, "key");
     let (question, would) = match checked.task {
-        Task::Move => (format!("Move {keys} under traffic?"), format!("{keys} would move")),
+        Task::Move => (move_question(&checked, &intent, &keys), format!("{keys} would move")),
         Task::Abort => ("Delete the move's copies?".into(), "The copies would be deleted".into()),
         Task::Clean => (
             "Finish deleting the moved keys from their old owners?".into(),
@@ -89,6 +89,9 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
     if let Some(wait) = worst_wait_ms.filter(|&wait| wait > 0.0) {
         words += &format!("\nThe longest that a client waited for a reply was {wait:.1} ms.");
     }
+    if !checked.abandoned().is_empty() {
+        words += &format!("\nThe keys of {} were given up.", checked.abandoned().join(" and "));
+    }
     if !outcome.removable.is_empty() {
         let nodes = outcome.removable.join(", ");
         words += &format!("\nThe old servers of these nodes can be switched off: {nodes}.");
@@ -98,6 +101,21 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
         args,
         &words,
     )
+}
+
+/// Names what is at stake besides the keys that move, of which there may be none.
+fn move_question(checked: &Checked<'_>, intent: &Intent, keys: &str) -> String {
+    let readdressed = intent.new.iter().flat_map(Topology::nodes).filter_map(|node| {
+        let (was, is) = (checked.serving.node(node.name())?.location()?, node.location()?);
+        (was != is).then(|| format!("{} changes from {was} to {is}.\n", node.name()))
+    });
+    readdressed.collect::<String>()
+        + &match checked.abandoned() {
+            [] => format!("Move {keys} under traffic?"),
+            lost => {
+                format!("Give up the keys of {} for good, and move {keys}?", lost.join(" and "))
+            }
+        }
 }
 
 fn intent(args: &Args) -> Result<Intent> {

@@ -1,13 +1,15 @@
 //! The pool's record, beside what each proxy says of itself.
 
-use std::fmt;
+use std::path::Path;
 use std::time::Duration;
+use std::{fmt, fs};
 
 use ringway_reshard::{Activity, Listing, MemberStatus, Phase, Record, Snapshot, Summary, routes};
 use ringway_store::__internal::parallel_map;
 
 use super::{Args, Pool};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
+use crate::import;
 use crate::output::{self, Table, counted};
 
 const ANSWER_TIME: Duration = Duration::from_secs(2);
@@ -54,6 +56,7 @@ struct Proxy {
 }
 
 pub fn run(pool: &Pool, args: &Args) -> Result {
+    args.write.as_deref().map(check_replaceable).transpose()?;
     let snapshot = pool.registry.read();
     if let (Err(_), Some(path)) = (&snapshot, &args.write)
         && let Some(topology) = pool.registry.topology_in_alarm()
@@ -93,6 +96,17 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
         proxies: members.into_iter().zip(answers).map(Proxy::new).collect(),
     };
     if args.json { output::print_json(&report) } else { output::print(&report.to_string()) }
+}
+
+/// A proxy's own file may be twemproxy's, which holds settings and pools that a topology lacks.
+fn check_replaceable(path: &Path) -> Result {
+    let text = path.is_file().then(|| fs::read(path).ok()).flatten().unwrap_or_default();
+    if text.is_empty() || import::importer(path, &String::from_utf8_lossy(&text)).is_none() {
+        return Ok(());
+    }
+    let message = "this is another program's configuration, and --write would replace it with TOML; \
+                   name another file, or edit this one's servers by hand";
+    Err(Failure::in_file(path, None, message))
 }
 
 pub fn words_for(step: Activity) -> &'static str {

@@ -147,7 +147,7 @@ pub fn sections(Report { overview, keys_hidden, .. }: &Report) -> [Section; 5] {
         section(
             "Nodes",
             &["node", "health"],
-            &["req/s", "share", "keys", "p50 ms", "p99 ms", "memory"],
+            &["req/s", "share", "owns", "p50 ms", "p99 ms", "memory"],
             nodes,
             "none".into(),
         ),

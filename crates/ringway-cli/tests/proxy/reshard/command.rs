@@ -25,6 +25,12 @@ fn nothing_changes_without_agreement_and_a_finished_move_says_so() {
     let saved: ringway::Topology =
         std::fs::read_to_string(rig.path("saved")).unwrap().parse().unwrap();
     assert_eq!(saved.fingerprint(), rig.topology("abcd").fingerprint());
+    rig.run("--status --write saved");
+
+    let yaml = "pool:\n  listen: 127.0.0.1:1\n  servers:\n    - 127.0.0.1:2:1\n";
+    std::fs::write(rig.path("nutcracker.yml"), yaml).unwrap();
+    assert_has(failed(rig.reshard("--status --write nutcracker.yml"), 2), &["name another file"]);
+    assert_eq!(std::fs::read_to_string(rig.path("nutcracker.yml")).unwrap(), yaml);
 }
 
 #[test]
@@ -98,4 +104,28 @@ fn the_admin_token_guards_the_record() {
     rig.add_proxy(&format!("abc.toml {flag}"));
     assert_has(rig.refused("abcd.toml"), &["needs its admin token"]);
     assert!(rig.run(&format!("abcd.toml {flag}"))["moved_keys"].as_u64() > Some(0));
+}
+
+#[test]
+fn the_question_names_a_change_of_address_and_the_keys_that_are_given_up() {
+    let mut rig = Rig::lone("redis");
+    rig.servers[2].kill();
+    let (dead, spare) = (&rig.addresses[2], &rig.addresses[3]);
+    let replaced = rig.topology("abc").to_string().replace(dead, spare);
+    std::fs::write(rig.path("replaced.toml"), replaced).unwrap();
+    std::fs::write(rig.path("answer"), "y\n").unwrap();
+
+    // `script` gives the command a terminal to ask on.
+    let admin = rig.proxies[0].admin;
+    let typed = format!("'{BINARY}' reshard replaced.toml --abandon c --admin {admin}");
+    let mut terminal = std::process::Command::new("script");
+    terminal.args(["-qec", &typed, "/dev/null"]).current_dir(rig.path(""));
+    assert_has(
+        succeeded(terminal.stdin(std::fs::File::open(rig.path("answer")).unwrap()).output()),
+        &[
+            &format!("c changes from {dead} to {spare}."),
+            "Give up the keys of c for good, and move 0 keys? [y/N]",
+            "The keys of c were given up.",
+        ],
+    );
 }
