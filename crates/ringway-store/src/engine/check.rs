@@ -205,8 +205,9 @@ impl Job {
         }
         if !self.fleet.of_old.contains(&Some(place)) {
             let error = Error::failed(format!(
-                "is new to the pool, but is not empty: it holds {quoted} (strays in all: {strays}). \
-                 If nothing needs those keys, empty it. If they are another pool's, set `key_prefix`"
+                "is new to the pool, but is not empty: it holds {quoted} (strays in all: {strays}), \
+                 and a move could bring back stale or deleted values. If nothing needs those keys, \
+                 empty it. If they are another pool's, set `key_prefix`"
             ));
             let cure = ". If it is a node's replica or restored backup, give that node its address, and use";
             return Err(host.blame(error.suggest(cure, Setting::AlreadyThere).of_key(key)));
