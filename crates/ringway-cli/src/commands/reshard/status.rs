@@ -1,16 +1,16 @@
 //! The pool's record, beside what each proxy says of itself.
 
+use std::fmt;
 use std::path::Path;
 use std::time::Duration;
-use std::{fmt, fs};
 
 use ringway_reshard::{Activity, Listing, MemberStatus, Phase, Record, Snapshot, Summary, routes};
 use ringway_store::__internal::parallel_map;
 
 use super::{Args, Pool};
 use crate::failure::{Failure, Result};
-use crate::import;
 use crate::output::{self, Table, counted};
+use crate::{import, input};
 
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 
@@ -100,8 +100,8 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
 
 /// A proxy's own file may be twemproxy's, which holds settings and pools that a topology lacks.
 fn check_replaceable(path: &Path) -> Result {
-    let text = path.is_file().then(|| fs::read(path).ok()).flatten().unwrap_or_default();
-    if text.is_empty() || import::importer(path, &String::from_utf8_lossy(&text)).is_none() {
+    let text = if path.is_file() { input::read_text(path)? } else { String::new() };
+    if text.is_empty() || import::importer(path, &import::with_line_feeds(&text)).is_none() {
         return Ok(());
     }
     let message = "this is another program's configuration, and --write would replace it with TOML; \

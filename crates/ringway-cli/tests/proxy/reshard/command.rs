@@ -31,6 +31,18 @@ fn nothing_changes_without_agreement_and_a_finished_move_says_so() {
     std::fs::write(rig.path("nutcracker.yml"), yaml).unwrap();
     assert_has(failed(rig.reshard("--status --write nutcracker.yml"), 2), &["name another file"]);
     assert_eq!(std::fs::read_to_string(rig.path("nutcracker.yml")).unwrap(), yaml);
+
+    // With no extension, only the text says what these are.
+    let utf16 = format!("\u{feff}{yaml}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (bytes, words) in [
+        (utf16, "name another file"),
+        (yaml.replace('\n', "\r").into_bytes(), "name another file"),
+        ([b"# caf\xe9\n", yaml.as_bytes()].concat(), "not UTF-8"),
+    ] {
+        std::fs::write(rig.path("pools"), &bytes).unwrap();
+        assert_has(failed(rig.reshard("--status --write pools"), 2), &[words]);
+        assert_eq!(std::fs::read(rig.path("pools")).unwrap(), bytes);
+    }
 }
 
 #[test]
