@@ -34,6 +34,12 @@ impl Replicated {
 
     /// Waits until all the others have what the server at this place has.
     pub fn await_replicas(&self, primary: usize) {
+        // While the primary has streamed nothing, `WAIT` counts a replica that has yet to load its snapshot.
+        for replica in (0..self.0.len()).filter(|&it| it != primary).map(|it| &self.0[it]) {
+            eventually(|| {
+                replica.ask::<String>("INFO replication").contains("master_link_status:up")
+            });
+        }
         let (mut connection, count) = (self.0[primary].connect(), self.0.len() - 1);
         let mut wait = redis::pipe();
         wait.cmd("PUBLISH").arg(&["__ringway__:test", ""]).ignore().cmd("WAIT").arg(count).arg(100);
