@@ -48,9 +48,12 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
     };
     report.plan = show(&checked, args)?;
 
-    let keys = counted(report.plan.moving_keys, "key");
+    let moving = report.plan.moving_keys;
     let (question, would) = match checked.task {
-        Task::Move => (move_question(&checked, &intent, &keys), format!("{keys} would move")),
+        Task::Move => (
+            move_question(&checked, &intent, moving),
+            format!("{} would move", counted(moving, "key")),
+        ),
         Task::Abort => ("Delete the move's copies?".into(), "The copies would be deleted".into()),
         Task::Clean => (
             "Finish deleting the moved keys from their old owners?".into(),
@@ -104,13 +107,15 @@ pub fn run(pool: &Pool, args: &Args) -> Result {
 }
 
 /// Names what is at stake besides the keys that move, of which there may be none.
-fn move_question(checked: &Checked<'_>, intent: &Intent, keys: &str) -> String {
+fn move_question(checked: &Checked<'_>, intent: &Intent, moving: u64) -> String {
+    let keys = counted(moving, "key");
     let readdressed = intent.new.iter().flat_map(Topology::nodes).filter_map(|node| {
         let (was, is) = (checked.serving.node(node.name())?.location()?, node.location()?);
         (was != is).then(|| format!("{} changes from {was} to {is}.\n", node.name()))
     });
     readdressed.collect::<String>()
         + &match checked.abandoned() {
+            [] if moving == 0 => "No key has to move. Switch to the new topology?".into(),
             [] => format!("Move {keys} under traffic?"),
             lost => {
                 format!("Give up the keys of {} for good, and move {keys}?", lost.join(" and "))

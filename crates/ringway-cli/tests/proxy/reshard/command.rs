@@ -120,24 +120,25 @@ fn the_admin_token_guards_the_record() {
 
 #[test]
 fn the_question_names_a_change_of_address_and_the_keys_that_are_given_up() {
-    let mut rig = Rig::lone("redis");
-    rig.servers[2].kill();
-    let (dead, spare) = (&rig.addresses[2], &rig.addresses[3]);
-    let replaced = rig.topology("abc").to_string().replace(dead, spare);
-    std::fs::write(rig.path("replaced.toml"), replaced).unwrap();
-    std::fs::write(rig.path("answer"), "y\n").unwrap();
+    let given_up =
+        ["Give up the keys of c for good, and move 0 keys? [y/N]", "The keys of c were given up."];
+    let kept = ["No key has to move. Switch to the new topology? [y/N]", "Moved 0 keys"];
+    for (flags, [question, summary]) in [("--abandon c", given_up), ("--already-there", kept)] {
+        let mut rig = Rig::lone("redis");
+        rig.servers[2].kill();
+        let (dead, spare) = (&rig.addresses[2], &rig.addresses[3]);
+        let replaced = rig.topology("abc").to_string().replace(dead, spare);
+        std::fs::write(rig.path("replaced.toml"), replaced).unwrap();
+        std::fs::write(rig.path("answer"), "y\n").unwrap();
 
-    // `script` gives the command a terminal to ask on.
-    let admin = rig.proxies[0].admin;
-    let typed = format!("'{BINARY}' reshard replaced.toml --abandon c --admin {admin}");
-    let mut terminal = std::process::Command::new("script");
-    terminal.args(["-qec", &typed, "/dev/null"]).current_dir(rig.path(""));
-    assert_has(
-        succeeded(terminal.stdin(std::fs::File::open(rig.path("answer")).unwrap()).output()),
-        &[
-            &format!("c changes from {dead} to {spare}."),
-            "Give up the keys of c for good, and move 0 keys? [y/N]",
-            "The keys of c were given up.",
-        ],
-    );
+        // `script` gives the command a terminal to ask on.
+        let admin = rig.proxies[0].admin;
+        let typed = format!("'{BINARY}' reshard replaced.toml {flags} --admin {admin}");
+        let mut terminal = std::process::Command::new("script");
+        terminal.args(["-qec", &typed, "/dev/null"]).current_dir(rig.path(""));
+        assert_has(
+            succeeded(terminal.stdin(std::fs::File::open(rig.path("answer")).unwrap()).output()),
+            &[&format!("c changes from {dead} to {spare}."), question, summary],
+        );
+    }
 }
