@@ -37,7 +37,9 @@ impl Hold {
     }
 
     pub(super) fn forget_writes(&mut self, pending: Pending) {
-        if let Kind::Request(request) = &mut self.0[pending.0].kind {
+        if let Kind::Request(request) = &mut self.0[pending.0].kind
+            && !request.writes_before_waiting
+        {
             request.written.clear();
         }
     }

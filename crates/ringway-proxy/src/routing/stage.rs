@@ -63,6 +63,8 @@ pub(crate) struct Tracked {
     /// Where it runs a script that may make up keys.
     pub(crate) scripted_node: Option<usize>,
     pub(crate) changes_functions: bool,
+    /// It blocks, and may have changed its keys even if its wait is interrupted.
+    pub(crate) writes_before_waiting: bool,
 }
 
 impl Stage {

@@ -107,6 +107,53 @@ fn a_wait_keeps_its_deadline_through_a_move() {
 }
 
 #[test]
+fn a_consumer_that_a_wait_has_created_moves_with_its_stream() {
+    for (hello, time) in [("HELLO 2", 0), ("HELLO 3", 600_000)] {
+        let rig = Rig::lone("redis");
+        let (key, mut client, mut worker) = (rig.moving_key(), rig.connect(), rig.connect());
+        for node in ['a', 'b', 'c', 'd'] {
+            rig.server(node).ask("CONFIG SET notify-keyspace-events Et");
+        }
+        assert_eq!(client.ask(&format!("XGROUP CREATE {key} g $ MKSTREAM")), "+OK");
+        let mut listeners = ['a', 'd'].map(|node| rig.server(node));
+        for listener in &mut listeners {
+            listener.ask("SUBSCRIBE __keyevent@0__:xgroup-createconsumer");
+        }
+
+        let mut copier = rig.stopped_at("catching up", b"\r\n");
+        assert_eq!(rig.server('d').ask(&format!("XINFO CONSUMERS {key} g")), "*0");
+        worker.ask(hello);
+        worker.send(encoded(&format!("XREADGROUP GROUP g reader BLOCK {time} STREAMS {key} >")));
+        eventually(|| field(&client.ask("INFO clients"), "blocked_clients") != "0");
+        rig.relay.resume();
+        assert_succeeds(&mut copier);
+
+        client.ask(&format!("XADD {key} 1-1 f job"));
+        assert_has(worker.reply(), &["1-1", "job"]);
+        // Before Redis 7.2, a consumer is created only when it is served.
+        let have_created = listeners.map(|mut it| it.ask("PING").contains("createconsumer"));
+        assert_ne!(have_created, [true, true], "the consumer was created again");
+        assert_has(client.ask(&format!("XINFO CONSUMERS {key} g")), &["reader"]);
+    }
+}
+
+#[test]
+fn a_groups_reader_waits_as_long_as_it_asked_during_a_move() {
+    let rig = Rig::lone("redis");
+    let (key, mut worker) = (rig.moving_key(), rig.connect());
+    worker.ask(&format!("XGROUP CREATE {key} g $ MKSTREAM"));
+    let _copier = rig.stopped_in("copying");
+    let read = |time| format!("XREADGROUP GROUP g c BLOCK {time} STREAMS {key} >");
+    assert_has(worker.ask(&read(-1)), &["negative"]);
+    for (protocol, nil, time) in [(2, "*-1", 1), (2, "*-1", 500), (3, "_", 500)] {
+        worker.ask(&format!("HELLO {protocol}"));
+        let start = std::time::Instant::now();
+        assert_eq!(worker.ask(&read(time)), nil);
+        assert!(start.elapsed().as_millis() as i64 + 2 >= time);
+    }
+}
+
+#[test]
 fn a_user_that_may_not_unblock_is_named_and_loses_nothing() {
     let rig = Rig::lone("redis");
     let key = rig.moving_key();

@@ -42,8 +42,20 @@ pub(super) struct Blocked {
     /// For each `$`, its position and the id that it stood for.
     ids: Vec<(usize, Vec<u8>)>,
     is_resolving_ids: bool,
+    consumer: Consumer,
     /// For `WAIT`, where the user may not publish.
     pub(super) must_write: bool,
+}
+
+/// `XREADGROUP` creates its consumer before it waits. During a move its first try is brief, so that
+/// the journal hears of that at once, and the hold need not copy the stream of every idle reader.
+#[derive(Clone, Copy, PartialEq, Default)]
+enum Consumer {
+    #[default]
+    Unknown,
+    Creating,
+    /// Or the command has none.
+    Created,
 }
 
 impl Timeout {
@@ -102,12 +114,22 @@ impl Blocked {
                     position.and_then(|at| now.checked_add(timeout.read(command.word(at))?))
             }
         }
+        if let (Consumer::Creating, Some(at)) = (self.consumer, position) {
+            return (command.with_words(&[(at, timeout.write(Duration::ZERO))]), Duration::ZERO);
+        }
         let request = if words.is_empty() {
             Bytes::copy_from_slice(command.frame)
         } else {
             command.with_words(&words)
         };
         (request, self.deadline.map_or(Duration::MAX, |deadline| deadline - now))
+    }
+
+    /// Whether a brief try has found nothing, and the client has time left.
+    fn outlasts(&self, answer: &Answer, dialect: Dialect, now: Instant) -> bool {
+        self.consumer == Consumer::Creating
+            && answer.as_ref().is_ok_and(|reply| reply == dialect.nil_array())
+            && self.deadline.is_none_or(|deadline| now < deadline)
     }
 
     /// What the client gets in place of another try, if there is to be none.
@@ -148,7 +170,10 @@ impl State {
                 }
             }
         } else if let Some(answer) = answers.into_iter().find(|it| !is_interrupted(it)) {
-            return Ok(pass_on(answer));
+            if !blocked.outlasts(&answer, dialect, route.now) {
+                return Ok(pass_on(answer));
+            }
+            blocked.consumer = Consumer::Created;
         }
         if let Some(refusal) = blocked.refusal(route) {
             return Ok(refusal);
@@ -171,6 +196,15 @@ impl State {
             let parts = last_ids().map(|(key, _)| Part::new(node, newest(key)));
             return Ok(ask(Question::Shared(parts.collect(), Dialect::Resp2)));
         }
+        blocked.consumer = match &mut route.tracked {
+            Some(tracked)
+                if blocked.consumer != Consumer::Created && reads_group(name, command) =>
+            {
+                tracked.writes_before_waiting = true;
+                Consumer::Creating
+            }
+            _ => Consumer::Created,
+        };
         let (request, time) = blocked.next_try(command, timeout, route.now);
         Ok(ask(Question::Blocking(vec![Part::new(node, request)], time)))
     }
@@ -184,6 +218,12 @@ impl State {
             _ => unreachable!("it has just been set"),
         }
     }
+}
+
+/// Not with a bad time, which the node must see in order to refuse it.
+fn reads_group(name: &str, command: Command<'_>) -> bool {
+    let time = || strict_integer(command.word(Timeout::AfterBlock.position(command)?));
+    name == "xreadgroup" && time().is_some_and(|time| (0..i64::MAX / 2).contains(&time))
 }
 
 /// Reads the reply to `XREVRANGE`. An error that the command itself need not get is the client's answer.
