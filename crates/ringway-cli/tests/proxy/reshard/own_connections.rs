@@ -154,6 +154,24 @@ fn a_groups_reader_waits_as_long_as_it_asked_during_a_move() {
 }
 
 #[test]
+fn a_groups_reader_that_waits_for_ever_outlasts_a_stall_during_a_move() {
+    let mut rig = Rig::without_proxy("redis");
+    rig.add_proxy("abc.toml --timeout 2 --threads 1");
+    let (key, mut worker) = (rig.moving_key(), rig.connect());
+    worker.ask(&format!("XGROUP CREATE {key} g $ MKSTREAM"));
+    let _copier = rig.stopped_in("copying");
+    let read = |time| format!("XREADGROUP GROUP g c BLOCK {time} STREAMS {key} >");
+    // This opens the connection, which a stalled node would not allow.
+    assert_eq!(worker.ask(&read(1)), "*-1");
+    rig.servers[0].signal("STOP");
+    worker.send(encoded(&read(0)));
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    rig.servers[0].signal("CONT");
+    rig.connect().ask(&format!("XADD {key} 1-1 f job"));
+    assert_has(worker.reply(), &["1-1", "job"]);
+}
+
+#[test]
 fn a_user_that_may_not_unblock_is_named_and_loses_nothing() {
     let rig = Rig::lone("redis");
     let key = rig.moving_key();

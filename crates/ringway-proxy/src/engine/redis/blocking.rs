@@ -115,7 +115,8 @@ impl Blocked {
             }
         }
         if let (Consumer::Creating, Some(at)) = (self.consumer, position) {
-            return (command.with_words(&[(at, timeout.write(Duration::ZERO))]), Duration::ZERO);
+            // It keeps all the time that is left, since an idle node ends a wait only at its next tick.
+            words = vec![(at, timeout.write(Duration::ZERO))];
         }
         let request = if words.is_empty() {
             Bytes::copy_from_slice(command.frame)
